@@ -166,11 +166,13 @@ pub fn latency() {
     rivals.cluster.create("MutatingAdmissionPolicyBinding/defaults", json!({"spec": {"policyName": "defaults"}}));
     rivals.await_defaults("built-in");
 
-    // The fixed patch under Trimtab's own registration shows what that costs the API server.
+    // The fixed patch behind the match condition that updates and Pods have shows what that costs the API server.
     let [mut lookalike, baseline] =
         [CONFIGURATION, "MutatingWebhookConfiguration/baseline"].map(|it| rivals.cluster.get(it)["webhooks"][0].take());
-    (lookalike["clientConfig"], lookalike["namespaceSelector"]) =
-        (baseline["clientConfig"].clone(), only_in("lookalike"));
+    assert_eq!(lookalike["matchConditions"][0]["name"], "not-by-trimtab");
+    lookalike["clientConfig"] = baseline["clientConfig"].clone();
+    lookalike["namespaceSelector"] = only_in("lookalike");
+    lookalike["rules"] = deployment_writes();
     rivals.cluster.create("MutatingWebhookConfiguration/lookalike", json!({"webhooks": [lookalike]}));
     rivals.await_defaults("lookalike");
 
@@ -190,7 +192,7 @@ pub fn latency() {
     row("a dry-run create with no admission", format_args!("{nobody:.2} ms"));
     for (name, took) in [
         ("fixed patch", baseline),
-        ("the same, registered as Trimtab is", lookalike),
+        ("the same, behind a match condition", lookalike),
         ("MutatingAdmissionPolicy", built_in),
         ("Trimtab", trimtab),
     ] {

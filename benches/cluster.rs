@@ -32,6 +32,22 @@ struct Bench {
     admin: kube::Client,
 }
 
+struct Cost {
+    seconds: f64,
+    servers_cpu: f64,
+}
+
+/// One round: every budget, made in three ways.
+struct ColdStart {
+    bare: Cost,
+    /// With the webhook's configuration in place, as Trimtab has it.
+    bare_registered: Cost,
+    ours: Cost,
+    cpu: f64,
+    mib: f64,
+    mib_with_report: f64,
+}
+
 pub fn run(size: Size) {
     let cluster = bare_cluster();
     let mut bench = Bench { size, admin: RUNTIME.block_on(cluster.plane.client(User::Admin)).unwrap(), cluster };
@@ -83,9 +99,11 @@ impl Bench {
         (RUNTIME.block_on(seen).unwrap() - started).as_secs_f64() * 1000.0
     }
 
-    fn time_to_every_budget(&self, act: impl FnOnce()) -> f64 {
+    fn cost_of_every_budget(&self, act: impl FnOnce()) -> Cost {
         let budgets = kube::Api::<PodDisruptionBudget>::all(self.admin.clone());
-        self.time(budgets, None, self.size.deployments, |event| matches!(event, WatchEvent::Added(_)), act)
+        let before = self.cluster.plane.api_server().cpu_seconds();
+        let took = self.time(budgets, None, self.size.deployments, |event| matches!(event, WatchEvent::Added(_)), act);
+        Cost { seconds: took / 1000.0, servers_cpu: self.cluster.plane.api_server().cpu_seconds() - before }
     }
 
     /// Returns them as they were created.
@@ -99,40 +117,48 @@ impl Bench {
         budgets.into_iter().map(|budget| with(budget, as_new.clone())).collect()
     }
 
-    fn cold_start(&self) {
+    /// Creates these budgets as fast as the API server takes them, and removes them again.
+    fn create_bare(&self, budgets: &[Value]) -> Cost {
         let bare = Loader::new(&self.cluster, User::Trimtab);
-        let rounds = [(); ROUNDS].map(|()| {
-            let (mut trimtab, servers_cpu) = (None, || self.cluster.plane.api_server().cpu_seconds());
-            let before = servers_cpu();
-            let ours = self.time_to_every_budget(|| trimtab = Some(self.trimtab()));
-            let (mut trimtab, for_ours) = (trimtab.unwrap(), servers_cpu() - before);
-            let before_report = trimtab.process.memory_mib("VmHWM");
-            until(|| self.cluster.get("TrimtabReport/cluster")["status"]["budgets"]["total"].take(), Value::is_number);
-            let (peak, cpu) = (trimtab.process.memory_mib("VmHWM"), trimtab.process.cpu_seconds());
-            trimtab.process.terminate().unwrap();
-            [CONFIGURATION, "TrimtabReport/cluster"].iter().for_each(|object| self.cluster.delete(object));
+        let create = async |budget: &Value| {
+            let namespace = budget["metadata"]["namespace"].as_str().unwrap();
+            let path =
+                format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets?fieldManager=trimtab-controller");
+            bare.send("POST", &path, budget).await;
+        };
+        let cost = self.cost_of_every_budget(|| bare.each(budgets, create));
+        self.take_budgets();
+        cost
+    }
 
-            let budgets = self.take_budgets();
-            let create = async |budget: &Value| {
-                let namespace = budget["metadata"]["namespace"].as_str().unwrap();
-                bare.send("POST", &format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"), budget)
-                    .await;
-            };
-            let before = servers_cpu();
-            let baseline = self.time_to_every_budget(|| bare.each(&budgets, create));
-            let for_baseline = servers_cpu() - before;
-            self.take_budgets();
-            [baseline / 1000.0, ours / 1000.0, ours / baseline, before_report, peak, cpu, for_baseline, for_ours]
-        });
-        let [baseline, ours, ratio, before_report, peak, cpu, for_baseline, for_ours] =
-            std::array::from_fn(|figure| median(rounds.map(|round| round[figure])));
-        row(&format!("{} budgets by a bare client", self.size.deployments), format_args!("{baseline:.2} s"));
-        row(
-            "the same by Trimtab, from its start",
-            format_args!("{ours:.2} s, {ratio:.2} times, {before_report:.1} MiB peak"),
-        );
-        row("  the API server's CPU for each", format_args!("{for_baseline:.1} s, {for_ours:.1} s"));
-        row("  with its first report", format_args!("{peak:.1} MiB peak, {cpu:.2} CPU s"));
+    fn cold_start_once(&self) -> ColdStart {
+        let mut trimtab = None;
+        let ours = self.cost_of_every_budget(|| trimtab = Some(self.trimtab()));
+        let mut process = trimtab.unwrap().process;
+        let (mib, cpu) = (process.memory_mib("VmHWM"), process.cpu_seconds());
+        until(|| self.cluster.get("TrimtabReport/cluster")["status"]["budgets"]["total"].take(), Value::is_number);
+        let mib_with_report = process.memory_mib("VmHWM");
+        process.terminate().unwrap();
+
+        let budgets = self.take_budgets();
+        let bare_registered = self.create_bare(&budgets);
+        [CONFIGURATION, "TrimtabReport/cluster"].iter().for_each(|object| self.cluster.delete(object));
+        ColdStart { bare: self.create_bare(&budgets), bare_registered, ours, cpu, mib, mib_with_report }
+    }
+
+    fn cold_start(&self) {
+        let rounds = [(); ROUNDS].map(|()| self.cold_start_once());
+        let of = |figure: &dyn Fn(&ColdStart) -> f64| median(rounds.iter().map(figure));
+        let compared = |what: &str, cost: fn(&ColdStart) -> &Cost| {
+            let (seconds, ratio) = (of(&|it| cost(it).seconds), of(&|it| cost(it).seconds / it.bare.seconds));
+            let servers_cpu = of(&|it| cost(it).servers_cpu);
+            row(what, format_args!("{seconds:.2} s, {ratio:.2} times; {servers_cpu:.1} CPU s of the API server"));
+        };
+        compared(&format!("{} budgets by a bare client", self.size.deployments), |it| &it.bare);
+        compared("the same, past Trimtab's match condition", |it| &it.bare_registered);
+        compared("the same by Trimtab, from its start", |it| &it.ours);
+        row("  its own use", format_args!("{:.1} MiB peak, {:.2} CPU s", of(&|it| it.mib), of(&|it| it.cpu)));
+        row("  with its first report", format_args!("{:.1} MiB peak", of(&|it| it.mib_with_report)));
     }
 
     fn budget_returns(&self, number: usize) -> f64 {

@@ -2,24 +2,23 @@
 
 use std::{
     borrow::Cow,
-    collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
 };
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
-use super::{Digest, Field, Key};
+use super::{Digest, Field, Key, manifest::Members};
 
 /// The field manager of repairs to other people's objects. Its entries are removed again.
 pub const REPAIR_MANAGER: &str = "trimtab";
 /// The field manager of Trimtab's own objects: budgets, statuses, the ledger.
 pub const CONTROLLER_MANAGER: &str = "trimtab-controller";
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<Entry<'de>>")]
 pub struct Managers {
     /// Hashes, because a copy of every key would double what a cached object costs.
-    declared: Arc<[(u64, Digest)]>,
+    declared: Box<[(u64, Digest)]>,
     /// Where in `managedFields` a repair has left its entry.
     pub repair_entry: Option<usize>,
     pub entries: usize,
@@ -28,27 +27,27 @@ pub struct Managers {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Entry<'a> {
+struct Entry<'a> {
     #[serde(borrow, default)]
     manager: Cow<'a, str>,
     #[serde(borrow, default)]
     operation: Cow<'a, str>,
-    #[serde(rename = "fieldsV1")]
-    fields: Option<Fields>,
+    #[serde(borrow, rename = "fieldsV1")]
+    fields: Option<Fields<'a>>,
 }
 
 #[derive(Deserialize)]
-struct Fields {
-    #[serde(rename = "f:metadata", default)]
-    metadata: MetadataFields,
+struct Fields<'a> {
+    #[serde(borrow, rename = "f:metadata", default)]
+    metadata: MetadataFields<'a>,
 }
 
 #[derive(Default, Deserialize)]
-struct MetadataFields {
-    #[serde(rename = "f:labels", default)]
-    labels: BTreeMap<String, IgnoredAny>,
-    #[serde(rename = "f:annotations", default)]
-    annotations: BTreeMap<String, IgnoredAny>,
+struct MetadataFields<'a> {
+    #[serde(borrow, rename = "f:labels", default)]
+    labels: Members<'a>,
+    #[serde(borrow, rename = "f:annotations", default)]
+    annotations: Members<'a>,
 }
 
 impl Entry<'_> {
@@ -57,13 +56,13 @@ impl Entry<'_> {
     }
 }
 
-impl Managers {
-    pub(super) fn from_entries(entries: &[Entry]) -> Self {
+impl From<Vec<Entry<'_>>> for Managers {
+    fn from(entries: Vec<Entry>) -> Self {
         let mut claims = Vec::new();
         for entry in entries.iter().filter(|entry| !entry.is_a_repair()) {
             let Some(Fields { metadata }) = &entry.fields else { continue };
             for (field, names) in [(Field::Label, &metadata.labels), (Field::Annotation, &metadata.annotations)] {
-                let names = names.keys().filter_map(|name| name.strip_prefix("f:"));
+                let names = names.keys().filter_map(|name| name.0.strip_prefix("f:"));
                 claims.extend(names.map(|name| (hash(field, name), &*entry.manager)));
             }
         }
@@ -78,7 +77,9 @@ impl Managers {
             includes_trimtab: entries.iter().any(|entry| entry.manager == CONTROLLER_MANAGER),
         }
     }
+}
 
+impl Managers {
     /// A digest of the other field managers that declare this key, if any does.
     pub fn declaring(&self, key: &Key) -> Option<Digest> {
         let found = self.declared.binary_search_by_key(&hash(key.field, &key.name), |&(key, _)| key);

@@ -1,12 +1,18 @@
 //! An object of any kind, cut down to its metadata and the paths that someone reads.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Field, Key, Kind, Managers, ObjectId, Paths, ResourceName, StringMap, Taints, managers, paths::Members};
+use super::{
+    Field, Key, Kind, Managers, Manifest, ObjectId, Paths, ResourceName, StringMap, Taints, manifest::Borrowed,
+};
 
 /// Repeats the whole object, a Secret's data included, so it is never kept.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -29,83 +35,64 @@ impl Owner {
     }
 }
 
+/// There is one for every Pod, so each byte here counts.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub id: ObjectId,
     pub kind: Arc<Kind>,
     pub uid: Arc<str>,
-    pub resource_version: Box<str>,
+    pub resource_version: CompactString,
     pub generation: i64,
     /// `None` until the object is stored.
     pub created: Option<Timestamp>,
     pub deleting: bool,
     pub owners: Arc<[Owner]>,
-    pub managers: Managers,
+    pub managers: Arc<Managers>,
     labels: Option<StringMap>,
     annotations: Option<StringMap>,
     /// Only a Node has them.
     pub taints: Option<Box<Taints>>,
-    last_applied_bytes: usize,
+    last_applied_bytes: u32,
     /// What `fields` was cut down to. Anything else is unknown here, not absent.
     pub kept: Arc<Paths>,
     /// JSON text, which takes a tenth of the memory that a parsed tree does.
     fields: Arc<RawValue>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata<'a> {
-    name: Option<Arc<str>>,
-    namespace: Option<Arc<str>>,
-    uid: Option<Arc<str>>,
-    resource_version: Option<Box<str>>,
-    generation: Option<i64>,
-    creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<&'a RawValue>,
-    owner_references: Option<Arc<[Owner]>>,
-    labels: Option<StringMap>,
-    annotations: Option<StringMap>,
-    #[serde(borrow)]
-    managed_fields: Option<Vec<managers::Entry<'a>>>,
-}
-
 impl Object {
     pub fn parse(json: &str, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
-        let members: Members = serde_json::from_str(json)?;
-        let missing = || serde::de::Error::missing_field("metadata");
-        let mut metadata: Metadata = serde_json::from_str(members.get("metadata").ok_or_else(missing)?.get())?;
-        let last_applied =
-            metadata.annotations.as_ref().and_then(|it| Some(LAST_APPLIED.len() + it.get(LAST_APPLIED)?.len()));
-        if let Some(annotations) = metadata.annotations.as_mut().filter(|_| last_applied.is_some()) {
-            *annotations = annotations.iter().filter(|(name, _)| *name != LAST_APPLIED).collect();
-        }
+        Self::of(&serde_json::from_str(json)?, kind, keep)
+    }
+
+    pub fn of(manifest: &Manifest, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
+        let metadata = &manifest.metadata;
+        let last_applied = metadata.annotations.as_ref().and_then(|annotations| annotations.get(LAST_APPLIED));
+        let annotations = metadata.annotations.as_ref().map(|annotations| match last_applied {
+            Some(_) => annotations.iter().filter(|(name, _)| *name != LAST_APPLIED).collect(),
+            None => annotations.clone(),
+        });
+        let node_spec = manifest.others.get("spec").filter(|_| kind.resource == ResourceName::NODES);
         Ok(Self {
-            id: ObjectId::of(
-                kind.resource.clone(),
-                metadata.namespace.unwrap_or_default(),
-                metadata.name.unwrap_or_default(),
-            ),
+            id: ObjectId::of(kind.resource.clone(), metadata.member("namespace")?, metadata.member("name")?),
             kind: kind.clone(),
-            uid: metadata.uid.unwrap_or_default(),
-            resource_version: metadata.resource_version.unwrap_or_default(),
-            generation: metadata.generation.unwrap_or_default(),
-            created: metadata.creation_timestamp,
-            deleting: metadata.deletion_timestamp.is_some(),
-            owners: metadata.owner_references.unwrap_or_default(),
-            managers: Managers::from_entries(&metadata.managed_fields.unwrap_or_default()),
-            labels: metadata.labels,
-            annotations: metadata.annotations,
-            taints: (members.get("spec").filter(|_| kind.resource == ResourceName::NODES))
-                .map(|spec| Taints::parse(spec.get()).map(Box::new))
-                .transpose()?,
-            last_applied_bytes: last_applied.unwrap_or_default(),
+            uid: metadata.member("uid")?,
+            resource_version: metadata.member("resourceVersion")?,
+            generation: metadata.member("generation")?,
+            created: metadata.member("creationTimestamp")?,
+            deleting: metadata.member::<Option<&RawValue>>("deletionTimestamp")?.is_some(),
+            owners: metadata.member("ownerReferences")?,
+            managers: Arc::new(metadata.managers.clone().unwrap_or_default()),
+            labels: metadata.labels.clone(),
+            annotations,
+            taints: node_spec.map(|spec| Taints::parse(spec.get()).map(Box::new)).transpose()?,
+            last_applied_bytes: last_applied.map_or(0, |value| (LAST_APPLIED.len() + value.len()) as u32),
             kept: keep.clone(),
-            fields: cut_down(members, kind, keep)?.into(),
+            fields: cut_down(manifest, kind, keep)?.into(),
         })
     }
 
     pub fn strings(&self, field: Field) -> &StringMap {
-        static NONE: StringMap = StringMap::EMPTY;
+        static NONE: LazyLock<StringMap> = LazyLock::new(StringMap::default);
         self.map(field).unwrap_or(&NONE)
     }
 
@@ -133,7 +120,7 @@ impl Object {
     /// As Kubernetes counts them against its limit.
     pub fn annotation_bytes(&self) -> usize {
         let kept = self.strings(Field::Annotation).iter().map(|(name, value)| name.len() + value.len());
-        self.last_applied_bytes + kept.sum::<usize>()
+        self.last_applied_bytes as usize + kept.sum::<usize>()
     }
 
     pub fn controller(&self) -> Option<&Owner> {
@@ -194,19 +181,16 @@ impl Object {
 }
 
 /// Keeps the wanted paths, but never a Secret's data, nor what changes with every write.
-fn cut_down(mut members: Members, kind: &Kind, keep: &Paths) -> serde_json::Result<Box<RawValue>> {
-    if kind.resource == "secrets" {
-        members.retain(|name, _| name != "data" && name != "stringData");
-    }
-    let Some(metadata) = members.remove("metadata").filter(|_| keep.get("metadata").is_some()) else {
-        return keep.keep(&members);
-    };
-    let mut metadata: Members = serde_json::from_str(metadata.get())?;
-    for name in ["resourceVersion", "generation", "managedFields", "labels", "annotations"] {
-        metadata.remove(name);
-    }
-    let metadata = to_raw_value(&metadata)?;
-    keep.keep(&members.into_iter().chain([("metadata".to_owned(), &*metadata)]).collect())
+fn cut_down(manifest: &Manifest, kind: &Kind, keep: &Paths) -> serde_json::Result<Box<RawValue>> {
+    let metadata = keep.get("metadata").map(|_| {
+        let mut steady = manifest.metadata.others.clone();
+        steady.retain(|Borrowed(name), _| name != "resourceVersion" && name != "generation");
+        to_raw_value(&steady)
+    });
+    let metadata = metadata.transpose()?;
+    let is_secret = |name: &str| kind.resource == "secrets" && matches!(name, "data" | "stringData");
+    let others = manifest.others.iter().map(|(name, value)| (&*name.0, *value)).filter(|(name, _)| !is_secret(name));
+    keep.keep(others.chain(metadata.as_deref().map(|metadata| ("metadata", metadata))))
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! Which parts of an object someone reads, so that caches keep only those.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::value::{RawValue, to_raw_value};
+
+use super::manifest::Members;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Paths {
@@ -16,9 +18,6 @@ impl Default for Paths {
         Self::Within(BTreeMap::new())
     }
 }
-
-/// A JSON object whose members are not parsed yet.
-pub(super) type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 impl Paths {
     /// From dotted paths, such as `spec.replicas`.
@@ -89,18 +88,26 @@ impl Paths {
     }
 
     /// The members that these paths reach, as JSON text.
-    pub(super) fn keep(&self, members: &Members) -> serde_json::Result<Box<RawValue>> {
+    pub(super) fn keep<'a>(
+        &self,
+        members: impl Iterator<Item = (&'a str, &'a RawValue)>,
+    ) -> serde_json::Result<Box<RawValue>> {
         let mut kept = BTreeMap::new();
-        for (name, &value) in members {
+        for (name, value) in members {
             match self.get(name) {
                 Some(below @ Self::Within(_)) if value.get().starts_with('{') => {
-                    kept.insert(name, below.keep(&serde_json::from_str(value.get())?)?)
+                    kept.insert(name, Cow::Owned(below.keep_of(value)?))
                 }
-                Some(_) => kept.insert(name, value.to_owned()),
+                Some(_) => kept.insert(name, Cow::Borrowed(value)),
                 None => None,
             };
         }
         to_raw_value(&kept)
+    }
+
+    fn keep_of(&self, object: &RawValue) -> serde_json::Result<Box<RawValue>> {
+        let members: Members = serde_json::from_str(object.get())?;
+        self.keep(members.iter().map(|(name, value)| (&*name.0, *value)))
     }
 }
 

@@ -1,17 +1,19 @@
 //! An object's labels or annotations, packed: a `BTreeMap` of three short labels takes 800 bytes.
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
     de::{MapAccess, Visitor},
 };
 
+use super::manifest::Borrowed;
+
 /// Sorted by key, and never changed. A clone shares the text.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StringMap(Option<Arc<Packed>>);
+pub struct StringMap(Arc<Packed>);
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Packed {
     text: Box<str>,
     /// Where in the text each key starts, where its value does, and where that ends.
@@ -26,10 +28,8 @@ impl Packed {
 }
 
 impl StringMap {
-    pub const EMPTY: Self = Self(None);
-
     pub fn get(&self, key: &str) -> Option<&str> {
-        let packed = self.0.as_ref()?;
+        let Self(packed) = self;
         let place = packed.entries.binary_search_by(|bounds| packed.entry(bounds).0.cmp(key)).ok()?;
         Some(packed.entry(&packed.entries[place]).1)
     }
@@ -39,7 +39,7 @@ impl StringMap {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().flat_map(|packed| packed.entries.iter().map(|bounds| packed.entry(bounds)))
+        self.0.entries.iter().map(|bounds| self.0.entry(bounds))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -63,7 +63,7 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for StringMap {
                 text.len() as u32
             };
             let entries = pairs.iter().map(|(key, value)| [push(""), push(key), push(value)]).collect();
-            StringMap((!pairs.is_empty()).then(|| Arc::new(Packed { text: text.into(), entries })))
+            StringMap(Arc::new(Packed { text: text.into(), entries }))
         }
         let pairs = Vec::from_iter(pairs);
         pack(pairs.iter().rev().map(|(key, value)| (key.as_ref(), value.as_ref())).collect())
@@ -84,8 +84,6 @@ impl Serialize for StringMap {
 
 impl<'de> Deserialize<'de> for StringMap {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
         struct Entries;
         impl<'de> Visitor<'de> for Entries {
             type Value = StringMap;

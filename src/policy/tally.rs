@@ -1,13 +1,18 @@
 //! Findings summed by policy, kept current one object at a time.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{Category, Finding, PolicyId, api::Example};
 use crate::cluster::ObjectId;
 
 #[derive(Debug, Default)]
 pub struct Tally {
-    findings: HashMap<ObjectId, Box<[Finding]>>,
+    findings: HashMap<ObjectId, Arc<[Finding]>>,
+    /// Most objects have the same findings as the one before, and share them.
+    latest: Arc<[Finding]>,
     objects: BTreeMap<(PolicyId, Category), BTreeSet<ObjectId>>,
 }
 
@@ -19,8 +24,8 @@ impl Tally {
         if self.findings.get(object).map_or(findings.is_empty(), |old| **old == findings) {
             return false;
         }
-        for Finding { policy, category, .. } in self.findings.remove(object).unwrap_or_default() {
-            let group = (policy, category);
+        for Finding { policy, category, .. } in &*self.findings.remove(object).unwrap_or_default() {
+            let group = (policy.clone(), *category);
             if self.objects.get_mut(&group).is_some_and(|objects| objects.remove(object) && objects.is_empty()) {
                 self.objects.remove(&group);
             }
@@ -29,7 +34,10 @@ impl Tally {
             self.objects.entry((policy.clone(), *category)).or_default().insert(object.clone());
         }
         if !findings.is_empty() {
-            self.findings.insert(object.clone(), findings.into());
+            if *self.latest != findings {
+                self.latest = findings.into();
+            }
+            self.findings.insert(object.clone(), self.latest.clone());
         }
         true
     }

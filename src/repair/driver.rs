@@ -30,6 +30,8 @@ use crate::{
 
 /// Enough to hide the latency of a call, and a small share of what an API server allows at once.
 const CONCURRENT_WRITES: usize = 8;
+/// A sweep alone takes fewer, so that a fresh repair finds a free slot, and a shorter queue at the API server.
+const CONCURRENT_SWEEP_WRITES: usize = 3;
 /// Examinations between two looks at the news.
 const BATCH: usize = 64;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
@@ -132,7 +134,7 @@ impl<R: Reconciler> Driver<R> {
             self.examine_some();
             self.start_writes(*mandate.borrow());
             self.metrics.queue_depth.set((self.to_examine.len() + self.to_write.len()) as i64);
-            let can_write = self.to_write.len() > 0 && self.writes.len() < CONCURRENT_WRITES;
+            let can_write = self.to_write.len() > 0 && self.has_a_free_slot();
             tokio::select! {
                 Some(change) = self.changes.recv() => self.absorb(&change),
                 changed = rulebooks.changed() => changed?,
@@ -198,9 +200,13 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 
+    fn has_a_free_slot(&self) -> bool {
+        self.writes.len() < if self.to_write.has_news() { CONCURRENT_WRITES } else { CONCURRENT_SWEEP_WRITES }
+    }
+
     fn start_writes(&mut self, mandate: Mandate) {
         for _ in 0..BATCH {
-            let Some((id, _)) = (self.writes.len() < CONCURRENT_WRITES).then(|| self.to_write.pop()).flatten() else {
+            let Some((id, _)) = self.has_a_free_slot().then(|| self.to_write.pop()).flatten() else {
                 break;
             };
             // Its turn may have been long in coming.

@@ -45,6 +45,10 @@ impl Lanes {
         None
     }
 
+    pub fn has_news(&self) -> bool {
+        !self.queues[Lane::News as usize].is_empty()
+    }
+
     pub fn len(&self) -> usize {
         self.waiting.len()
     }

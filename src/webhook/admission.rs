@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::Client;
 use parking_lot::RwLock;
+use serde::de::IgnoredAny;
 use tokio::sync::watch;
 use tracing::debug;
 
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     budget::{self, Context, Index},
-    cluster::{Admitted, Caches, Health, Metrics, Object, ResourceName},
+    cluster::{Admitted, Caches, Health, Manifest, Metrics, Object, ResourceName},
     node::Rosters,
     placement::{self, hub::taints},
     policy::{Edits, Fact, Occasion, log_changes, patch},
@@ -55,21 +56,25 @@ impl Admission {
 
     /// Fails only for what is no review at all.
     pub(super) async fn review(&self, body: &[u8]) -> serde_json::Result<(Admitted, String)> {
-        let Review { request } = serde_json::from_str(str::from_utf8(body).map_err(serde::de::Error::custom)?)?;
+        let body = str::from_utf8(body).map_err(serde::de::Error::custom)?;
+        let request = match serde_json::from_str(body) {
+            Ok(Review { request }) => request,
+            Err(error) => {
+                let Review::<IgnoredAny> { request } = serde_json::from_str(body)?;
+                note_unreadable(&request.resource(), &error);
+                return Ok((Admitted::Unchanged, request.respond(Answer::default())?));
+            }
+        };
         let answer = self.answer(&request).await.unwrap_or_default();
         let outcome = if answer.patch.is_empty() { Admitted::Unchanged } else { Admitted::Patched };
         Ok((outcome, request.respond(answer)?))
     }
 
-    async fn answer(&self, request: &Request<'_>) -> Option<Answer> {
+    async fn answer(&self, request: &Request<Manifest<'_>>) -> Option<Answer> {
         let rulebook = self.rulebooks.borrow().clone();
         let resource = request.resource();
         let keep = &rulebook.coverage.needs.0.get(&resource).filter(|_| request.is_someone_elses_write())?.paths;
-        let (object, stored) = (request.objects(keep))
-            .inspect_err(
-                |error| debug!(%resource, error = error.to_string(), "cannot read the object; leaving it alone"),
-            )
-            .ok()?;
+        let (object, stored) = request.objects(keep).inspect_err(|error| note_unreadable(&resource, error)).ok()?;
         if resource == ResourceName::PODS && object.annotation(MIRROR).is_some() {
             return None;
         }
@@ -90,14 +95,14 @@ impl Admission {
             (edits, answer.warnings) = (decision.edits, decision.warnings);
         }
         if resource == ResourceName::BUDGETS && !rulebook.coverage.budgeted.is_empty() {
-            let admitted = self.admit_budget(&object, request.stored(keep).ok()?.as_ref(), &rulebook).await;
+            let admitted = self.admit_budget(&object, stored.as_ref(), &rulebook).await;
             edits.extend(admitted.edits);
             changes.extend(admitted.changes);
             answer.patch.extend(admitted.operations);
             answer.warnings.extend(admitted.warnings);
         }
         if resource == placement::api::CLUSTERS && rulebook.policies.stamps_taints() && !object.deleting {
-            let stamped = taints::stamped(&object, request.stored(keep).ok()?.as_ref(), Timestamp::now());
+            let stamped = taints::stamped(&object, stored.as_ref(), Timestamp::now());
             answer.patch.extend(stamped.map(|taints| patch::put(&taints::PATH, taints)));
         }
         answer.patch.extend(patch::operations(&object, &edits));
@@ -124,4 +129,8 @@ impl Admission {
             budgeted.iter().all(|resource| matches!(self.caches.health(resource), Health::Synced | Health::Absent));
         budget::admit(object, stored, is_complete.then_some(&context))
     }
+}
+
+fn note_unreadable(resource: &ResourceName, error: &serde_json::Error) {
+    debug!(%resource, error = error.to_string(), "cannot read the object; leaving it alone");
 }

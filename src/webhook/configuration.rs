@@ -55,6 +55,22 @@ struct Interest {
     object_selectors: BTreeSet<Selector>,
 }
 
+/// Whether the API server has to check that a write is not Trimtab's own, so that a repair never waits for a
+/// webhook that may be unreachable. The check costs a write about 0.4 ms, so it is made only where it can fail.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Writers {
+    MayBeTrimtab,
+    OnlyOthers,
+}
+
+/// One rule of an entry.
+struct Rule<'a> {
+    resource: &'a ResourceName,
+    version: String,
+    operations: &'static [&'static str],
+    object_selectors: &'a BTreeSet<Selector>,
+}
+
 impl Registration<'_> {
     /// The configuration's `webhooks`. What the chart owns is carried over from `live`. `version`
     /// says at which version to ask for a resource, if at all.
@@ -64,28 +80,34 @@ impl Registration<'_> {
         version: impl Fn(&ResourceName) -> Option<String>,
         live: &Value,
     ) -> Value {
-        // A resource is in one entry only, so that no write is reviewed twice.
-        let mut groups = BTreeMap::<Selector, Vec<_>>::new();
-        for (resource, interest) in interests(rulebook).into_iter().filter(|(name, _)| !NEVER.contains(&name.as_str()))
-        {
-            if let Some(version) = version(&resource) {
-                let group = groups.entry(hull(&interest.namespace_selectors)).or_default();
-                group.push((resource, version, interest.object_selectors));
+        let interests = interests(rulebook);
+        // An operation on a resource is in one entry only, so that no write is reviewed twice.
+        let mut groups = BTreeMap::<(Selector, Writers), Vec<Rule>>::new();
+        for (resource, Interest { namespace_selectors, object_selectors }) in &interests {
+            let Some(version) = version(resource).filter(|_| !NEVER.contains(&resource.as_str())) else { continue };
+            for &(writers, operations) in operations_by_writers(resource) {
+                let rule = Rule { resource, version: version.clone(), operations, object_selectors };
+                groups.entry((hull(namespace_selectors), writers)).or_default().push(rule);
             }
         }
         if groups.is_empty() {
-            groups.insert(Selector::default(), Vec::new());
+            groups.insert((Selector::default(), Writers::MayBeTrimtab), Vec::new());
         }
-        let entries = groups.iter().zip(1..).map(|((namespaces, group), number)| {
+        let entries = groups.iter().zip(1..).map(|(((namespaces, writers), rules), number)| {
             let mut entry = self.entry(number, &live[0]);
             let outside =
                 Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, system_namespaces(self.namespace));
-            let objects = hull(group.iter().flat_map(|(.., selectors)| selectors));
+            let objects = hull(rules.iter().flat_map(|rule| rule.object_selectors));
             entry["namespaceSelector"] = json!(LabelSelector::from(&namespaces.and([outside])));
             entry["objectSelector"] = json!(LabelSelector::from(&objects));
-            entry["matchConditions"] = match_conditions(group, &objects);
-            if !group.is_empty() {
-                entry["rules"] = group.iter().map(|(resource, version, _)| rule(resource, version)).collect();
+            let conditions = match_conditions(*writers, rules, &objects);
+            // The API server drops an empty list, so with one the entry would never be as it was written.
+            for (name, list) in [("matchConditions", conditions), ("rules", rules.iter().map(Rule::json).collect())] {
+                if list.is_empty() {
+                    entry.as_object_mut().map(|entry| entry.remove(name));
+                } else {
+                    entry[name] = list.into();
+                }
             }
             entry
         });
@@ -98,7 +120,7 @@ impl Registration<'_> {
             "timeoutSeconds": 2,
         });
         let mut entry = if live.is_object() { live.clone() } else { defaults };
-        entry.as_object_mut().map(|entry| entry.remove("rules"));
+
         entry["name"] =
             if number == 1 { "defaults.trimtab.dev".into() } else { format!("defaults-{number}.trimtab.dev").into() };
         // Under any other, Trimtab's absence would block writes.
@@ -171,40 +193,56 @@ fn hull<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> Selector {
     selectors.into_iter().cloned().reduce(shared).unwrap_or_default()
 }
 
-fn rule(resource: &ResourceName, version: &str) -> Value {
-    json!({
-        "apiGroups": [resource.group()],
-        "apiVersions": [version],
-        "operations": ["CREATE", "UPDATE"],
-        "resources": [resource.plural()],
-        "scope": "*",
-    })
+fn operations_by_writers(resource: &ResourceName) -> &'static [(Writers, &'static [&'static str])] {
+    match resource.as_str() {
+        // Trimtab creates budgets and decisions, and a Pod's creation has a condition to pay for anyway.
+        ResourceName::BUDGETS | placement::api::DECISIONS | ResourceName::PODS => {
+            &[(Writers::MayBeTrimtab, &["CREATE", "UPDATE"])]
+        }
+        _ => &[(Writers::MayBeTrimtab, &["UPDATE"]), (Writers::OnlyOthers, &["CREATE"])],
+    }
+}
+
+impl Rule<'_> {
+    fn json(&self) -> Value {
+        json!({
+            "apiGroups": [self.resource.group()],
+            "apiVersions": [self.version],
+            "operations": self.operations,
+            "resources": [self.resource.plural()],
+            "scope": "*",
+        })
+    }
 }
 
 /// The version at which these `webhooks` ask for the resource, if they do.
 pub fn registered_version(webhooks: &Value, resource: &ResourceName) -> Option<String> {
     let mut rules = webhooks.as_array()?.iter().filter_map(|entry| entry["rules"].as_array()).flatten();
-    rules
-        .find_map(|live| live["apiVersions"][0].as_str().filter(|version| *live == rule(resource, version)))
-        .map(Into::into)
+    let rule = rules.find(|rule| {
+        rule["apiGroups"] == json!([resource.group()]) && rule["resources"] == json!([resource.plural()])
+    })?;
+    rule["apiVersions"][0].as_str().map(Into::into)
 }
 
-fn match_conditions(group: &[(ResourceName, String, BTreeSet<Selector>)], hull: &Selector) -> Value {
-    let managers = json!([REPAIR_MANAGER, CONTROLLER_MANAGER]);
-    let mut conditions = vec![(
-        "not-by-trimtab",
-        format!("!has(request.options.fieldManager) || !(request.options.fieldManager in {managers})"),
-    )];
-    if group.iter().any(|(resource, ..)| *resource == ResourceName::PODS) {
+fn match_conditions(writers: Writers, rules: &[Rule], hull: &Selector) -> Vec<Value> {
+    let mut conditions = Vec::new();
+    if writers == Writers::MayBeTrimtab {
+        let managers = json!([REPAIR_MANAGER, CONTROLLER_MANAGER]);
+        conditions.push((
+            "not-by-trimtab",
+            format!("!has(request.options.fieldManager) || !(request.options.fieldManager in {managers})"),
+        ));
+    }
+    if rules.iter().any(|rule| *rule.resource == ResourceName::PODS) {
         conditions.push((
             "no-mirror-pod",
             format!("!has(object.metadata.annotations) || !({} in object.metadata.annotations)", json!(MIRROR)),
         ));
     }
     let alternatives =
-        group.iter().flat_map(|(resource, _, selectors)| selectors.iter().map(move |it| alternative(resource, it)));
+        rules.iter().flat_map(|rule| rule.object_selectors.iter().map(|selector| alternative(rule.resource, selector)));
     let alternatives: Vec<_> = alternatives.collect();
-    if alternatives.len() <= MOST_ALTERNATIVES && !group.iter().all(|(.., selectors)| selectors.contains(hull)) {
+    if alternatives.len() <= MOST_ALTERNATIVES && !rules.iter().all(|rule| rule.object_selectors.contains(hull)) {
         conditions.push(("selected-by-a-policy", alternatives.join(" || ")));
     }
     conditions.into_iter().map(|(name, expression)| json!({"name": name, "expression": expression})).collect()

@@ -1,26 +1,25 @@
-//! The AdmissionReview, as far as Trimtab reads and writes it. The objects stay text until needed.
+//! The AdmissionReview, as far as Trimtab reads and writes it.
 
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::PatchOperation;
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde::{Deserialize, de::Error};
 
-use crate::cluster::{CONTROLLER_MANAGER, Kind, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName};
+use crate::cluster::{CONTROLLER_MANAGER, Kind, Manifest, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName};
 
 /// The API server passes on 4 KiB of warnings, and a person reads fewer.
 const MOST_WARNINGS: usize = 16;
 
 #[derive(Deserialize)]
-pub struct Review<'a> {
-    #[serde(borrow)]
-    pub request: Request<'a>,
+pub struct Review<O> {
+    pub request: Request<O>,
 }
 
+/// `O` is what the objects are read as.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Request<'a> {
+pub struct Request<O> {
     uid: String,
     kind: VersionAndKind,
     resource: GroupAndResource,
@@ -30,10 +29,8 @@ pub struct Request<'a> {
     namespace: Option<Arc<str>>,
     user_info: Option<UserInfo>,
     options: Option<Options>,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
+    object: Option<O>,
+    old_object: Option<O>,
 }
 
 #[derive(Deserialize)]
@@ -66,7 +63,24 @@ pub struct Answer {
     pub warnings: Vec<String>,
 }
 
-impl Request<'_> {
+impl Request<Manifest<'_>> {
+    /// The object as it will be stored and, on an update, as it is.
+    pub fn objects(&self, keep: &Arc<Paths>) -> serde_json::Result<(Object, Option<Object>)> {
+        let kind = Arc::new(Kind::new(self.resource(), &self.kind.version, &self.kind.kind));
+        let mut object = Object::of(self.object.as_ref().ok_or_else(|| Error::missing_field("object"))?, &kind, keep)?;
+        let stored = self.old_object.as_ref().map(|old| Object::of(old, &kind, keep)).transpose()?;
+        // The API server overwrites whatever the client sent for these.
+        object.created = stored.as_ref().and_then(|stored| stored.created);
+        object.deleting = stored.as_ref().is_some_and(|stored| stored.deleting);
+        if object.id.resource != ResourceName::NAMESPACES {
+            object.id =
+                ObjectId::of(kind.resource.clone(), self.namespace.clone().unwrap_or_default(), object.id.name.clone());
+        }
+        Ok((object, stored))
+    }
+}
+
+impl<O> Request<O> {
     pub fn resource(&self) -> ResourceName {
         ResourceName::new(&self.resource.resource, &self.resource.group)
     }
@@ -85,27 +99,6 @@ impl Request<'_> {
 
     pub fn is_by_a_kubelet(&self) -> bool {
         self.user_info.iter().flat_map(|user| user.groups.iter().flatten()).any(|group| group == "system:nodes")
-    }
-
-    /// The object as it will be stored and, on an update, as it is.
-    pub fn objects(&self, keep: &Arc<Paths>) -> serde_json::Result<(Object, Option<Object>)> {
-        let kind = Arc::new(Kind::new(self.resource(), &self.kind.version, &self.kind.kind));
-        let mut object = Object::parse(self.object.map_or("null", RawValue::get), &kind, keep)?;
-        let stored = self.old_object.map(|old| Object::parse(old.get(), &kind, &Arc::default())).transpose()?;
-        // The API server overwrites whatever the client sent for these.
-        object.created = stored.as_ref().and_then(|stored| stored.created);
-        object.deleting = stored.as_ref().is_some_and(|stored| stored.deleting);
-        if object.id.resource != ResourceName::NAMESPACES {
-            object.id =
-                ObjectId::of(kind.resource.clone(), self.namespace.clone().unwrap_or_default(), object.id.name.clone());
-        }
-        Ok((object, stored))
-    }
-
-    /// On an update, the object as it is, with more of it than `objects` keeps.
-    pub fn stored(&self, keep: &Arc<Paths>) -> serde_json::Result<Option<Object>> {
-        let kind = Arc::new(Kind::new(self.resource(), &self.kind.version, &self.kind.kind));
-        self.old_object.map(|old| Object::parse(old.get(), &kind, keep)).transpose()
     }
 
     /// It always allows.

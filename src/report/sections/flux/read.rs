@@ -2,9 +2,10 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use k8s_openapi::api::apps::v1::{DeploymentSpec, DeploymentStatus};
+use k8s_openapi::api::apps::v1::DeploymentStatus;
 use regex_lite::Regex;
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use super::{Controller, Failure, KindCounts, RootState};
 use crate::{
@@ -47,13 +48,14 @@ impl FluxKind {
 }
 
 pub fn controller(deployment: &Object) -> Controller {
-    let (spec, status): (DeploymentSpec, DeploymentStatus) = parts(deployment);
-    let wanted = spec.replicas.unwrap_or(1);
-    let image = spec.template.spec.and_then(|pod| pod.containers.into_iter().next()?.image);
+    // Untyped, because k8s-openapi's reader of a Pod's spec is 300 KiB of code.
+    let (spec, status): (Value, DeploymentStatus) = parts(deployment);
+    let wanted = spec["replicas"].as_i64().unwrap_or(1);
+    let image = spec["template"]["spec"]["containers"][0]["image"].as_str();
     Controller {
         ready: wanted > 0
             && status.observed_generation >= Some(deployment.generation)
-            && status.ready_replicas.min(status.updated_replicas) >= Some(wanted),
+            && status.ready_replicas.min(status.updated_replicas).map(i64::from) >= Some(wanted),
         name: name_of(deployment),
         image: Text::of(image.unwrap_or_default()),
     }
