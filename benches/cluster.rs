@@ -134,7 +134,7 @@ impl Bench {
     fn cold_start_once(&self) -> ColdStart {
         let mut trimtab = None;
         let ours = self.cost_of_every_budget(|| trimtab = Some(self.trimtab()));
-        let mut process = trimtab.unwrap().process;
+        let process = &mut trimtab.as_mut().unwrap().process;
         let (mib, cpu) = (process.memory_mib("VmHWM"), process.cpu_seconds());
         until(|| self.cluster.get("TrimtabReport/cluster")["status"]["budgets"]["total"].take(), Value::is_number);
         let mib_with_report = process.memory_mib("VmHWM");

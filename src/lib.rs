@@ -5,6 +5,7 @@ mod budget;
 mod cli;
 mod cluster;
 mod control;
+mod crds;
 mod import;
 mod metadata;
 mod node;

@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{files, hardware, hostname, links};
+use crate::cluster::parse_duration;
 
 /// All that a ConfigMap can hold.
 const LARGEST_FILE: u64 = 1 << 20;
@@ -102,9 +103,9 @@ impl TryFrom<String> for Interval {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        match text.parse::<kube::core::Duration>() {
-            Ok(duration) if !duration.is_negative() => Ok(Self(text, duration.into())),
-            _ => Err(format!("{text:?} is not a duration such as 30s or 1h30m")),
+        match parse_duration(&text) {
+            Some(duration) => Ok(Self(text, duration)),
+            None => Err(format!("{text:?} is not a duration such as 30s or 1h30m")),
         }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     BudgetPolicy, Context, Rules,
-    decide::Winner,
+    context::Winner,
     existing::{Budget, Maker, Spec},
     index::Parent,
     terms::Terms,
@@ -51,7 +51,11 @@ pub fn defaulted_by(budget: &Object) -> Option<PolicyId> {
 pub struct Admitted {
     pub edits: Edits,
     pub operations: Vec<PatchOperation>,
-    pub warnings: Vec<String>,
+    /// The fields of the spec that the operations set or remove, each with its policy.
+    pub fields: Vec<(&'static str, PolicyId)>,
+    /// What is wrong with the budget, each to follow "it".
+    pub mistakes: Vec<String>,
+    remarks: Vec<String>,
     /// For the log.
     pub changes: Vec<Finding>,
 }
@@ -60,43 +64,21 @@ pub struct Admitted {
 pub fn admit(object: &Object, stored: Option<&Object>, context: Option<&Context>) -> Admitted {
     let Budget { mut spec, maker, .. } = Budget::read(Arc::new(object.clone()));
     let mut admitted = Admitted::default();
-    if let Some(stored) = stored.map(|stored| Budget::read(Arc::new(stored.clone())))
-        && stored.is_ours()
-        && stored.spec != spec
-    {
-        admitted.warnings.push(
-            "trimtab: this budget is Trimtab's, and its policy undoes edits; to have your own, give it another name"
-                .into(),
-        );
+    let before = stored.map(|stored| Budget::read(Arc::new(stored.clone())));
+    if before.is_some_and(|before| before.is_ours() && before.spec != spec) {
+        admitted
+            .mistakes
+            .push("is Trimtab's, and its policy undoes edits; to have your own, give it another name".into());
     }
-    if let Some(defaulted) = Defaulted::of(object).or_else(|| Defaulted::of(stored?)) {
-        let is_intact = spec.max_unavailable == Some(defaulted.max_unavailable);
-        if is_intact && spec.min_available.is_some() {
-            spec.max_unavailable = None;
-            let policy = PolicyId::of::<BudgetPolicy>(&defaulted.policy);
-            admitted.changes.push(Finding::new(&policy, Category::Pending, "remove spec.maxUnavailable"));
-            admitted.operations.push(patch::take(&["spec", "maxUnavailable"]));
-            admitted
-                .warnings
-                .push("trimtab: dropped its default for maxUnavailable, now that minAvailable is set".into());
-        }
-        let record = object.annotation(DEFAULTED).or_else(|| stored?.annotation(DEFAULTED));
-        admitted.edits.insert(
-            Key::annotation(DEFAULTED),
-            record.filter(|_| is_intact && spec.min_available.is_none()).map(Into::into),
-        );
-    }
-    if let Some(context) =
-        context.filter(|_| maker == Maker::Other && object.controller().is_none() && !object.deleting)
-    {
+    admitted.review_own_default(object, stored, &mut spec);
+    let is_a_users = maker == Maker::Other && object.controller().is_none() && !object.deleting;
+    if let Some(context) = context.filter(|_| is_a_users) {
         let user_budget = UserBudget::new(object, &spec, context);
         if let Some((policy, rules, workload)) =
             user_budget.policy().filter(|(_, rules, _)| rules.spec.default_user_budgets)
         {
             admitted.fill_in(object, &mut spec, policy, rules, workload);
-            admitted.warnings.extend(
-                user_budget.mistakes(&spec).into_iter().map(|mistake| format!("trimtab: this budget {mistake}")),
-            );
+            admitted.mistakes.extend(user_budget.mistakes(&spec));
         }
     }
     admitted.edits.retain(|key, value| object.get(key) != value.as_deref());
@@ -104,10 +86,34 @@ pub fn admit(object: &Object, stored: Option<&Object>, context: Option<&Context>
 }
 
 impl Admitted {
+    /// For whoever is writing the budget.
+    pub fn warnings(&self) -> Vec<String> {
+        let mistakes = self.mistakes.iter().map(|mistake| format!("trimtab: this budget {mistake}"));
+        self.remarks.iter().map(|remark| format!("trimtab: {remark}")).chain(mistakes).collect()
+    }
+
+    /// Drops a `maxUnavailable` of ours once there is a `minAvailable`, and its annotation once it is not ours.
+    fn review_own_default(&mut self, object: &Object, stored: Option<&Object>, spec: &mut Spec) {
+        let Some(defaulted) = Defaulted::of(object).or_else(|| Defaulted::of(stored?)) else { return };
+        let is_intact = spec.max_unavailable == Some(defaulted.max_unavailable);
+        if is_intact && spec.min_available.is_some() {
+            spec.max_unavailable = None;
+            let policy = PolicyId::of::<BudgetPolicy>(&defaulted.policy);
+            self.changes.push(Finding::new(&policy, Category::Pending, "remove spec.maxUnavailable"));
+            self.fields.push(("maxUnavailable", policy));
+            self.operations.push(patch::remove(&["spec", "maxUnavailable"]));
+            self.remarks.push("dropped its default for maxUnavailable, now that minAvailable is set".into());
+        }
+        let record = object.annotation(DEFAULTED).or_else(|| stored?.annotation(DEFAULTED));
+        let stays = is_intact && spec.min_available.is_none();
+        self.edits.insert(Key::annotation(DEFAULTED), record.filter(|_| stays).map(Into::into));
+    }
+
     fn fill_in(&mut self, object: &Object, spec: &mut Spec, policy: &Head, rules: &Rules, workload: Option<&Workload>) {
-        let mut default = |field: &str, value: serde_json::Value| {
+        let mut default = |field: &'static str, value: serde_json::Value| {
             self.changes.push(Finding::new(&policy.id, Category::Pending, format!("set spec.{field}")));
-            self.warnings.push(format!("trimtab: {} set spec.{field} to {value}", policy.id));
+            self.fields.push((field, policy.id.clone()));
+            self.remarks.push(format!("{} set spec.{field} to {value}", policy.id));
             if self.operations.is_empty()
                 && object.fields::<serde_json::Value>().is_ok_and(|fields| !fields["spec"].is_object())
             {
@@ -171,7 +177,7 @@ impl<'a> UserBudget<'a> {
             let rules = policy.rules.as_ref().filter(|rules| rules.scope.selector.is_empty())?;
             Some((&policy.head, rules, rules.scope.judge(&subject, |_| None)))
         });
-        let (policy, rules, verdict) = verdicts.find(|(.., verdict)| *verdict != Verdict::Differs)?;
+        let (policy, rules, verdict) = verdicts.find(|(.., verdict)| verdict.may_match())?;
         (verdict == Verdict::Matches).then_some((policy, rules, None))
     }
 
@@ -195,7 +201,7 @@ impl<'a> UserBudget<'a> {
                 ));
             }
         }
-        let others = self.selected.iter().flat_map(|group| self.context.index.budgets_over(group));
+        let others = self.selected.iter().flat_map(|group| self.context.index.others_budgets_over(group));
         if let Some(other) = others.map(|other| other.name()).filter(|name| **name != *self.object.id.name).min() {
             mistakes.push(format!("overlaps budget {other:?}, and a pod under two budgets cannot be evicted"));
         }

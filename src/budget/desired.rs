@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     Index, Rules, WorkloadKind,
-    existing::{Budget, HERITAGE, MANAGED_BY, STAMP, Spec, Stamp},
+    existing::{Budget, MADE_BY_PDB_CONTROLLER, MANAGED_BY, STAMP, Spec, Stamp},
     workload::Workload,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 pub const NON_READY_SINCE: [&str; 2] = ["trimtab.dev/non-ready-since", "pdb-controller.zalando.org/non-ready-since"];
 
 /// By these a deployment tool knows its own objects; it would prune a budget that carried one.
-const TRACKING_LABELS: [&str; 3] = ["app.kubernetes.io/instance", MANAGED_BY.0, HERITAGE.0];
+const TRACKING_LABELS: [&str; 3] = ["app.kubernetes.io/instance", MANAGED_BY.0, MADE_BY_PDB_CONTROLLER.0];
 const TRACKING_DOMAINS: [&str; 5] =
     ["argocd.argoproj.io", "fluxcd.io", "helm.sh", "applyset.kubernetes.io", "kapp.k14s.io"];
 
@@ -90,7 +90,7 @@ impl Desired<'_> {
 
     fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         // With its label, pdb-controller can take the budget back.
-        self.copied_labels().chain([MANAGED_BY]).chain(self.policy.adopt.then_some(HERITAGE))
+        self.copied_labels().chain([MANAGED_BY]).chain(self.policy.adopt.then_some(MADE_BY_PDB_CONTROLLER))
     }
 
     fn stamp(&self, name: &str) -> String {

@@ -14,7 +14,7 @@ use crate::{
 pub static PATHS: LazyLock<Paths> = LazyLock::new(|| Paths::of(&["spec"]));
 
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "trimtab");
-pub const HERITAGE: (&str, &str) = ("heritage", "pdb-controller");
+pub const MADE_BY_PDB_CONTROLLER: (&str, &str) = ("heritage", "pdb-controller");
 /// The annotation that holds a [`Stamp`].
 pub const STAMP: &str = "trimtab.dev/budget";
 
@@ -116,11 +116,15 @@ fn maker(budget: &Object) -> Maker {
             workload_of(controller).map_or(Maker::Other, |workload| Maker::Trimtab { workload, stamp: None })
         }
         // Taking a budget back, pdb-controller leaves the owner reference as we wrote it.
-        (None, controller) if has(HERITAGE) && (controller.is_none() || budget.managers.includes_trimtab) => budget
-            .owners
-            .iter()
-            .find_map(workload_of)
-            .map_or(Maker::Other, |workload| Maker::PdbController { workload }),
+        (None, controller)
+            if has(MADE_BY_PDB_CONTROLLER) && (controller.is_none() || budget.managers.includes_trimtab) =>
+        {
+            budget
+                .owners
+                .iter()
+                .find_map(workload_of)
+                .map_or(Maker::Other, |workload| Maker::PdbController { workload })
+        }
         _ => Maker::Other,
     }
 }

@@ -271,7 +271,7 @@ impl Index {
     }
 
     /// The budgets that are not ours and select these pods.
-    pub(super) fn budgets_over<'a>(&'a self, group: &'a PodGroup) -> impl Iterator<Item = &'a Arc<Budget>> {
+    pub(super) fn others_budgets_over<'a>(&'a self, group: &'a PodGroup) -> impl Iterator<Item = &'a Arc<Budget>> {
         over(&self.budget_postings, group)
     }
 

@@ -37,7 +37,7 @@ pub fn bid<'a>(policies: &'a [Arc<Policy<Rules>>], pod: &Subject) -> Option<Bid<
     let subject = Subject::within(workload, pod.namespace.clone(), pod.now);
     for (policy, rules) in active() {
         match rules.judge(&subject) {
-            Verdict::Differs => {}
+            Verdict::Differs(_) => {}
             Verdict::Unknown => return unknown(),
             Verdict::Matches => return rules.labels_pods().then(|| bid(policy, Wish::Value(of(workload).into()))),
         }

@@ -35,7 +35,8 @@ impl policy::Rules for Rules {
     fn compile(spec: &Self::Spec, head: &mut Head, own_namespace: &str) -> Result<Self, Invalid> {
         let allowance = match &spec.max_unavailable {
             IntOrString::Int(pods) => pods.to_string().parse(),
-            IntOrString::String(text) => text.parse(),
+            IntOrString::String(text) if text.ends_with('%') => text.parse(),
+            IntOrString::String(_) => Err("write a number without quotes, or a percentage from 1% to 100%".into()),
         };
         let rules = Self {
             allowance: allowance.map_err(|cause| Invalid::new("spec.maxUnavailable", cause))?,
@@ -63,17 +64,20 @@ impl Rules {
         self.spec.generate && self.spec.select_pods_by == SelectPodsBy::ParentResourceHash
     }
 
-    pub(super) fn judge(&self, workload: &Subject) -> Verdict {
-        self.try_judge(workload).and_then(Result::ok).unwrap_or(Verdict::Differs)
+    pub fn names(&self, resource: &ResourceName) -> bool {
+        self.spec.r#match.resources.iter().any(|kind| *resource == kind.resource())
     }
 
-    /// The same, with the reason in place of [`Verdict::Differs`]. `None` for a kind that it does not name.
-    pub fn try_judge(&self, workload: &Subject) -> Option<Result<Verdict, &'static str>> {
-        let object = workload.object;
-        let is_named = self.spec.r#match.resources.iter().any(|kind| object.id.resource == kind.resource());
-        is_named.then(|| self.scope.try_judge(workload, |name| object.labels().get(name)))
+    pub fn judge(&self, workload: &Subject) -> Verdict {
+        match self.names(&workload.object.id.resource) {
+            true => self.scope.judge(workload, |name| workload.object.labels().get(name)),
+            false => Verdict::Differs("the policy does not name its kind"),
+        }
     }
 }
+
+/// Without all of these no workload is examined, so finding no budget means nothing.
+pub const EVIDENCE: [&str; 3] = [ResourceName::BUDGETS, ResourceName::PODS, ResourceName::REPLICA_SETS];
 
 /// What it takes to keep budgets for the workloads among these resources.
 pub fn add_needs<'a>(needs: &mut Needs, resources: impl IntoIterator<Item = &'a ResourceName>) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Allowance, Rules};
-use crate::cluster::Object;
+use crate::cluster::{Object, parse_duration};
 
 const MAX_UNAVAILABLE: [&str; 1] = ["trimtab.dev/max-unavailable"];
 /// The first that is present counts.
@@ -41,8 +41,6 @@ fn overwrite<T>(
 
 /// In Go's syntax. Zero means no limit.
 pub fn parse_ttl(text: &str) -> Result<Option<Duration>, String> {
-    match text.trim().parse::<kube::core::Duration>() {
-        Ok(ttl) if !ttl.is_negative() => Ok(Some(Duration::from(ttl)).filter(|ttl| !ttl.is_zero())),
-        _ => Err("it is not a duration such as 90s, 15m or 1h30m".into()),
-    }
+    let ttl = parse_duration(text.trim()).ok_or("it is not a duration such as 90s, 15m or 1h30m")?;
+    Ok(Some(ttl).filter(|ttl| !ttl.is_zero()))
 }

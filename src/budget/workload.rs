@@ -185,6 +185,11 @@ impl Workload {
         }
     }
 
+    /// With one replica, a budget could only block drains.
+    pub(super) fn is_too_small(&self) -> bool {
+        self.replicas < 2
+    }
+
     pub fn id(&self) -> &ObjectId {
         &self.object.id
     }

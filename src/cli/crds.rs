@@ -1,8 +1,6 @@
 //! `trimtab crds`
 
-use kube::CustomResourceExt;
-
-use crate::{node::NodeFacts, placement, report, rulebook::policy_crds};
+use crate::{crds, placement};
 
 const EXAMPLE: &str = "\
 Example:
@@ -18,8 +16,7 @@ pub struct Args {
 
 impl Args {
     pub fn yaml(&self) -> anyhow::Result<String> {
-        let mut crds = Vec::from(policy_crds());
-        crds.extend([NodeFacts::crd(), report::crd()]);
+        let mut crds = Vec::from_iter(crds::own());
         if self.placement {
             crds.extend(placement::api::crds());
         }

@@ -37,7 +37,7 @@ pub struct Args {
     /// Objects to plan for in place of a cluster's: files, directories, or - for standard input
     #[arg(short, long, value_name = "FILE", num_args = 1..)]
     filename: Vec<PathBuf>,
-    /// Plan for this namespace alone. With -f, put there the objects that name none
+    /// Plan for this namespace alone. With -f, only put there the objects that name none
     #[arg(short, long, value_name = "NAME", value_parser = dns_label)]
     namespace: Option<String>,
     /// The form of the plan

@@ -40,7 +40,7 @@ pub struct Args {
     /// Serves POST /mutate. A bare :PORT is on all addresses in a pod, and on loopback outside one
     #[arg(long, env = "TRIMTAB_WEBHOOK_LISTEN", value_name = "ADDRESS", default_value = ":9443", value_parser = address)]
     webhook_listen: SocketAddr,
-    /// The Service, in that namespace, through which the API server calls
+    /// The Service, in that namespace, through which the API server calls. Give Trimtab's Deployment the same name
     #[arg(long, env = "TRIMTAB_WEBHOOK_SERVICE", value_name = "NAME", value_parser = dns_label, conflicts_with = "webhook_url")]
     webhook_service: Option<String>,
     /// That Service's port

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::placement::Setting;
+use crate::{cluster::parse_duration, placement::Setting};
 
 #[derive(clap::Args)]
 pub struct PlacementArgs {
@@ -23,9 +23,8 @@ impl PlacementArgs {
 /// In Go's syntax, and within these many seconds.
 pub fn duration(least: u64, most: u64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| {
-        let parsed = text.parse::<kube::core::Duration>().ok().filter(|it| !it.is_negative()).map(Duration::from);
         let advice = format!("write a duration such as 30s or 12h, from {least}s to {most}s");
-        parsed.filter(|it| (least..=most).contains(&it.as_secs())).ok_or(advice)
+        parse_duration(text).filter(|it| (least..=most).contains(&it.as_secs())).ok_or(advice)
     }
 }
 

@@ -1,8 +1,7 @@
 //! Kubernetes Events.
 
 use k8s_openapi::{
-    api::core::v1::ObjectReference,
-    api::events::v1::Event,
+    api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use kube::{Api, Client};

@@ -14,6 +14,9 @@ use kube::{
 
 use super::{Error, ResourceName, timed};
 
+/// The name of the MutatingWebhookConfiguration.
+pub const CONFIGURATION: &str = "trimtab";
+
 #[derive(Clone)]
 pub struct Installation {
     client: Client,
@@ -34,6 +37,10 @@ impl Installation {
                 found => found?,
             };
         Ok(Self { client, namespace: namespace.into(), deployment: found.map(|found| found.metadata) })
+    }
+
+    pub fn has_a_deployment(&self) -> bool {
+        self.deployment.is_some()
     }
 
     /// The marks by which Helm knows an object of this release, for one that Trimtab has to recreate.

@@ -21,7 +21,7 @@ type ByResource<M> = Family<[(&'static str, String); 1], M>;
 
 /// How a review ended.
 #[derive(Clone, Copy)]
-pub enum Admitted {
+pub enum ReviewOutcome {
     Patched,
     Unchanged,
     Malformed,
@@ -29,7 +29,8 @@ pub enum Admitted {
     Denied,
 }
 
-const ADMITTED: [&str; 5] = ["patched", "unchanged", "malformed", "shed", "denied"];
+/// In the order of the variants.
+const REVIEW_OUTCOMES: [&str; 5] = ["patched", "unchanged", "malformed", "shed", "denied"];
 
 /// Where an API call failed, other than in a repair.
 #[derive(Clone, Copy)]
@@ -43,12 +44,13 @@ pub enum Source {
     Report,
 }
 
+/// In the order of the variants.
 const SOURCES: [&str; 7] = ["watch", "lease", "status", "ledger", "registration", "certificate", "report"];
 const REPAIRED: [&str; 5] = ["written", "stale", "forbidden", "refused", "unavailable"];
 
 pub struct Metrics {
     registry: Registry,
-    admissions: [Counter; ADMITTED.len()],
+    admissions: [Counter; REVIEW_OUTCOMES.len()],
     admission_duration: Histogram,
     errors: [Counter; SOURCES.len()],
     repairs: Family<Labels<2>, Counter>,
@@ -90,7 +92,7 @@ impl Default for Metrics {
         r.register_collector(Box::new(report.clone()));
         Self {
             report,
-            admissions: ADMITTED.map(|outcome| admissions.get_or_create_owned(&[("outcome", outcome)])),
+            admissions: REVIEW_OUTCOMES.map(|outcome| admissions.get_or_create_owned(&[("outcome", outcome)])),
             admission_duration,
             scheduling_duration,
             errors: SOURCES.map(|source| errors.get_or_create_owned(&[("source", source)])),
@@ -107,7 +109,7 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn count_admission(&self, outcome: Admitted, took: Duration) {
+    pub fn count_admission(&self, outcome: ReviewOutcome, took: Duration) {
         self.admissions[outcome as usize].inc();
         self.admission_duration.observe(took.as_secs_f64());
     }

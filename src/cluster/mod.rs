@@ -1,46 +1,57 @@
 //! What Trimtab knows of a cluster, and how it talks to one.
 
-mod access;
-mod caches;
-mod client;
+// One object, and its parts.
+mod condition;
 mod digest;
-mod error;
-pub mod events;
-mod gauges;
+mod duration;
 mod id;
-mod installation;
 mod key;
-mod lease;
-mod listing;
 mod managers;
 mod manifest;
-mod metrics;
 mod object;
 mod paths;
-mod resource;
-mod snapshot;
-mod store;
 mod string_map;
 mod taints;
-mod text;
+
+// Many objects: `watch` fills one `store` for each resource of the `caches`.
+mod access;
+mod caches;
+mod snapshot;
+mod store;
 mod watch;
+
+// Calls to the API server.
+mod client;
+mod error;
+pub mod events;
+mod installation;
+mod lease;
+mod listing;
+mod resource;
+mod text;
 mod writer;
+
+// What Prometheus reads.
+mod gauges;
+mod metrics;
 
 pub use access::{Verb, rbac_rule};
 pub use caches::{Caches, Change, Need, Needs};
 pub use client::{ClusterArgs, backoff, timed, watch_one};
+pub use condition::Statement;
 pub use digest::Digest;
+pub use duration::parse_duration;
 pub use error::Error;
 pub use gauges::Gauges;
 pub use id::ObjectId;
-pub use installation::{Installation, namespace_uid};
+pub use installation::{CONFIGURATION, Installation, namespace_uid};
 pub use key::{Field, Key};
 pub use lease::{Elector, Mandate};
 pub use listing::Listing;
 pub use managers::{CONTROLLER_MANAGER, Managers, REPAIR_MANAGER};
-pub use manifest::Manifest;
-pub use metrics::{Admitted, Metrics, RepairMetrics, Source};
-pub use object::{LAST_APPLIED, Object, Owner, Strings};
+pub use manifest::{Manifest, drop_nulls};
+pub use metrics::{Metrics, RepairMetrics, ReviewOutcome, Source};
+pub use object::{LAST_APPLIED, MIRROR, Object, Owner, Strings};
 pub use paths::Paths;
 pub use resource::{Kind, ResourceName};
 pub use snapshot::{Objects, Snapshot};

@@ -17,6 +17,9 @@ use super::{
 /// Repeats the whole object, a Secret's data included, so it is never kept.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// A kubelet's copy of a static Pod: only the file on the node can change it.
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
+
 pub type Strings = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

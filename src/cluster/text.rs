@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Client, Resource,
-    api::ListParams,
-    api::{ApiResource, ObjectMeta},
+    api::{ApiResource, ListParams, ObjectMeta},
     core::DynamicResourceScope,
     runtime::watcher::{self, Event},
 };

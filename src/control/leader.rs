@@ -13,15 +13,17 @@ use tracing::warn;
 use super::{
     inputs::{Inputs, changed},
     issuer::Issuer,
-    keeper::Handover,
-    ledger::{self, Scribe},
-    registrar::{Defaults, PermissionChecks, Registrar},
+    ledger::LedgerConfigMap,
+    registrar::{Mutations, PermissionChecks, Registrar},
     reporter::Reporter,
+    rulebooks::LedgerHandover,
     singleton::keep,
+    standing::Standings,
     statuses::Statuses,
 };
 use crate::{
     cluster::{Elector, Installation, Mandate, Source, Writer},
+    rulebook::stored_ledger,
     webhook::{Endpoint, Identities, rotation::Rotation},
 };
 
@@ -39,7 +41,7 @@ pub struct Leader {
     /// Whether the permission checks of a placement hub are served.
     pub has_gate: bool,
     pub reporter: Reporter,
-    pub handovers: mpsc::Sender<Handover>,
+    pub handovers: mpsc::Sender<LedgerHandover>,
     /// What the reconcilers go by.
     pub mandate: watch::Sender<Mandate>,
 }
@@ -85,9 +87,14 @@ impl Leader {
             }
         };
         let [ledger, registration, certificate] = [(); 3].map(|()| watch::Sender::default());
-        let statuses = Statuses::new(self, [ledger.subscribe(), registration.subscribe()], certificate.subscribe());
-        let report = self.reporter.run(self, [registration.subscribe(), certificate.subscribe()]);
-        let registrar = Registrar::<Defaults>::new(self);
+        let standings = Standings {
+            ledger: ledger.subscribe(),
+            registration: registration.subscribe(),
+            certificate: certificate.subscribe(),
+        };
+        let statuses = Statuses::new(self, standings.clone());
+        let report = self.reporter.run(self, &standings);
+        let registrar = Registrar::<Mutations>::new(self);
         let checks = self.has_gate.then(|| Registrar::<PermissionChecks>::new(self));
         let registered = checks.iter().map(Registrar::registered).chain([registrar.registered()]).collect();
         let register_checks = async {
@@ -105,7 +112,7 @@ impl Leader {
         };
         tokio::select! {
             never = pass_on_mandate => never,
-            never = keep(Scribe(self), &self.inputs, ledger) => never,
+            never = keep(LedgerConfigMap(self), &self.inputs, ledger) => never,
             never = keep(registrar, &self.inputs, registration) => never,
             never = register_checks => never,
             never = issue => never,
@@ -117,11 +124,11 @@ impl Leader {
     /// The last leader may have seen policies come and go that this replica has not.
     async fn take_over_ledger(&self) {
         loop {
-            match ledger::load(&self.client, &self.namespace).await {
+            match stored_ledger::load(&self.client, &self.namespace).await {
                 Ok(stored) => {
                     let (done, is_done) = oneshot::channel();
-                    // A keeper that is gone has died, which ends the process.
-                    let _ = self.handovers.send(Handover { stored, done }).await;
+                    // A publisher that is gone has died, which ends the process.
+                    let _ = self.handovers.send(LedgerHandover { stored, done }).await;
                     let _ = is_done.await;
                     return;
                 }

@@ -1,43 +1,24 @@
-//! The ConfigMap that holds the ledger.
+//! Keeps the ledger's ConfigMap current.
 
-use anyhow::Context;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client};
-use tracing::warn;
+use kube::Api;
 
 use super::{
     leader::Leader,
     singleton::{Mended, Singleton},
 };
 use crate::{
-    cluster::{Error, Source, timed},
+    cluster::{Error, Source},
     policy::ledger::Ledger,
-    rulebook::Rulebook,
+    rulebook::{
+        Rulebook,
+        stored_ledger::{KEY, NAME, UNREADABLE},
+    },
 };
 
-const NAME: &str = "trimtab-ledger";
-const KEY: &str = "ledger.json";
-/// Where a ledger that cannot be read is moved, rather than overwritten.
-const UNREADABLE: &str = "unreadable.json";
+pub struct LedgerConfigMap<'a>(pub &'a Leader);
 
-pub async fn load(client: &Client, namespace: &str) -> anyhow::Result<Ledger> {
-    let stored = timed(Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(NAME)).await;
-    let stored = stored.with_context(|| format!("cannot read the ledger, ConfigMap {namespace}/{NAME}"))?;
-    let Some(text) = stored.and_then(|stored| stored.data?.remove(KEY)) else {
-        return Ok(Ledger::default());
-    };
-    Ok(Ledger::parse(&text).unwrap_or_else(|cause| {
-        warn!(
-            cause,
-            "cannot read the ledger, so keys that no policy names any more will stay; it moves to {UNREADABLE}"
-        );
-        Ledger::default()
-    }))
-}
-
-pub struct Scribe<'a>(pub &'a Leader);
-
-impl Singleton for Scribe<'_> {
+impl Singleton for LedgerConfigMap<'_> {
     type Object = ConfigMap;
     const KIND: &'static str = "ConfigMap";
     const NAME: &'static str = NAME;

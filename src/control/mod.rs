@@ -2,14 +2,17 @@
 
 mod admin;
 mod certificates;
+mod departures;
 mod inputs;
 mod issuer;
-mod keeper;
 mod leader;
 mod ledger;
+mod pruning;
 mod registrar;
 mod reporter;
+mod rulebooks;
 mod singleton;
+mod standing;
 mod statuses;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
@@ -18,7 +21,7 @@ use anyhow::Context;
 pub use certificates::Certificates;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
-pub use ledger::load as load_ledger;
+use parking_lot::RwLock;
 pub use reporter::ReportSettings;
 use tokio::{
     net::TcpListener,
@@ -26,22 +29,24 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use self::{
     admin::Admin,
     certificates::Loader,
     inputs::Inputs,
-    keeper::{Footing, Keeper},
     leader::Leader,
     reporter::Reporter,
+    rulebooks::{Basis, Publisher},
 };
 use crate::{
-    cluster::{Caches, Elector, Error, Installation, Metrics, Writer, namespace_uid, timed},
+    budget,
+    cluster::{Caches, Elector, Error, Installation, Mandate, Metrics, Writer, namespace_uid, timed},
+    node::Rosters,
     placement::{Setting, hub::Gate},
     policy::Seal,
     repair::{Budgets, Driver, Keys, Placements},
-    rulebook::Rulebook,
+    rulebook::{Rulebook, stored_ledger},
     webhook::{Admission, Endpoint, Server, identity::Purpose, rotation::Rotation},
 };
 
@@ -99,10 +104,12 @@ async fn start(
     leaving: &CancellationToken,
 ) -> anyhow::Result<Started> {
     let Settings { namespace, endpoint, purpose, placement, .. } = settings;
-    let (caches, metrics, index) = (Arc::new(Caches::default()), Arc::new(Metrics::default()), Arc::default());
-    let (rulebooks, mandate, identities) =
-        (watch::Sender::<Arc<Rulebook>>::default(), watch::Sender::default(), watch::Sender::default());
-    let rosters = Arc::default();
+    let (caches, metrics) = (Arc::new(Caches::default()), Arc::new(Metrics::default()));
+    let index = Arc::<RwLock<budget::Index>>::default();
+    let rosters = Arc::<RwLock<Rosters>>::default();
+    let rulebooks = watch::Sender::<Arc<Rulebook>>::default();
+    let mandate = watch::Sender::<Mandate>::default();
+    let identities = watch::Sender::default();
     let keys = Driver::new(Keys::new(client.clone(), &caches, &rosters), &caches, &metrics);
     let budgets = Driver::new(Budgets::new(client.clone(), &caches, &index), &caches, &metrics);
     let inputs = Inputs::new(&caches, &metrics, rulebooks.subscribe(), [keys.progress(), budgets.progress()]);
@@ -113,11 +120,11 @@ async fn start(
     let policy_changes = caches.subscribe();
     caches.require(&rulebooks.borrow().coverage.needs);
     tasks.spawn(caches.clone().run(client.clone(), metrics.clone()));
-    keeper::await_policies(&caches).await?;
+    rulebooks::await_policies(&caches).await?;
 
     ensure_namespace(&client, &namespace).await?;
-    let (served, loader) =
-        (identities.subscribe(), Loader { purpose: purpose.clone(), identities, metrics: metrics.clone() });
+    let served = identities.subscribe();
+    let loader = Loader { purpose: purpose.clone(), identities, metrics: metrics.clone() };
     let rotation = match settings.certificates {
         Certificates::Directory(dir) => {
             loader.load_directory(&dir).with_context(|| format!("cannot use --tls-dir {}", dir.display()))?;
@@ -143,11 +150,18 @@ async fn start(
 
     let deployment = if let Endpoint::Service { name, .. } = &endpoint { name } else { "trimtab" };
     let installation = Installation::observe(client.clone(), &namespace, deployment).await?;
-    let (stored, (handovers, handed_over)) = (ledger::load(&client, &namespace).await?, mpsc::channel(1));
+    if matches!(endpoint, Endpoint::Service { .. }) && !installation.has_a_deployment() {
+        warn!(
+            deployment,
+            "found no Deployment of the Service's name, so only a deleted CRD will count as an uninstall"
+        );
+    }
+    let ledger = stored_ledger::load(&client, &namespace).await?;
+    let (handovers, handed_over) = mpsc::channel(1);
     let seal = Seal::new(&namespace_uid(&client, Seal::NAMESPACE).await?);
-    let footing = Footing { namespace: namespace.clone(), placement, ledger: stored, seal };
-    let keeper = Keeper::new(footing, installation.clone(), inputs.clone(), rulebooks, policy_changes);
-    tasks.spawn(keeper.run(handed_over));
+    let basis = Basis { namespace: namespace.clone(), placement, ledger, seal };
+    let publisher = Publisher::new(basis, installation.clone(), inputs.clone(), rulebooks, policy_changes);
+    tasks.spawn(publisher.run(handed_over));
 
     let elector = (Elector::join(&client, &namespace, &metrics).await)
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;

@@ -16,10 +16,10 @@ use super::{
     singleton::{Mended, Singleton},
 };
 use crate::{
-    cluster::{Caches, Error, Health, Installation, ResourceName, Source, timed},
+    cluster::{CONFIGURATION, Caches, Error, Health, Installation, ResourceName, Source, timed},
     policy::patch,
     rulebook::{POLICY_RESOURCES, Rulebook},
-    webhook::{CONFIGURATION, Endpoint, Identities, Registration, identity::CA, registered_version},
+    webhook::{Endpoint, Identities, Registration, identity::CA, registered_version},
 };
 
 /// One configuration, and what it should hold.
@@ -30,9 +30,10 @@ pub trait Hooks {
     fn webhooks(registration: &Registration, caches: &Caches, rulebook: &Rulebook, live: &Value) -> Value;
 }
 
-pub struct Defaults;
+/// The mutating webhook, for what the policies match.
+pub struct Mutations;
 
-impl Hooks for Defaults {
+impl Hooks for Mutations {
     const KIND: &'static str = "MutatingWebhookConfiguration";
     const NAME: &'static str = CONFIGURATION;
 
@@ -160,8 +161,8 @@ impl<H: Hooks> Singleton for Registrar<'_, H> {
             self.registered.send_replace(ca_bundle.map(Vec::from));
             return Ok(Mended::AlreadyTrue);
         }
-        let guard = patch::test(&["metadata", "resourceVersion"], &live.resource_version().unwrap_or_default());
-        let patch = Patch::<()>::Json(json_patch::Patch(vec![guard, patch::put(&["webhooks"], webhooks)]));
+        let operations = patch::put_if_at(&live.resource_version().unwrap_or_default(), &["webhooks"], webhooks);
+        let patch = Patch::<()>::Json(json_patch::Patch(operations));
         timed(self.api().patch(H::NAME, &self.leader.writer().patch_params(), &patch)).await?;
         info!(name = H::NAME, "updated the webhook configuration");
         Ok(Mended::Written)

@@ -16,7 +16,11 @@ use tokio::{
 };
 use tracing::{debug, warn};
 
-use super::{leader::Leader, singleton::Standing};
+use super::{
+    leader::Leader,
+    singleton::Seen,
+    standing::{Standing, Standings},
+};
 use crate::{
     budget::Index,
     cluster::{Error, Source, backoff, timed, watch_one},
@@ -41,43 +45,23 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// `standings` are those of the webhook's configuration and certificate.
-    pub async fn run(&self, leader: &Leader, standings: [watch::Receiver<Standing>; 2]) -> Infallible {
+    pub async fn run(&self, leader: &Leader, standings: &Standings) -> Infallible {
         let mut versions = watch_one(reports(leader.client.clone()), NAME);
-        let (mut live, mut last): (Option<Option<DynamicObject>>, Option<Refresh>) = (None, None);
+        let (mut seen, mut last) = (Seen::NotYet, None);
         let (mut failures, mut has_warned) = (0, false);
         loop {
-            let due = match &live {
-                None => None,
-                Some(None) => Some(Instant::now()),
-                Some(Some(report)) => {
-                    Wishes::of(report).next_refresh(last.as_ref(), self.settings.interval, Instant::now())
-                }
-            };
-            let wait = async {
-                match due {
-                    Some(due) => sleep_until(due).await,
-                    None => pending().await,
-                }
-                if last.is_none() && matches!(live, Some(Some(_))) {
-                    _ = timeout(PATIENCE, caught_up(leader, standings[0].clone())).await;
-                }
-            };
             let outcome = tokio::select! {
-                biased;
-                Some(version) = versions.next() => version.map(|version| live = Some(version)),
-                () = wait => {
-                    let written = match &live {
-                        Some(Some(report)) => self.refresh(leader, report, &standings).await.map(|done| last = Some(done)),
-                        _ => create(leader).await.map(|created| live = Some(Some(created))),
-                    };
-                    failures = if written.is_ok() { 0 } else { failures + 1 };
-                    if written.is_err() {
-                        sleep(backoff(failures * 2, LONGEST_PAUSE)).await;
-                    }
-                    written
-                }
-            };
+                            biased;
+                            Some(version) = versions.next() => version.map(|version| seen = version.into()),
+                            () = self.until_due(&seen, last.as_ref(), leader, standings) => {
+                                let written = match &seen {
+                                    Seen::Present(report) => self.refresh(leader, report, standings).await.map(|done| last = Some(done)),
+                                    _ => create(leader).await.map(|created| seen = Seen::Present(created)),
+                                };
+            failures = if written.is_ok() { 0 } else { failures + 1 };
+            if written.is_err() { sleep(backoff(failures * 2, LONGEST_PAUSE)).await; }
+            written
+            }};
             match outcome {
                 Ok(()) | Err(Error::Stale(_)) => has_warned &= failures > 0,
                 Err(error) => {
@@ -90,12 +74,28 @@ impl Reporter {
         }
     }
 
-    async fn refresh(
+    async fn until_due(
         &self,
+        seen: &Seen<DynamicObject>,
+        last: Option<&Refresh>,
         leader: &Leader,
-        report: &DynamicObject,
-        standings: &[watch::Receiver<Standing>; 2],
-    ) -> Result<Refresh, Error> {
+        standings: &Standings,
+    ) {
+        let report = match seen {
+            Seen::NotYet => return pending().await,
+            Seen::Absent => return,
+            Seen::Present(report) => report,
+        };
+        match Wishes::of(report).next_refresh(last, self.settings.interval, Instant::now()) {
+            Some(due) => sleep_until(due).await,
+            None => pending().await,
+        }
+        if last.is_none() {
+            _ = timeout(PATIENCE, caught_up(leader, standings.registration.clone())).await;
+        }
+    }
+
+    async fn refresh(&self, leader: &Leader, report: &DynamicObject, standings: &Standings) -> Result<Refresh, Error> {
         let (began, wishes, (rulebook, _)) = (Instant::now(), Wishes::of(report), leader.inputs.current());
         let survey = Survey {
             client: &leader.client,
@@ -104,10 +104,7 @@ impl Reporter {
             index: &self.index,
             leader: &self.identity,
             certificate_expiry: leader.identities.borrow().as_ref().map(|identity| identity.expires),
-            webhook_trouble: standings.iter().find_map(|standing| match &*standing.borrow() {
-                Standing::Failing(cause) => Some(cause.clone()),
-                _ => None,
-            }),
+            webhook_trouble: standings.webhook_failure(),
             flux_root: &self.settings.flux_root,
             now: Timestamp::now(),
             interval: wishes.interval_or(self.settings.interval),

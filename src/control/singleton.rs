@@ -11,7 +11,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::inputs::Inputs;
+use super::{inputs::Inputs, standing::Standing};
 use crate::{
     cluster::{Error, Source, backoff, watch_one},
     repair::Mark,
@@ -49,14 +49,35 @@ pub enum Mended {
     Later(Duration),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
-    #[default]
-    Behind,
-    /// The watch, and so most likely every API server, has seen it as these inputs want it.
-    Current(Mark),
-    /// For a reason that a person must mend.
-    Failing(String),
+/// What a watch has said of one object.
+pub enum Seen<T> {
+    NotYet,
+    Absent,
+    Present(T),
+}
+
+impl<T> From<Option<T>> for Seen<T> {
+    fn from(version: Option<T>) -> Self {
+        version.map_or(Self::Absent, Self::Present)
+    }
+}
+
+/// An object that keeps failing, or is fought over, is written ever more rarely.
+struct Pacing {
+    streak: u32,
+    last_mark: Mark,
+    last_write: Instant,
+}
+
+impl Pacing {
+    async fn pause_after_write(&mut self, mark: Mark) {
+        let is_a_repeat = self.last_mark == mark && self.last_write.elapsed() < CALM;
+        *self =
+            Self { streak: if is_a_repeat { self.streak + 1 } else { 0 }, last_mark: mark, last_write: Instant::now() };
+        if let Some(excess) = self.streak.checked_sub(FREE_WRITES) {
+            sleep(backoff(excess, LONGEST_PAUSE)).await;
+        }
+    }
 }
 
 pub async fn keep<S: Singleton>(mut singleton: S, inputs: &Inputs, standing: watch::Sender<Standing>) -> Infallible {
@@ -64,13 +85,18 @@ pub async fn keep<S: Singleton>(mut singleton: S, inputs: &Inputs, standing: wat
     let fail = |error: &Error| {
         let cause = format!("cannot keep {} {}: {error}", S::KIND, S::NAME);
         inputs.metrics.count_error(S::SOURCE);
-        if matches!(error, Error::Unavailable(_)) || report(Standing::Failing(cause.clone())) {
+        let is_worth_a_warning = match error {
+            // An outage is nothing that a person must mend here, so the standing stays.
+            Error::Unavailable(_) => true,
+            _ => report(Standing::Failing(cause.clone())),
+        };
+        if is_worth_a_warning {
             warn!(cause, "failing");
         }
     };
     let (mut versions, mut inputs) = (watch_one(singleton.api(), S::NAME), inputs.clone());
-    let (mut live, mut retry, mut has_written) = (None, None, false);
-    let (mut streak, mut last_write) = (0, (Mark::default(), Instant::now()));
+    let mut pacing = Pacing { streak: 0, last_mark: Mark::default(), last_write: Instant::now() };
+    let (mut seen, mut retry, mut has_written) = (Seen::NotYet, None, false);
     loop {
         // After a write, the version that the watch brings is the one to go on from.
         let mut version = tokio::select! {
@@ -81,31 +107,34 @@ pub async fn keep<S: Singleton>(mut singleton: S, inputs: &Inputs, standing: wat
         };
         while let Some(news) = version.take().or_else(|| versions.next().now_or_never().flatten()) {
             match news {
-                Ok(object) => live = Some(object),
+                Ok(object) => seen = object.into(),
                 // What was last seen stands: a watch that resumes does not say it again.
-                Err(error @ Error::Forbidden(_)) if live.is_none() => fail(&error),
+                Err(error @ Error::Forbidden(_)) if matches!(seen, Seen::NotYet) => fail(&error),
                 Err(_) => inputs.metrics.count_error(S::SOURCE),
             }
         }
         (retry, has_written) = (None, false);
-        let Some(live) = &live else { continue };
+        let live = match &seen {
+            Seen::NotYet => continue,
+            Seen::Absent => None,
+            Seen::Present(object) => Some(object),
+        };
         let (rulebook, mark) = inputs.current();
-        match singleton.mend(live.as_ref(), &rulebook).await {
+        match singleton.mend(live, &rulebook).await {
             Ok(Mended::AlreadyTrue) => drop(report(Standing::Current(mark))),
             Ok(Mended::Later(pause)) => {
                 report(Standing::Behind);
                 retry = Some(pause);
             }
-            attempt => {
-                attempt.err().filter(|error| !matches!(error, Error::Stale(_))).inspect(fail);
-                // Failing or fought over, it is written ever more rarely.
-                streak = if last_write.0 == mark && last_write.1.elapsed() < CALM { streak + 1 } else { 0u32 };
-                last_write = (mark, Instant::now());
-                if let Some(excess) = streak.checked_sub(FREE_WRITES) {
-                    sleep(backoff(excess, LONGEST_PAUSE)).await;
-                }
-                (retry, has_written) = (Some(ECHO), true);
+            Ok(Mended::Written) | Err(Error::Stale(_)) => has_written = true,
+            Err(error) => {
+                fail(&error);
+                has_written = true;
             }
+        }
+        if has_written {
+            pacing.pause_after_write(mark).await;
+            retry = Some(ECHO);
         }
     }
 }

@@ -10,16 +10,13 @@ use std::{
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::json;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::{
     inputs::{Inputs, changed},
     leader::Leader,
-    singleton::Standing,
+    standing::Standings,
 };
 use crate::{
     cluster::{Error, Health, Object, ObjectId, Source, Writer, events, rbac_rule},
@@ -42,10 +39,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(10);
 pub struct Statuses {
     client: Client,
     inputs: Inputs,
-    /// Of the ledger and the webhook configuration.
-    standings: [watch::Receiver<Standing>; 2],
-    /// A rotation is no reason to wait, so of this only a failure counts.
-    certificate: watch::Receiver<Standing>,
+    standings: Standings,
     /// By uid.
     tracks: HashMap<Arc<str>, Track>,
 }
@@ -60,18 +54,8 @@ struct Track {
 }
 
 impl Statuses {
-    pub fn new(
-        leader: &Leader,
-        standings: [watch::Receiver<Standing>; 2],
-        certificate: watch::Receiver<Standing>,
-    ) -> Self {
-        Self {
-            client: leader.client.clone(),
-            inputs: leader.inputs.clone(),
-            standings,
-            certificate,
-            tracks: HashMap::new(),
-        }
+    pub fn new(leader: &Leader, standings: Standings) -> Self {
+        Self { client: leader.client.clone(), inputs: leader.inputs.clone(), standings, tracks: HashMap::new() }
     }
 
     pub async fn run(mut self) -> Infallible {
@@ -83,12 +67,12 @@ impl Statuses {
                 must_return |= !self.update(head, &rulebook.coverage, mark).await;
             }
             sleep(PAUSE).await;
-            let [ledger, registration] = &mut self.standings;
+            let Standings { ledger, registration, certificate } = &mut self.standings;
             tokio::select! {
                 () = self.inputs.anything_changed() => {}
                 () = changed(ledger) => {}
                 () = changed(registration) => {}
-                () = changed(&mut self.certificate) => {}
+                () = changed(certificate) => {}
                 () = sleep(if must_return { SHORTEST_GAP } else { LONGEST_GAP }) => {}
             }
         }
@@ -126,9 +110,9 @@ impl Statuses {
             _ => SHORTEST_GAP,
         };
         track.written = Some((now, gap));
-        let guard = patch::test(&["metadata", "resourceVersion"], &object.resource_version);
+        let operations = patch::put_if_at(&object.resource_version, &["status"], json!(status));
         let writer = Writer::for_own_objects(self.client.clone());
-        match writer.patch_status(&object, vec![guard, patch::put(&["status"], json!(status))]).await {
+        match writer.patch_status(&object, operations).await {
             Ok(written) => track.version = written.resource_version.into(),
             Err(error) => {
                 if !matches!(error, Error::Stale(_) | Error::NotFound(_)) {
@@ -174,15 +158,9 @@ impl Statuses {
                 }
             }
         }
-        let standings = self.standings.each_ref().map(|standing| standing.borrow().clone());
-        let failure =
-            standings.iter().cloned().chain([self.certificate.borrow().clone()]).find_map(|standing| match standing {
-                Standing::Failing(cause) => Some(cause),
-                _ => None,
-            });
-        match failure {
+        match self.standings.failure() {
             Some(cause) => obstruct("NotInstalled", cause),
-            None if standings.iter().all(|standing| *standing == Standing::Current(mark)) => {}
+            None if self.standings.are_current(mark) => {}
             None => return None,
         }
         self.inputs.with_tallies(mark, |tallies: &[&Tally]| {

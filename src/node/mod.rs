@@ -11,4 +11,4 @@ pub use api::NodePolicy;
 pub use decide::bid;
 pub use facts::NodeFacts;
 pub use roster::Rosters;
-pub use rules::Rules;
+pub use rules::{EFFECTS, Rules};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::api::{self, Spacing};
 use crate::{
-    cluster::Key,
+    cluster::{Key, parse_duration},
     policy::{Defaults, Invalid, Seat, Wish},
 };
 
@@ -19,8 +19,7 @@ pub struct Stagger {
 impl Stagger {
     pub fn compile(spec: &api::Stagger) -> Result<Self, Invalid> {
         let delay = |field: &str, text: &str| {
-            let parsed = text.parse::<kube::core::Duration>().ok().filter(|delay| !delay.is_negative());
-            parsed.map(Duration::from).ok_or_else(|| Invalid::new(field, "write a duration such as 0s, 90s or 5m"))
+            parse_duration(text).ok_or_else(|| Invalid::new(field, "write a duration such as 0s, 90s or 5m"))
         };
         let key = Key::annotation(&spec.annotation);
         Defaults::check_key(&key).map_err(|cause| Invalid::new("spec.stagger.annotation", cause))?;

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::{
     Setting,
     api::{self, PlacementStatus},
-    decide::{self, Fleet, News, Occasion, Rules, Stages, Step, Verdict},
+    decide::{self, Fleet, News, Rules, Stages, Step, Trigger, Verdict},
     hub,
     wake::Sleeper,
     write::{Remarks, Write},
@@ -32,7 +32,7 @@ struct Entry {
     source: (Arc<str>, i64),
     rules: Rules,
     /// Why it is to be decided again.
-    due: Option<Occasion>,
+    due: Option<Trigger>,
     expires: Option<Timestamp>,
     /// `None` while it cannot be decided.
     verdict: Option<Verdict>,
@@ -73,8 +73,8 @@ impl Scheduler {
                     let Entry { rules, is_placed, .. } = &*entry;
                     let sleeper =
                         Sleeper { namespace: &placement.namespace, rules, is_placed: *is_placed, fleet: &self.fleet };
-                    if entry.due != Some(Occasion::Change) && sleeper.is_woken_by(id, &news) {
-                        entry.due = Some(Occasion::Change);
+                    if entry.due != Some(Trigger::Change) && sleeper.is_woken_by(id, &news) {
+                        entry.due = Some(Trigger::Change);
                         ids.push(placement.clone());
                     }
                 }
@@ -88,20 +88,20 @@ impl Scheduler {
     /// Decides the Placement if that is due, and says whether it did.
     pub fn decide(&mut self, placement: &Object, now: Timestamp) -> bool {
         let (id, source) = (&placement.id, (placement.uid.clone(), placement.generation));
-        let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(placement, Occasion::FirstSight));
+        let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(placement, Trigger::FirstSight));
         if entry.source != source {
             *entry = Entry {
                 unseen: entry.unseen.take(),
                 verdict: entry.verdict.take(),
-                ..Entry::new(placement, Occasion::Change)
+                ..Entry::new(placement, Trigger::Change)
             };
         }
         if entry.expires.take_if(|expires| *expires <= now).is_some() {
-            entry.due = Some(Occasion::Change);
+            entry.due = Some(Trigger::Change);
         }
-        let Some(occasion) = entry.due.take_if(|_| entry.unseen.is_none()) else { return false };
-        match decide::decide(id, &entry.rules, &self.fleet, occasion, now) {
-            Ok(decide::Decision { stages, pages, verdict }) => {
+        let Some(trigger) = entry.due.take_if(|_| entry.unseen.is_none()) else { return false };
+        match decide::decide(id, &entry.rules, &self.fleet, trigger, now) {
+            Ok(decide::Decision { stages, pages, verdict, .. }) => {
                 entry.is_placed = !verdict.misconfigured.holds && pages.iter().any(|page| !page.clusters.is_empty());
                 entry.remarks = Remarks { totals: totals(&stages), warning: stages.warning };
                 (entry.expires, entry.verdict) = (stages.expires, Some(verdict));
@@ -181,7 +181,7 @@ impl Scheduler {
 }
 
 impl Entry {
-    fn new(placement: &Object, occasion: Occasion) -> Self {
+    fn new(placement: &Object, trigger: Trigger) -> Self {
         let rules = Rules::compile(placement);
         let ignored = Some(rules.ignored.join(", ")).filter(|fields| !fields.is_empty());
         Self {
@@ -190,7 +190,7 @@ impl Entry {
                 ignored.map(|fields| ("FieldIgnored", format!("Set, and without effect: {fields}"))),
             ),
             rules,
-            due: Some(occasion),
+            due: Some(trigger),
             expires: None,
             verdict: None,
             is_placed: false,

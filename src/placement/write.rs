@@ -113,7 +113,7 @@ async fn take(client: &Client, placement: &Object, step: Step, remarks: Remarks)
             }
         }
         Step::Label(page, labels) => {
-            let operations = guarded(&page, &["metadata", "labels"], json!(labels));
+            let operations = patch::put_if_at(&page.resource_version, &["metadata", "labels"], json!(labels));
             changed(&page, writer.patch(&page, operations).await?)?;
         }
         Step::Delete(page) => {
@@ -131,12 +131,8 @@ pub(super) fn listing(clusters: &[Name]) -> api::PlacementDecisionStatus {
 }
 
 async fn put_status(client: &Client, object: &Object, status: Value) -> Result<(), Error> {
-    let operations = guarded(object, &["status"], status);
+    let operations = patch::put_if_at(&object.resource_version, &["status"], status);
     changed(object, Writer::for_own_objects(client.clone()).patch_status(object, operations).await?)
-}
-
-pub(super) fn guarded(object: &Object, path: &[&str], value: Value) -> Vec<PatchOperation> {
-    vec![patch::test(&["metadata", "resourceVersion"], &object.resource_version), patch::put(path, value)]
 }
 
 /// A write that changed nothing has no echo, and would be made again without end.

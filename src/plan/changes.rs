@@ -24,11 +24,29 @@ pub enum Action {
     Release,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum What {
+    Key(Field),
+    Budget,
+    /// A default in a user's budget.
+    SpecField,
+}
+
+impl From<What> for &str {
+    fn from(what: What) -> Self {
+        match what {
+            What::Key(field) => field.singular(),
+            What::Budget => "budget",
+            What::SpecField => "field",
+        }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Change {
     pub action: Action,
-    /// `label`, `annotation`, `taint`, `budget`, or `field` for a default in a user's budget.
-    pub what: &'static str,
+    pub what: What,
     pub name: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Value>,
@@ -71,7 +89,7 @@ fn of_keys(end: &Simulation, before: Option<&Object>, after: &Object) -> Vec<Cha
         };
         Some(Change {
             action,
-            what: key.field.singular(),
+            what: What::Key(key.field),
             name: key.name.clone(),
             from: from.map(Into::into),
             to: to.map(Into::into),
@@ -85,14 +103,13 @@ fn of_keys(end: &Simulation, before: Option<&Object>, after: &Object) -> Vec<Cha
 
 /// What admission does to the spec of a user's budget.
 fn of_defaults(end: &Simulation, before: &Object, after: &Object) -> Vec<Change> {
-    let findings = end.admissions.get(&after.id).into_iter().flat_map(|admitted| &admitted.changes);
-    let changes = findings.filter_map(|finding| {
-        let (_, field) = finding.message.split_once("spec.")?;
+    let fields = end.admissions.get(&after.id).into_iter().flat_map(|admitted| &admitted.fields);
+    let changes = fields.map(|(field, policy)| {
         let [from, to] = [before, after].map(|budget| spec(budget).get(field).cloned());
         let (action, reason) =
             if to.is_some() { (Action::Set, "it is missing") } else { (Action::Withdraw, "minAvailable is set") };
-        let (name, policy) = (format!("spec.{field}").into(), Some(finding.policy.clone()));
-        Some(Change { action, what: "field", name, from, to, policy, reason: reason.into() })
+        let (name, policy) = (format!("spec.{field}").into(), Some(policy.clone()));
+        Change { action, what: What::SpecField, name, from, to, policy, reason: reason.into() }
     });
     changes.collect()
 }
@@ -106,16 +123,20 @@ fn of_budget(end: &Simulation, id: &ObjectId, step: &Step) -> Option<Change> {
         json!({"labels": labels, "spec": spec(budget)})
     };
     let (from, to) = (before.as_ref().map(outline), after.as_ref().map(outline));
+    let why_it_goes = match &step.action {
+        budget::Action::Delete { why, .. } => why.to_string(),
+        _ => step.reason.clone(),
+    };
     let (action, reason) = match (before, after) {
         (None, None) => return None,
         (None, Some(_)) => (Action::Set, "no budget covers the workload"),
-        (Some(_), None) => (Action::Withdraw, step.reason.split_once(": ").map_or(&*step.reason, |(_, why)| why)),
+        (Some(_), None) => (Action::Withdraw, &*why_it_goes),
         (Some(before), _) if !budget::is_ours(before.clone()) => (Action::Adopt, "it was pdb-controller's"),
         _ if from == to => (Action::Change, "its owner or its annotations are out of date"),
         _ => (Action::Change, "it is not as the policy and the workload have it"),
     };
     let (name, policy) = (id.name.clone(), step.policy.clone());
-    Some(Change { action, what: "budget", name, from, to, policy, reason: reason.into() })
+    Some(Change { action, what: What::Budget, name, from, to, policy, reason: reason.into() })
 }
 
 fn spec(budget: &Object) -> Value {

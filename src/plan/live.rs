@@ -16,17 +16,16 @@ use crate::{
     cluster::{
         ClusterArgs, Error, Listing, Needs, ObjectId, Objects, Paths, ResourceName, Snapshot, namespace_uid, timed,
     },
-    control::load_ledger,
     placement::{self, Setting},
     policy::{Seal, api::DeletionPolicy, ledger::Ledger},
-    rulebook::{POLICY_RESOURCES, Policies, Rulebook},
+    rulebook::{POLICY_RESOURCES, Policies, Rulebook, stored_ledger},
 };
 
 impl Question {
     pub async fn ask_cluster(self, policy_files: &[PathBuf], cluster: &ClusterArgs) -> anyhow::Result<Scene> {
         let mut reader = Reader::new(&self);
         let given = reader.read_policies(policy_files)?;
-        let mut warnings = reader.into_warnings();
+        let mut warnings = reader.take_warnings();
         let client = cluster.connect().await?;
         let focus = match (&self.target, &self.namespace) {
             (Some(target), _) => Focus::Object(self.identify(target, &client).await?),
@@ -79,7 +78,7 @@ impl Question {
         }
 
         // A tenant may read neither of these, and can still learn what their objects get.
-        let ledger = load_ledger(client, &self.own_namespace).await.unwrap_or_else(|error| {
+        let ledger = stored_ledger::load(client, &self.own_namespace).await.unwrap_or_else(|error| {
             warnings.push(format!("keys that a policy no longer names are not shown as withdrawn: {error:#}"));
             Ledger::default()
         });

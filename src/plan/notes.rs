@@ -4,7 +4,11 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use super::{changes::Change, scene::Focus, simulation::Simulation};
+use super::{
+    changes::{Change, What},
+    scene::Focus,
+    simulation::Simulation,
+};
 use crate::{
     budget::WorkloadKind,
     cluster::{Field, Key, Object, ResourceName},
@@ -49,8 +53,7 @@ pub fn of(end: &Simulation, object: &Object, changes: &[Change]) -> Vec<Note> {
     if WorkloadKind::of(&object.id.resource).is_some() && coverage.budgeted.contains(&object.id.resource) {
         notes.extend(on_budget(end, object, changes));
     }
-    let warnings = end.admissions.get(&object.id).into_iter().flat_map(|admitted| &admitted.warnings);
-    for mistake in warnings.filter_map(|warning| warning.strip_prefix("trimtab: this budget ")) {
+    for mistake in end.admissions.get(&object.id).into_iter().flat_map(|admitted| &admitted.mistakes) {
         notes.push(Note { topic: Topic::Problem, policy: None, message: format!("it {mistake}").into() });
     }
     let is_asked_about =
@@ -75,14 +78,14 @@ fn on_keys(end: &Simulation, object: &Object, changes: &[Change]) -> Vec<Note> {
             let why = if object.deleting { "it is being deleted" } else { "its controller keeps its metadata" };
             notes.push(Note::new(Topic::Unmatched, &policy.id, why));
             continue;
-        } else if let Some(note) = on_verdict(policy, object, defaults.try_judge(policy, &subject, &draft)) {
+        } else if let Some(note) = on_verdict(policy, object, defaults.judge(policy, &subject, &draft)) {
             notes.push(note);
             continue;
         }
         let is_told = |key: &&Key| {
             let is_about_it =
                 |it: &Finding| it.message.split([' ', ':']).any(|word| key.name.split(':').next() == Some(word));
-            changes.iter().any(|change| change.name == key.name && change.what == key.field.singular())
+            changes.iter().any(|change| change.name == key.name && change.what == What::Key(key.field))
                 || decision.findings.iter().any(|finding| finding.policy == policy.id && is_about_it(finding))
         };
         let untold = policy.keys.iter().filter(|key| !is_told(key));
@@ -116,13 +119,15 @@ fn on_budget(end: &Simulation, workload: &Object, changes: &[Change]) -> Vec<Not
     let subject = Subject::within(workload, context.namespace, end.now);
     let mut winner = None;
     for policy in context.policies {
-        let Some(verdict) = policy.rules.as_ref().and_then(|rules| rules.try_judge(&subject)) else { continue };
+        let Some(rules) = policy.rules.as_ref().filter(|rules| rules.names(&workload.id.resource)) else { continue };
+        let verdict = rules.judge(&subject);
         notes.extend(on_verdict(&policy.head, workload, verdict));
-        winner = winner.or((verdict.is_ok() && policy.head.is_active()).then_some((&policy.head.id, verdict)));
+        winner = winner.or((verdict.may_match() && policy.head.is_active()).then_some((&policy.head.id, verdict)));
     }
-    if let Some((policy, Ok(Verdict::Matches))) = winner.filter(|_| changes.iter().all(|it| it.what != "budget")) {
+    if let Some((policy, Verdict::Matches)) = winner.filter(|_| changes.iter().all(|it| it.what != What::Budget)) {
         let is_told = |why: &String| notes.iter().any(|note| note.message == **why);
-        let note = match (decision.why_none, end.index.budgets_made_for(&workload.id).next()) {
+        let note = match (decision.why_none.map(|why| why.to_string()), end.index.budgets_made_for(&workload.id).next())
+        {
             (Some(why), _) => (!is_told(&why)).then(|| Note::new(Topic::Declined, policy, format!("no budget: {why}"))),
             (None, Some(_)) => Some(Note::new(Topic::InPlace, policy, "its budget is in place")),
             (None, None) => workload.deleting.then(|| Note::new(Topic::Unmatched, policy, "it is being deleted")),
@@ -132,11 +137,11 @@ fn on_budget(end: &Simulation, workload: &Object, changes: &[Change]) -> Vec<Not
     notes
 }
 
-fn on_verdict(policy: &Head, object: &Object, verdict: Result<Verdict, &'static str>) -> Option<Note> {
+fn on_verdict(policy: &Head, object: &Object, verdict: Verdict) -> Option<Note> {
     match verdict {
-        Ok(Verdict::Unknown) => Some(unknown_namespace(policy, object)),
-        Ok(_) => None,
-        Err(why) => Some(Note::new(Topic::Unmatched, &policy.id, why)),
+        Verdict::Unknown => Some(unknown_namespace(policy, object)),
+        Verdict::Matches => None,
+        Verdict::Differs(why) => Some(Note::new(Topic::Unmatched, &policy.id, why)),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
     cluster::Objects,
     placement::{
         api,
-        decide::{self, Fleet, Occasion, explain::Explanation},
+        decide::{self, Fleet, Trigger, explain::Explanation},
     },
 };
 
@@ -19,9 +19,9 @@ pub fn explain(scene: &Scene, now: Timestamp) -> anyhow::Result<Vec<Explanation>
     // An edit reaches a scheduler that has decided the others already.
     placements.sort_by_key(|placement| scene.edited.contains(&placement.id));
     for placement in placements {
-        let occasion = if scene.edited.contains(&placement.id) { Occasion::Change } else { Occasion::FirstSight };
-        let explanation = decide::explain::explain(&placement, &fleet, occasion, now);
-        if let Some(flaw) = explanation.misconfigured.as_ref().filter(|_| occasion == Occasion::Change) {
+        let trigger = if scene.edited.contains(&placement.id) { Trigger::Change } else { Trigger::FirstSight };
+        let explanation = decide::explain::explain(&placement, &fleet, trigger, now);
+        if let Some(flaw) = explanation.misconfigured.as_ref().filter(|_| trigger == Trigger::Change) {
             bail!("Placement {}/{} is misconfigured: {flaw}", explanation.namespace, explanation.name);
         }
         fleet.records.intend(&placement.id, Some(explanation.pages.clone()));

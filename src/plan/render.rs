@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Action, Change, Entry, Note, Plan, Summary, Topic};
+use super::{Action, Change, Entry, Note, Plan, Summary, Topic, changes::What};
 use crate::{
     cluster::Strings,
     placement::decide::{Page, explain::Explanation},
@@ -62,14 +62,14 @@ fn show_change(screen: &mut Screen, Change { action, what, name, from, to, polic
         Action::Change | Action::Adopt | Action::Release => ('~', NOTABLE),
     };
     let values = match (from, to) {
-        _ if *what == "budget" => String::new(),
+        _ if *what == What::Budget => String::new(),
         (Some(from), Some(to)) if from != to => format!(": {from} → {to}"),
         (Some(value), _) | (_, Some(value)) => format!(": {value}"),
         (None, None) => String::new(),
     };
-    screen.put(style, format_args!("  {sign} {what} {name}{values}"));
+    screen.put(style, format_args!("  {sign} {} {name}{values}", <&str>::from(*what)));
     screen.line(ASIDE, format_args!("  ({}{reason})", source(policy.as_ref())));
-    if *what == "budget" && *action != Action::Withdraw {
+    if *what == What::Budget && *action != Action::Withdraw {
         let [old, new] = [from, to].map(|budget| budget.as_ref().map(budget_lines).unwrap_or_default());
         old.difference(&new).for_each(|line| screen.line(BAD, format_args!("      - {line}")));
         new.difference(&old).for_each(|line| screen.line(GOOD, format_args!("      + {line}")));

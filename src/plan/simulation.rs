@@ -157,7 +157,7 @@ impl<'a> Simulation<'a> {
                 Ok(budget.id.clone())
             }
             Action::Patch(budget, operations) => self.patch(budget, operations).map(|()| budget.id.clone()),
-            Action::Delete(budget) => {
+            Action::Delete { budget, .. } => {
                 self.index.update(&budget.id, None);
                 self.objects.remove(&budget.id);
                 Ok(budget.id.clone())

@@ -181,6 +181,8 @@ fn other_groups_of_the_same_clusters_are_a_change() {
 fn a_placements_mistakes_are_told() {
     assert!(error(&placement("{numberOfCluster: 1}"), FLEET).starts_with("p.yaml:1: spec.numberOfCluster: "));
     assert!(error(&with_cel("1 +"), FLEET).starts_with("Placement default/p is misconfigured: "));
+    let negative = error(&placement("{numberOfClusters: -1}"), FLEET);
+    assert_eq!(negative, "Placement default/p is misconfigured: numberOfClusters must not be negative");
     let typo = plan(&with_cel("managedCluster.metdata.name == \"a\""), FLEET)["placements"][0]["warnings"].to_string();
     assert!(typo.contains("fails for a") && typo.contains("metdata"), "{typo}");
 }
@@ -199,4 +201,18 @@ fn users_text_cannot_steer_the_terminal() {
     let policy = policy("MetadataPolicy", r#"{match: {resources: [services]}, annotations: {note: "a\e[2Jb\u202e"}}"#);
     let text = ask(&policy, &service("{name: a, namespace: shop}"), None).unwrap().render(Detail::Changes).into_text();
     assert!(text.contains("[2Jb") && !text.contains("\x1b[2J") && !text.contains('\u{202e}'), "{text:?}");
+}
+
+#[test]
+fn what_the_crd_would_refuse_is_refused() {
+    for (kind, spec, field) in [
+        ("BudgetPolicy", "{nameSuffix: Bad_Name/x}", "spec.nameSuffix"),
+        ("BudgetPolicy", "{maxUnavailable: '2'}", "spec.maxUnavailable"),
+        ("BudgetPolicy", "{nonReadyTTL: soon}", "spec.nonReadyTTL"),
+        ("MetadataPolicy", "{match: {resources: [Pods]}}", "spec.match.resources"),
+        ("NodePolicy", "{stagger: {minDelay: 2m, maxDelay: 1m}}", "spec.stagger.maxDelay"),
+    ] {
+        let error = error(&policy(kind, spec), SHOP);
+        assert!(error.starts_with(&format!("p.yaml:1: {field}")), "{error}");
+    }
 }

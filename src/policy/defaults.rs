@@ -44,19 +44,14 @@ impl Defaults {
     }
 
     pub fn judge(&self, policy: &Head, subject: &Subject, draft: &Draft) -> Verdict {
-        self.try_judge(policy, subject, draft).unwrap_or(Verdict::Differs)
-    }
-
-    /// The same, with the reason in place of [`Verdict::Differs`].
-    pub fn try_judge(&self, policy: &Head, subject: &Subject, draft: &Draft) -> Result<Verdict, &'static str> {
-        self.scope.try_judge(subject, |name| draft.label_for(&policy.id, name))
+        self.scope.judge(subject, |name| draft.label_for(&policy.id, name))
     }
 
     /// `None` where the policy does not match.
     pub fn bid<'a>(&'a self, policy: &'a Head, subject: &Subject, draft: &Draft, view: &View) -> Option<Bid<'a>> {
         let (verdict, templates) = (self.judge(policy, subject, draft), self.templates.iter());
         let wishes = match verdict {
-            Verdict::Differs => return None,
+            Verdict::Differs(_) => return None,
             Verdict::Unknown => templates.map(|(key, _)| (key, Wish::Unknown)).collect(),
             Verdict::Matches => {
                 templates.filter_map(|(key, template)| Some((key, template.wish(key.field, view)?))).collect()

@@ -1,15 +1,11 @@
 //! The one place that settles precedence and ownership of labels, annotations and taints.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet, btree_map},
-};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 
 use super::{
-    Category, Draft, Finding, Head, Hold, Occasion, PolicyId, Subject,
+    Bid, Category, Draft, Finding, Head, Hold, Occasion, PolicyId, Subject, Tenure, Tenures, Wish,
     api::Mode,
     guard::{Guard, Veto},
-    ledger,
     record::{Entry, Origin, RECORD, Record},
 };
 use crate::cluster::{Digest, Field, Key};
@@ -21,44 +17,6 @@ const HEADROOM_BYTES: usize = 4 * 1024;
 /// One policy can select by a label that another sets. A longer chain than this is a loop.
 const MOST_ROUNDS: usize = 16;
 const LOOP: &str = "policies keep undoing each other here; check what selects by or reads keys that policies set";
-
-/// What one policy wants of one object.
-pub struct Bid<'a> {
-    pub policy: &'a Head,
-    pub mode: Mode,
-    /// False where it is not known whether the policy matches.
-    pub matched: bool,
-    pub wishes: Vec<(&'a Key, Wish<'a>)>,
-}
-
-impl PartialEq for Bid<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.policy.id, self.matched, &self.wishes) == (&other.policy.id, other.matched, &other.wishes)
-    }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Wish<'a> {
-    Value(Cow<'a, str>),
-    /// A staggered delay, with the slot to record for it.
-    Slot(u32, String),
-    /// There is no value, for this reason. The key stays as it is.
-    Unresolved(String),
-    /// There is no value until more is known. The key stays as it is.
-    Unknown,
-}
-
-/// What becomes of the keys that a policy owns and nobody bids for. Those of a policy with no
-/// tenure stay, until another inherits them.
-#[derive(Clone, Debug)]
-pub enum Tenure {
-    /// They are removed, if the ledger names them.
-    Releases { ledger: ledger::Entry, current: ledger::Entry },
-    /// They stay, and only a policy that outranks this one can take them.
-    Holds(Head),
-}
-
-pub type Tenures = BTreeMap<PolicyId, Tenure>;
 
 /// New values by key; `None` removes the key.
 pub type Edits = BTreeMap<Key, Option<String>>;
@@ -105,6 +63,13 @@ pub fn merge<'a>(
     merger.decision
 }
 
+/// A key's value, beside the one that is wished for.
+enum Current {
+    Missing,
+    Same,
+    Other,
+}
+
 struct Merger<'a> {
     draft: Draft<'a>,
     guard: Guard<'a>,
@@ -122,6 +87,7 @@ impl Merger<'_> {
         let start = self.draft.clone();
         loop {
             let (mut restless, mut granted) = (BTreeSet::new(), None);
+            // The second half only finds out which keys loop.
             for round in 0..2 * MOST_ROUNDS {
                 let bids = bids(&self.draft);
                 if granted.as_ref() == Some(&bids) {
@@ -211,17 +177,22 @@ impl Merger<'_> {
             Wish::Unresolved(cause) => return self.note(policy, Category::Unresolved, format!("{key}: {cause}")),
             Wish::Unknown => return,
         };
-        match (self.draft.get(key).map(|current| current == value), origin, bid.mode) {
-            (None, ..) => self.set(key, value, policy, Origin::Added),
+        let current = match self.draft.get(key) {
+            None => Current::Missing,
+            Some(current) if current == value => Current::Same,
+            Some(_) => Current::Other,
+        };
+        match (current, origin, bid.mode) {
+            (Current::Missing, ..) => self.set(key, value, policy, Origin::Added),
             // Under `adopt` the entry stays, to remember not to adopt the key again.
-            (Some(true), Some(Origin::Shared), Mode::Default) if *adopt => {}
-            (Some(_), Some(Origin::Shared), Mode::Default) => self.draft.disown(key),
-            (Some(true), None, _) if *adopt => self.adopt(key, value, policy),
+            (Current::Same, Some(Origin::Shared), Mode::Default) if *adopt => {}
+            (_, Some(Origin::Shared), Mode::Default) => self.draft.disown(key),
+            (Current::Same, None, _) if *adopt => self.adopt(key, value, policy),
             // The value stays theirs, but the slot needs its entry.
-            (Some(true), None, Mode::Enforce) if slot.is_some() => self.set(key, value, policy, Origin::Shared),
-            (Some(true), ..) | (Some(false), None, Mode::Default) => {}
-            (Some(false), None, Mode::Enforce) => self.set(key, value, policy, Origin::Shared),
-            (Some(false), Some(origin), _) => self.set(key, value, policy, origin),
+            (Current::Same, None, Mode::Enforce) if slot.is_some() => self.set(key, value, policy, Origin::Shared),
+            (Current::Same, ..) | (Current::Other, None, Mode::Default) => {}
+            (Current::Other, None, Mode::Enforce) => self.set(key, value, policy, Origin::Shared),
+            (Current::Other, Some(origin), _) => self.set(key, value, policy, origin),
         }
         let is_due = |entry: &&mut Entry| entry.slot != slot && entry.value == Digest::of(value);
         if let Some(entry) = self.draft.record.entries.get_mut(key).filter(is_due) {

@@ -23,7 +23,7 @@ pub fn operations(object: &Object, edits: &Edits) -> Vec<PatchOperation> {
         let path = ["metadata", key.field.plural(), &key.name];
         operations.push(match value {
             Some(value) => put(&path, value.as_str().into()),
-            None => take(&path),
+            None => remove(&path),
         });
     }
     if !edits.is_empty() && object.managers.entries == 0 {
@@ -38,9 +38,14 @@ pub fn guarded(object: &Object, edits: &Edits) -> Vec<PatchOperation> {
     [guard].into_iter().chain(operations(object, edits)).collect()
 }
 
+/// Sets one member, failing if the object is no longer at this resourceVersion.
+pub fn put_if_at(version: &str, path: &[&str], value: Value) -> Vec<PatchOperation> {
+    vec![test(&["metadata", "resourceVersion"], version), put(path, value)]
+}
+
 /// Removes the entry that a repair left in `managedFields`. While it is there, the owner's
 /// server-side apply of another value would conflict with it.
-pub fn release(object: &Object) -> Option<Vec<PatchOperation>> {
+pub fn drop_repair_entry(object: &Object) -> Option<Vec<PatchOperation>> {
     let index = object.managers.repair_entry?.to_string();
     let entry = ["metadata", "managedFields", &index];
     // No test of the resourceVersion: a controller's status update must not get in the way.
@@ -49,7 +54,7 @@ pub fn release(object: &Object) -> Option<Vec<PatchOperation>> {
         test(&["metadata", "managedFields", &index, "operation"], "Update"),
         match object.managers.entries {
             1 => PatchOperation::Replace(ReplaceOperation { path: pointer(&entry), value: placeholder(object) }),
-            _ => take(&entry),
+            _ => remove(&entry),
         },
     ])
 }
@@ -75,7 +80,7 @@ pub fn put(path: &[&str], value: Value) -> PatchOperation {
     PatchOperation::Add(AddOperation { path: pointer(path), value })
 }
 
-pub fn take(path: &[&str]) -> PatchOperation {
+pub fn remove(path: &[&str]) -> PatchOperation {
     PatchOperation::Remove(RemoveOperation { path: pointer(path) })
 }
 

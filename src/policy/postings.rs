@@ -1,4 +1,6 @@
 //! Finds what a selector may match, and what may select given labels, without a scan.
+//!
+//! Labels count only within their partition: a namespace for objects, a resource for policies.
 
 use std::{
     collections::HashMap,
@@ -19,19 +21,19 @@ impl Term {
         Self(hasher.finish())
     }
 
-    /// One for the namespace, and one for each label.
+    /// One for the partition, and one for each label.
     pub fn of_labels<'a>(
-        namespace: &str,
+        partition: &str,
         labels: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> impl Iterator<Item = Self> {
-        labels.map(move |(key, value)| Self::of((namespace, key, value))).chain([Self::of(namespace)])
+        labels.map(move |(key, value)| Self::of((partition, key, value))).chain([Self::of(partition)])
     }
 
     /// Whatever the selector matches has a term of each of these lists.
-    fn anchors(namespace: &str, selector: &Selector) -> impl Iterator<Item = Vec<Self>> {
+    fn anchors(partition: &str, selector: &Selector) -> impl Iterator<Item = Vec<Self>> {
         let lists = selector.requirements().iter().filter(|requirement| requirement.operator == Operator::In);
         lists.map(move |Requirement { key, values, .. }| {
-            values.iter().map(|value| Self::of((namespace, key, value))).collect()
+            values.iter().map(|value| Self::of((partition, key, value))).collect()
         })
     }
 }
@@ -74,17 +76,17 @@ impl<T> Postings<T> {
 
     /// The selector's terms under which least is filed, so that a label which everything shares
     /// does not make every look-up long.
-    pub fn rarest(&self, namespace: &str, selector: &Selector) -> Vec<Term> {
+    pub fn rarest(&self, partition: &str, selector: &Selector) -> Vec<Term> {
         let filed = |terms: &Vec<Term>| terms.iter().filter_map(|term| self.0.get(term)).map(Vec::len).sum::<usize>();
-        Term::anchors(namespace, selector).min_by_key(filed).unwrap_or_else(|| vec![Term::of(namespace)])
+        Term::anchors(partition, selector).min_by_key(filed).unwrap_or_else(|| vec![Term::of(partition)])
     }
 
     /// Files an item so that [`Term::of_labels`] finds it for any labels that its selector matches.
-    pub fn insert_selector(&mut self, namespace: &str, selector: &Selector, item: &Arc<T>) {
-        self.insert(self.rarest(namespace, selector), item);
+    pub fn insert_selector(&mut self, partition: &str, selector: &Selector, item: &Arc<T>) {
+        self.insert(self.rarest(partition, selector), item);
     }
 
-    pub fn remove_selector(&mut self, namespace: &str, selector: &Selector, item: &Arc<T>) {
-        self.remove(Term::anchors(namespace, selector).flatten().chain([Term::of(namespace)]), item);
+    pub fn remove_selector(&mut self, partition: &str, selector: &Selector, item: &Arc<T>) {
+        self.remove(Term::anchors(partition, selector).flatten().chain([Term::of(partition)]), item);
     }
 }

@@ -15,9 +15,16 @@ pub fn system_namespaces(own: &str) -> [&str; 3] {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Matches,
-    Differs,
+    /// For this reason.
+    Differs(&'static str),
     /// It depends on a Namespace that is not known.
     Unknown,
+}
+
+impl Verdict {
+    pub fn may_match(self) -> bool {
+        !matches!(self, Self::Differs(_))
+    }
 }
 
 #[derive(Debug)]
@@ -63,33 +70,28 @@ impl Scope {
 
     /// `label` gives the object's labels as this policy is to see them.
     pub fn judge<'a>(&self, subject: &Subject, label: impl Fn(&str) -> Option<&'a str>) -> Verdict {
-        self.try_judge(subject, label).unwrap_or(Verdict::Differs)
-    }
-
-    /// The same, with the reason in place of [`Verdict::Differs`].
-    pub fn try_judge<'a>(
-        &self,
-        subject: &Subject,
-        label: impl Fn(&str) -> Option<&'a str>,
-    ) -> Result<Verdict, &'static str> {
         let object = subject.object;
         let namespace = if subject.is_a_namespace() { &object.id.name } else { &object.id.namespace };
         if self.excluded_namespaces.iter().any(|excluded| **excluded == **namespace) {
-            return Err("it is in a system namespace");
+            return Verdict::Differs("it is in a system namespace");
         } else if self.is_waived_by(object) {
-            return Err("it is annotated trimtab.dev/ignore");
+            return Verdict::Differs("it is annotated trimtab.dev/ignore");
         } else if self.created_after.is_some_and(|after| subject.created() < after) {
-            return Err("it is older than createdAfter");
+            return Verdict::Differs("it is older than createdAfter");
         } else if !self.selector.matches_with(&label) {
-            return Err("the selector does not match it");
+            return Verdict::Differs("the selector does not match it");
         }
         let is_selected = match &subject.namespace {
             _ if subject.is_a_namespace() => self.namespace_selector.matches_with(&label),
             _ if self.namespace_selector.is_empty() => true,
             Fact::Known(namespace) => self.namespace_selector.matches(namespace.labels()),
             Fact::Absent => true,
-            Fact::Unknown => return Ok(Verdict::Unknown),
+            Fact::Unknown => return Verdict::Unknown,
         };
-        if is_selected { Ok(Verdict::Matches) } else { Err("the namespaceSelector does not match its Namespace") }
+        if is_selected {
+            Verdict::Matches
+        } else {
+            Verdict::Differs("the namespaceSelector does not match its Namespace")
+        }
     }
 }

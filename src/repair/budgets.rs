@@ -22,7 +22,7 @@ use crate::{
         Caches, Change, Digest, Error, Health, Object, ObjectId, Objects, ResourceName, Verb, Writer,
         events::{self, Notice, Severity},
     },
-    policy::{Category, Finding, Hold, PolicyId, Tenure},
+    policy::{Category, Finding, Hold, PolicyId},
     rulebook::Rulebook,
 };
 
@@ -72,7 +72,8 @@ impl Budgets {
 
     /// The ledger, and with it the webhook's rule, must last as long as a default of ours does.
     fn examine_users_budget(&self, id: &ObjectId, rulebook: &Rulebook) -> Vec<Finding> {
-        let still_defaults = |policy: &PolicyId| matches!(rulebook.tenures.get(policy), Some(Tenure::Releases { current, .. }) if current.resources.contains(&id.resource));
+        let still_defaults =
+            |policy: &PolicyId| rulebook.tenures.get(policy).is_some_and(|tenure| tenure.covers(&id.resource));
         let policy = self.caches.get(id).and_then(|budget| budget::defaulted_by(&budget));
         Vec::from_iter(
             policy.filter(|policy| !still_defaults(policy)).map(|policy| Finding::new(&policy, Category::Leftover, "")),
@@ -83,7 +84,7 @@ impl Budgets {
         let verb = match step.action {
             Action::Create(_) => Verb::Create,
             Action::Patch(..) => Verb::Patch,
-            Action::Delete(_) => Verb::Delete,
+            Action::Delete { .. } => Verb::Delete,
         };
         // A deletion may be what unblocks a drain, so it never waits.
         let is_paused =
@@ -133,8 +134,11 @@ impl Reconciler for Budgets {
         };
         // A workload of another kind that is not known yet could be the owner of pods that look like strangers.
         let is_syncing = self.indexed.iter().any(|resource| self.caches.health(resource) == Health::Syncing);
-        let evidence = [id.resource.as_str(), ResourceName::BUDGETS, ResourceName::PODS, ResourceName::REPLICA_SETS];
-        if is_syncing || !evidence.map(ResourceName::from).into_iter().all(is_known) {
+
+        if is_syncing
+            || !is_known(id.resource.clone())
+            || !budget::EVIDENCE.map(ResourceName::from).into_iter().all(is_known)
+        {
             return Examination::default();
         }
         if id.resource == ResourceName::BUDGETS {
@@ -208,7 +212,7 @@ impl Reconciler for Budgets {
             Write::Tell(_, refusals) => return drop(self.told.insert(id.clone(), refusals)),
         };
         let (what, over_adoption) = match action {
-            Action::Delete(_) => return,
+            Action::Delete { .. } => return,
             // An autoscaler that goes between one replica and two causes the same creation too.
             Action::Create(_) => (None, false),
             // Without its first operation, which tests the version.
@@ -243,7 +247,7 @@ async fn take(
             writer.patch(budget, patch.clone()).await.map(|patched| Some(patched.resource_version.into())),
             replaced(budget),
         ),
-        Action::Delete(budget) => (writer.delete(budget).await.map(|()| None), replaced(budget)),
+        Action::Delete { budget, .. } => (writer.delete(budget).await.map(|()| None), replaced(budget)),
     };
     if version.is_ok() {
         info!(object = workload.to_string(), policy = policy.as_ref().map(PolicyId::as_str), reason, "changed");

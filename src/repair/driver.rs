@@ -82,7 +82,7 @@ pub struct Driver<R: Reconciler> {
 }
 
 impl<R: Reconciler> Driver<R> {
-    /// Must be called before the caches start, so that no change is missed.
+    /// Must be called before its resources are cached, so that no change is missed.
     pub fn new(reconciler: R, caches: &Arc<Caches>, metrics: &Arc<Metrics>) -> Self {
         Self {
             reconciler,

@@ -38,8 +38,19 @@ pub struct Keys {
 struct Memory {
     uid: Arc<str>,
     /// A list, because a sweep leaves one for each object, and a map would take ten times as much.
-    streaks: Vec<(Key, (Streak, Option<PolicyId>))>,
-    refusals: Option<(Holds, Instant)>,
+    streaks: Vec<KeyStreak>,
+    refusals: Option<Refusals>,
+}
+
+struct KeyStreak {
+    key: Key,
+    streak: Streak,
+    author: Option<PolicyId>,
+}
+
+struct Refusals {
+    holds: Holds,
+    until: Instant,
 }
 
 pub struct Write {
@@ -117,22 +128,22 @@ impl Keys {
 
 impl Memory {
     fn holds(&self, now: Instant) -> Holds {
-        let paused = self.streaks.iter().filter(|(_, (streak, _))| streak.paused_until(now).is_some());
-        let refused = self.refusals.iter().filter(|(_, until)| *until > now).flat_map(|(holds, _)| holds.clone());
-        paused.map(|(key, _)| (key.clone(), Hold::Contested)).chain(refused).collect()
+        let paused = self.streaks.iter().filter(|it| it.streak.paused_until(now).is_some());
+        let refused = self.refusals.iter().filter(|it| it.until > now).flat_map(|it| it.holds.clone());
+        paused.map(|it| (it.key.clone(), Hold::Contested)).chain(refused).collect()
     }
 
     fn fights(&self, now: Instant) -> impl Iterator<Item = Finding> {
-        self.streaks.iter().filter_map(move |(key, (streak, policy))| {
+        self.streaks.iter().filter_map(move |KeyStreak { key, streak, author }| {
             streak.reported_until(now)?;
-            Some(Finding::new(policy.as_ref()?, Category::Contested, Hold::contested_message(key)))
+            Some(Finding::new(author.as_ref()?, Category::Contested, Hold::contested_message(key)))
         })
     }
 
     fn next_change(&self, now: Instant) -> Option<Instant> {
         let streaks =
-            self.streaks.iter().filter_map(|(_, (streak, _))| streak.paused_until(now).or(streak.reported_until(now)));
-        streaks.chain(self.refusals.iter().map(|(_, until)| *until).filter(|until| *until > now)).min()
+            self.streaks.iter().filter_map(|it| it.streak.paused_until(now).or(it.streak.reported_until(now)));
+        streaks.chain(self.refusals.iter().map(|it| it.until).filter(|until| *until > now)).min()
     }
 }
 
@@ -215,7 +226,7 @@ impl Reconciler for Keys {
                     memory.holds(now).into_iter().filter(|(key, _)| !holds.contains_key(key)).collect::<Holds>(),
                 );
                 holds.retain(|_, hold| *hold != Hold::Contested);
-                memory.refusals = Some((holds, now + REFUSAL_MEMORY));
+                memory.refusals = Some(Refusals { holds, until: now + REFUSAL_MEMORY });
             }
             Lesson::Written(Write { edits, authors, .. }) => {
                 // The record changes with every key, so it counts only when it is all that changed.
@@ -224,12 +235,11 @@ impl Reconciler for Keys {
                     let what = Some(Digest::of(&format!("{value:?}")));
                     // An even delay changes with every join, which is no sign of a loop.
                     let goes_on = |streak: &&Streak| streak.what == what || !self.rosters.read().staggers(&key);
-                    let before =
-                        memory.streaks.extract_if(.., |(known, _)| *known == key).next().map(|(_, (streak, _))| streak);
+                    let before = memory.streaks.extract_if(.., |it| it.key == key).next().map(|it| it.streak);
                     let (streak, author) =
                         (Streak::after(before.as_ref().filter(goes_on), what, now), authors.get(&key).cloned());
                     memory.streaks.reserve_exact(1);
-                    memory.streaks.push((key, (streak, author)));
+                    memory.streaks.push(KeyStreak { key, streak, author });
                 }
             }
         }
@@ -237,7 +247,7 @@ impl Reconciler for Keys {
 
     fn tidy(&mut self, now: Instant) {
         self.memories.retain(|_, memory| {
-            memory.streaks.retain(|(_, (streak, _))| !streak.is_over(now));
+            memory.streaks.retain(|it| !it.streak.is_over(now));
             !memory.streaks.is_empty() || memory.next_change(now).is_some()
         });
         self.memories.shrink_to_fit();
@@ -265,7 +275,7 @@ impl Write {
             log_changes("changed", &latest.id, &self.reasons);
             lesson = Some(Lesson::Written(self));
         }
-        let released = match patch::release(&latest) {
+        let released = match patch::drop_repair_entry(&latest) {
             Some(release) => writer.patch(&latest, release).await.map(|released| released.resource_version),
             None => Ok(latest.resource_version.clone()),
         };

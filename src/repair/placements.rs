@@ -129,7 +129,7 @@ impl Reconciler for Placements {
     }
 
     fn examine(&mut self, id: &ObjectId, _: &Rulebook) -> Examination<Write> {
-        let object = self.caches.get(id).filter(|it| id.resource != api::PLACEMENTS || !decide::is_left_alone(it));
+        let object = self.caches.get(id).filter(|it| id.resource != api::PLACEMENTS || !decide::is_unscheduled(it));
         let Some(object) = object else {
             self.scheduler.forget(id);
             return Examination::default();

@@ -19,7 +19,7 @@ use super::{
     schedule::Wishes,
     sections::{budgets, cluster, flux, nodes, placements, policies, webhook},
 };
-use crate::placement::api::Statement;
+use crate::cluster::Statement;
 
 /// Of the only report.
 pub const NAME: &str = "cluster";

@@ -1,5 +1,7 @@
 //! When the report is refreshed.
 
+use crate::cluster::parse_duration;
+
 use std::{ops::RangeInclusive, time::Duration};
 
 use kube::{ResourceExt, api::DynamicObject};
@@ -55,8 +57,7 @@ impl Wishes {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|it| !it.is_negative()).map(Duration::from);
-    (parsed.filter(|it| INTERVAL_SECONDS.contains(&it.as_secs())))
+    (parse_duration(text).filter(|it| INTERVAL_SECONDS.contains(&it.as_secs())))
         .ok_or_else(|| format!("{EVERY} is passed over: write a duration such as 30s or 1h, from 1s to 168h"))
 }
 

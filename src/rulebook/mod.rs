@@ -4,6 +4,7 @@
 mod coverage;
 mod policies;
 mod shortlist;
+pub mod stored_ledger;
 mod surroundings;
 
 use std::{collections::BTreeSet, sync::Arc};

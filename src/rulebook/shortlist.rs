@@ -74,10 +74,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::policy::{
-        Verdict,
-        testing::{check, compile, object, selector},
-    };
+    use crate::policy::testing::{check, compile, object, selector};
 
     #[test]
     fn no_policy_that_may_match_is_left_off() {
@@ -102,7 +99,7 @@ mod tests {
             let places = Shortlist::of(&policies).for_draft(&subject, &draft);
             for (place, (head, defaults)) in policies.keyed().enumerate() {
                 reach.note("left off", !places.contains(&place));
-                prop_assert!(places.contains(&place) || defaults.judge(head, &subject, &draft) == Verdict::Differs);
+                prop_assert!(places.contains(&place) || !defaults.judge(head, &subject, &draft).may_match());
             }
             Ok(())
         });

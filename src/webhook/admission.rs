@@ -10,25 +10,22 @@ use tokio::sync::watch;
 use tracing::debug;
 
 use super::{
+    lookup::{Finder, Lookup},
     review::{Answer, Request, Review},
-    surroundings::Surroundings,
 };
 use crate::{
     budget::{self, Context, Index},
-    cluster::{Admitted, Caches, Health, Manifest, Metrics, Object, ResourceName},
+    cluster::{Caches, Health, MIRROR, Manifest, Metrics, Object, ResourceName, ReviewOutcome},
     node::Rosters,
     placement::{self, hub::taints},
-    policy::{Edits, Fact, Occasion, log_changes, patch},
+    policy::{Decision, Fact, Occasion, Subject, log_changes, patch},
     rulebook::Rulebook,
 };
-
-/// A kubelet's copy of a static Pod: only the file on the node can change it.
-pub(super) const MIRROR: &str = "kubernetes.io/config.mirror";
 
 pub struct Admission {
     rulebooks: watch::Receiver<Arc<Rulebook>>,
     caches: Arc<Caches>,
-    surroundings: Surroundings,
+    finder: Finder,
     index: Arc<RwLock<Index>>,
     rosters: Arc<RwLock<Rosters>>,
     pub(super) metrics: Arc<Metrics>,
@@ -43,11 +40,11 @@ impl Admission {
         rosters: &Arc<RwLock<Rosters>>,
         metrics: &Arc<Metrics>,
     ) -> Self {
-        let surroundings = Surroundings::new(client, caches);
+        let finder = Finder::new(client, caches);
         Self {
             rulebooks,
             caches: caches.clone(),
-            surroundings,
+            finder,
             index: index.clone(),
             rosters: rosters.clone(),
             metrics: metrics.clone(),
@@ -55,18 +52,18 @@ impl Admission {
     }
 
     /// Fails only for what is no review at all.
-    pub(super) async fn review(&self, body: &[u8]) -> serde_json::Result<(Admitted, String)> {
+    pub(super) async fn review(&self, body: &[u8]) -> serde_json::Result<(ReviewOutcome, String)> {
         let body = str::from_utf8(body).map_err(serde::de::Error::custom)?;
         let request = match serde_json::from_str(body) {
             Ok(Review { request }) => request,
             Err(error) => {
                 let Review::<IgnoredAny> { request } = serde_json::from_str(body)?;
                 note_unreadable(&request.resource(), &error);
-                return Ok((Admitted::Unchanged, request.respond(Answer::default())?));
+                return Ok((ReviewOutcome::Unchanged, request.respond(Answer::default())?));
             }
         };
         let answer = self.answer(&request).await.unwrap_or_default();
-        let outcome = if answer.patch.is_empty() { Admitted::Unchanged } else { Admitted::Patched };
+        let outcome = if answer.patch.is_empty() { ReviewOutcome::Unchanged } else { ReviewOutcome::Patched };
         Ok((outcome, request.respond(answer)?))
     }
 
@@ -78,31 +75,25 @@ impl Admission {
         if resource == ResourceName::PODS && object.annotation(MIRROR).is_some() {
             return None;
         }
-        let (mut answer, mut edits) = (Answer::default(), Edits::new());
-        let mut changes = Vec::new();
-        if rulebook.coverage.keyed.contains_key(&resource) {
-            let mut subject = self.surroundings.subject(&object, &rulebook).await;
-            if let Some(facts) = subject.facts_id() {
-                // A Node that is already there may have facts that this replica has yet to hear of.
-                if stored.is_none() && self.caches.health(&facts.resource) == Health::Synced {
-                    subject.take_missing_facts_as_absent();
+        let (stored, mut lookup) = (stored.as_ref(), self.finder.begin());
+        let occasion = Occasion::Admission { stored, by_kubelet: request.is_by_a_kubelet() };
+        let Decision { mut edits, findings: mut changes, warnings, .. } =
+            match rulebook.coverage.keyed.contains_key(&resource) {
+                true => {
+                    rulebook.decide(&self.with_node_facts(lookup.subject(&object, &rulebook).await, stored), occasion)
                 }
-                subject.seats = self.rosters.read().provisional_seats(&subject);
-            }
-            let occasion = Occasion::Admission { stored: stored.as_ref(), by_kubelet: request.is_by_a_kubelet() };
-            let decision = rulebook.decide(&subject, occasion);
-            changes = decision.findings;
-            (edits, answer.warnings) = (decision.edits, decision.warnings);
-        }
+                false => Decision::default(),
+            };
+        let mut answer = Answer { warnings, patch: Vec::new() };
         if resource == ResourceName::BUDGETS && !rulebook.coverage.budgeted.is_empty() {
-            let admitted = self.admit_budget(&object, stored.as_ref(), &rulebook).await;
+            let admitted = self.admit_budget(&object, stored, &rulebook, &mut lookup).await;
+            answer.warnings.extend(admitted.warnings());
             edits.extend(admitted.edits);
             changes.extend(admitted.changes);
             answer.patch.extend(admitted.operations);
-            answer.warnings.extend(admitted.warnings);
         }
         if resource == placement::api::CLUSTERS && rulebook.policies.stamps_taints() && !object.deleting {
-            let stamped = taints::stamped(&object, stored.as_ref(), Timestamp::now());
+            let stamped = taints::stamped(&object, stored, Timestamp::now());
             answer.patch.extend(stamped.map(|taints| patch::put(&taints::PATH, taints)));
         }
         answer.patch.extend(patch::operations(&object, &edits));
@@ -112,10 +103,27 @@ impl Admission {
         Some(answer)
     }
 
-    async fn admit_budget(&self, object: &Object, stored: Option<&Object>, rulebook: &Rulebook) -> budget::Admitted {
+    fn with_node_facts<'a>(&self, mut subject: Subject<'a>, stored: Option<&Object>) -> Subject<'a> {
+        if let Some(facts) = subject.facts_id() {
+            // A Node that is already there may have facts that this replica has yet to hear of.
+            if stored.is_none() && self.caches.health(&facts.resource) == Health::Synced {
+                subject.take_missing_facts_as_absent();
+            }
+            subject.seats = self.rosters.read().provisional_seats(&subject);
+        }
+        subject
+    }
+
+    async fn admit_budget(
+        &self,
+        object: &Object,
+        stored: Option<&Object>,
+        rulebook: &Rulebook,
+        lookup: &mut Lookup<'_>,
+    ) -> budget::Admitted {
         let budgeted = &rulebook.coverage.budgeted;
         let namespace = match object.id.namespace_id().filter(|id| budgeted.contains(&id.resource)) {
-            Some(id) => self.surroundings.get(&id).await,
+            Some(id) => lookup.get(&id).await,
             None => None,
         };
         let context = Context {

@@ -6,19 +6,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
-use super::{
-    admission::MIRROR,
-    server::{GATE_PATH, PATH},
-};
+use super::server::{GATE_PATH, PATH};
 use crate::{
     budget::BudgetPolicy,
-    cluster::{CONTROLLER_MANAGER, REPAIR_MANAGER, ResourceName},
+    cluster::{CONTROLLER_MANAGER, MIRROR, REPAIR_MANAGER, ResourceName},
     placement,
     policy::{Defaults, Operator, Requirement, Selector, system_namespaces},
     rulebook::Rulebook,
 };
 
-pub const NAME: &str = "trimtab";
 /// Written so often, and needed so badly in an outage, that no webhook belongs in their way.
 const NEVER: [&str; 3] = ["leases.coordination.k8s.io", "events", "events.events.k8s.io"];
 /// With more alternatives, the API server's sifting would cost more than the calls that it saves.

@@ -5,13 +5,13 @@ mod commons;
 mod configuration;
 pub mod identity;
 mod listener;
+mod lookup;
 mod review;
 pub mod rotation;
 mod server;
-mod surroundings;
 
 pub use admission::Admission;
-pub use configuration::{Endpoint, NAME as CONFIGURATION, Registration, registered_version};
+pub use configuration::{Endpoint, Registration, registered_version};
 pub use identity::Identities;
 pub use listener::Listener;
 pub use server::Server;

@@ -27,7 +27,7 @@ use super::{
     commons::{Commons, Share},
     listener::{Listener, Peer},
 };
-use crate::{cluster::Admitted, placement::hub::Gate};
+use crate::{cluster::ReviewOutcome, placement::hub::Gate};
 
 pub(super) const PATH: &str = "/mutate";
 pub(super) const GATE_PATH: &str = "/validate";
@@ -71,7 +71,7 @@ impl Server {
         Listener { socket, most_connections: MOST_CONNECTIONS }.serve(router, handshake, stop).await;
     }
 
-    async fn answer(&self, path: &str, body: Body, share: &Share) -> Result<(Admitted, String), Refusal> {
+    async fn answer(&self, path: &str, body: Body, share: &Share) -> Result<(ReviewOutcome, String), Refusal> {
         let too_slow =
             |_| Refusal(StatusCode::REQUEST_TIMEOUT, format!("a review must arrive within {BODY_TIMEOUT:?}"));
         let body = timeout(BODY_TIMEOUT, read(body, share)).await.map_err(too_slow)??;
@@ -95,7 +95,7 @@ async fn review(
     let (outcome, mut response) = match answer {
         Ok((outcome, review)) => (outcome, ([(CONTENT_TYPE, "application/json")], review).into_response()),
         Err(Refusal(status, why)) => (
-            if status.is_client_error() { Admitted::Malformed } else { Admitted::Shed },
+            if status.is_client_error() { ReviewOutcome::Malformed } else { ReviewOutcome::Shed },
             (status, why + "\n").into_response(),
         ),
     };

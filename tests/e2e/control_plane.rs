@@ -1,10 +1,12 @@
 //! The control plane that the other tests stand on.
 
-use std::fs;
-use std::net::Ipv4Addr;
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs,
+    net::Ipv4Addr,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;

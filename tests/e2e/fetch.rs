@@ -1,18 +1,18 @@
 //! `fetch.sh` without micromamba, against a release server on loopback.
 
-use std::collections::HashMap;
-use std::env;
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    env, fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+    sync::Arc,
+};
 
 use axum::http::{StatusCode, Uri};
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
+use tokio::{net::TcpListener, runtime::Runtime};
 
 const KUBERNETES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };

@@ -167,3 +167,20 @@ fn a_corrupt_certificate_is_replaced() {
 
     assert_eq!(label(&cluster.create("ConfigMap/notes", json!({})), "team"), "blue");
 }
+
+#[test]
+fn a_create_pays_for_no_match_condition_and_a_repair_for_no_call() {
+    let cluster = Cluster::running();
+    cluster.create("ConfigMap/old", json!({}));
+    let before = calls(&cluster);
+
+    cluster.policy(POLICY, TEAM);
+    cluster.await_label("ConfigMap/old", "team", "blue");
+
+    assert_eq!(calls(&cluster), before);
+    let webhooks = cluster.get(CONFIGURATION)["webhooks"].take();
+    let for_creates = webhooks.as_array().unwrap().iter().find(|it| it["rules"][0]["operations"] == json!(["CREATE"]));
+    assert_eq!(for_creates.unwrap()["matchConditions"], NULL);
+    assert_eq!(label(&cluster.create("ConfigMap/new", json!({})), "team"), "blue");
+    assert_eq!(label(&cluster.patch("ConfigMap/new", labelled(json!({"team": null}))), "team"), "blue");
+}

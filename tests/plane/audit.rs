@@ -1,7 +1,6 @@
 //! The API server's own record of who asked for what.
 
-use std::fs;
-use std::path::Path;
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};

@@ -3,18 +3,24 @@
 //! Two annotations on a Pod steer it, at any time. `kubelet.test/ready: "false"` keeps the Pod
 //! unready, and `kubelet.test/phase: Succeeded` ends it for good.
 
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
-use kube::runtime::controller::{self, Action, Controller};
-use kube::runtime::watcher;
-use kube::{Api, Client, ResourceExt};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
+    runtime::{
+        controller::{self, Action, Controller},
+        watcher,
+    },
+};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 

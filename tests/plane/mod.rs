@@ -16,10 +16,13 @@ mod scratch;
 mod startup;
 mod watchdog;
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{panic, thread};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    panic,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use anyhow::Result;
 

@@ -3,8 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::PostParams;
-use kube::{Api, Client};
+use kube::{Api, Client, api::PostParams};
 use serde_json::json;
 
 const NAMES: [&str; 3] = ["node-1", "node-2", "node-3"];

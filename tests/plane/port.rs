@@ -1,7 +1,9 @@
 //! Ports for programs that must be told where to listen.
 
-use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, TcpListener};
+use std::{
+    collections::BTreeSet,
+    net::{Ipv4Addr, TcpListener},
+};
 
 use parking_lot::Mutex;
 

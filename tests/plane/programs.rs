@@ -1,13 +1,18 @@
 //! Where the control plane's programs are, and how each is started.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 
-use super::access::{ADMISSION, SERVING_CERT, SERVING_KEY, SIGNING_KEY, TOKENS, VERIFYING_KEY};
-use super::{Process, audit};
+use super::{
+    Process,
+    access::{ADMISSION, SERVING_CERT, SERVING_KEY, SIGNING_KEY, TOKENS, VERIFYING_KEY},
+    audit,
+};
 
 /// A command that inherits no settings (`ETCD_*`, proxies, `~/.kube`) from the environment.
 pub fn command(bin: &Path, program: &str, home: &Path) -> Command {

@@ -1,13 +1,14 @@
 //! A TCP relay on loopback: a stand-in for a Service, or a network that can fail.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use tokio::io::copy_bidirectional;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    runtime::{Builder, Runtime},
+};
 use tokio_util::sync::CancellationToken;
 
 pub struct Relay {

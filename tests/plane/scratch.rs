@@ -1,8 +1,6 @@
 //! A temporary directory that cannot outlive this process.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;

@@ -4,15 +4,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ServiceAccount;
-use kube::core::Request;
-use kube::{Api, Client};
+use kube::{Api, Client, core::Request};
 use tokio::time::{sleep, timeout};
 
-use super::access::{Access, CONTROLLER_MANAGER, SCHEDULER, STAND_IN};
-use super::kubelet::Kubelet;
-use super::programs::Programs;
-use super::scratch::Scratch;
-use super::{Plane, Ports, Process, free_port, nodes};
+use super::{
+    Plane, Ports, Process,
+    access::{Access, CONTROLLER_MANAGER, SCHEDULER, STAND_IN},
+    free_port,
+    kubelet::Kubelet,
+    nodes,
+    programs::Programs,
+    scratch::Scratch,
+};
 
 /// Each step takes seconds at most, but several planes may be starting on a small, busy machine.
 const STEP_LIMIT: Duration = Duration::from_secs(90);

@@ -3,11 +3,13 @@
 //! Each waits for the end of a pipe, which the kernel closes however its writers die. Each has a
 //! process group of its own, so that a signal to ours, such as Ctrl-C, does not reach it.
 
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::{
+    io::{self, PipeReader, PipeWriter},
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Child, Command, Stdio},
+    sync::LazyLock,
+};
 
 /// Held open by this process and by every [`Reaper`]. A [`Sweeper`] waits for its end, so that
 /// nothing is left running to write to the directory that it removes.

@@ -23,9 +23,12 @@ fn write(model: Option<&Model>, manifest: &Value, stored: Option<&Value>) -> (Va
     let written = object(manifest);
     let admitted = admit(&written, stored.map(object).as_deref(), model.map(Model::context).as_ref());
     let mut manifest = manifest.clone();
-    json_patch::patch(&mut manifest, &[patch::operations(&written, &admitted.edits), admitted.operations].concat())
-        .unwrap();
-    (manifest, admitted.warnings)
+    json_patch::patch(
+        &mut manifest,
+        &[patch::operations(&written, &admitted.edits), admitted.operations.clone()].concat(),
+    )
+    .unwrap();
+    (manifest, admitted.warnings())
 }
 
 #[test]

@@ -183,7 +183,7 @@ impl Model {
                 json_patch::patch(&mut manifest, &operations).ok()?;
                 self.put(manifest);
             }
-            Action::Delete(budget) => {
+            Action::Delete { budget, .. } => {
                 (self.objects.get(&budget.id)?["metadata"]["resourceVersion"] == *budget.resource_version)
                     .then_some(())?;
                 self.objects.remove(&budget.id);

@@ -13,10 +13,10 @@ use self::translate::{Translation, translate};
 use crate::{
     agent::{Config, TaintTemplate},
     node,
+    node::EFFECTS,
     policy::{Template, syntax},
 };
 
-const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 /// A literal `""` would set an empty label, where Topomatik removes it.
 const NOTHING: &str = "{{ '' }}";
 

@@ -7,19 +7,14 @@ mod decision;
 mod placement;
 mod set;
 
-use jiff::Timestamp;
-use k8s_openapi::{
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-        CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
-    },
-    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
 
 pub use self::{cluster::*, decision::*, placement::*, set::*};
-use crate::cluster::Object;
+use crate::cluster::{Object, drop_nulls};
 
 pub const GROUP: &str = "cluster.open-cluster-management.io";
 
@@ -36,8 +31,9 @@ pub const GROUP_NAME_LABEL: &str = "cluster.open-cluster-management.io/decision-
 pub const GROUP_INDEX_LABEL: &str = "cluster.open-cluster-management.io/decision-group-index";
 pub const DISABLE_ANNOTATION: &str = "cluster.open-cluster-management.io/experimental-scheduling-disable";
 
-/// A condition's message is for people; the API server allows 32 KiB.
-const LONGEST_MESSAGE: usize = 4096;
+/// The types of a Placement's conditions.
+pub const MISCONFIGURED: &str = "PlacementMisconfigured";
+pub const SATISFIED: &str = "PlacementSatisfied";
 
 pub fn crds() -> [CustomResourceDefinition; 6] {
     let crds = [
@@ -79,16 +75,6 @@ where
         spec: Option<Spec>,
         status: Option<Status>,
     }
-    fn drop_nulls(value: &mut Value) {
-        match value {
-            Value::Object(members) => members.retain(|_, member| {
-                drop_nulls(member);
-                !member.is_null()
-            }),
-            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-            _ => {}
-        }
-    }
     // Only a file has nulls, so most objects are spared the tree.
     let Manifest { spec, status } = object.fields().or_else(|_| {
         let mut tree = object.fields()?;
@@ -96,37 +82,4 @@ where
         serde_json::from_value(tree)
     })?;
     Ok((spec.unwrap_or_default(), status.unwrap_or_default()))
-}
-
-/// What a condition is to say.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Statement {
-    pub holds: bool,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Statement {
-    pub fn new(holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
-        let mut message = message.into();
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        Self { holds, reason, message }
-    }
-
-    /// Other conditions stay, and this one keeps its time unless its status changes.
-    pub fn record(&self, type_: &str, conditions: &mut Vec<Condition>, now: Timestamp) {
-        let mut new = Condition {
-            type_: type_.into(),
-            status: if self.holds { "True" } else { "False" }.into(),
-            reason: self.reason.into(),
-            message: self.message.clone(),
-            observed_generation: None,
-            last_transition_time: Time(now),
-        };
-        let Some(old) = conditions.iter_mut().find(|old| old.type_ == type_) else { return conditions.push(new) };
-        if old.status == new.status {
-            new.last_transition_time = old.last_transition_time.clone();
-        }
-        *old = new;
-    }
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Cluster, Fleet, Name, Occasion, Page, Rules, Situation, decide, is_left_alone};
+use super::{Cluster, Decision, Fleet, Name, Page, Rules, Situation, Trigger, decide, is_unscheduled};
 use crate::{cluster::Object, placement::Setting};
 
 #[derive(Debug, Default, Serialize)]
@@ -70,10 +70,10 @@ impl Fleet {
     }
 }
 
-/// A stored Placement is as `run` finds it with [`Occasion::FirstSight`]; an edit is an
-/// [`Occasion::Change`]. For the next one to see this one in its Balance, pass `pages` to
+/// A stored Placement is as `run` finds it with [`Trigger::FirstSight`]; an edit is a
+/// [`Trigger::Change`]. For the next one to see this one in its Balance, pass `pages` to
 /// `fleet.records.intend`.
-pub fn explain(placement: &Object, fleet: &Fleet, occasion: Occasion, now: Timestamp) -> Explanation {
+pub fn explain(placement: &Object, fleet: &Fleet, trigger: Trigger, now: Timestamp) -> Explanation {
     let (id, rules) = (&placement.id, Rules::compile(placement));
     let situation = Situation::new(id, fleet, now);
     let current = BTreeSet::from_iter(situation.held.iter().cloned());
@@ -84,12 +84,12 @@ pub fn explain(placement: &Object, fleet: &Fleet, occasion: Occasion, now: Times
         current_pages: super::last_good(id, fleet),
         ..Default::default()
     };
-    let decision = match is_left_alone(placement) {
+    let decision = match is_unscheduled(placement) {
         true => Err("it is being deleted, or its scheduling is disabled".into()),
-        false => decide(id, &rules, fleet, occasion, now),
+        false => decide(id, &rules, fleet, trigger, now),
     };
-    let (stages, pages, verdict) = match decision {
-        Ok(decision) => (decision.stages, decision.pages, decision.verdict),
+    let Decision { stages, pages, flaw, verdict } = match decision {
+        Ok(decision) => decision,
         Err(why) => {
             let pages = base.current_pages.clone();
             return Explanation { skipped: Some(why), selected: base.current.clone(), pages, ..base };
@@ -112,7 +112,7 @@ pub fn explain(placement: &Object, fleet: &Fleet, occasion: Occasion, now: Times
     });
     let ignored = rules.ignored.iter().map(|field| format!("{field} has no effect"));
     let failures = rules.predicates.iter().filter_map(|it| it.first_failure(&stages.candidates, fleet));
-    let is_sound = !verdict.misconfigured.holds;
+    let is_sound = flaw.is_none();
     Explanation {
         warnings: stages.warning.iter().cloned().chain(failures).chain(ignored).collect(),
         // A stage that did not run has dropped nothing.
@@ -121,7 +121,7 @@ pub fn explain(placement: &Object, fleet: &Fleet, occasion: Occasion, now: Times
         totals: by_name(stages.totals.clone()),
         selected: pages.iter().flat_map(|page| page.clusters.iter().cloned()).collect(),
         pages,
-        misconfigured: (!is_sound).then_some(verdict.misconfigured.message),
+        misconfigured: flaw.map(|flaw| flaw.to_string()),
         reason: verdict.satisfied.reason,
         message: verdict.satisfied.message,
         ..base

@@ -38,7 +38,7 @@ impl Predicates {
     }
 
     pub fn flaw(message: String) -> Flaw {
-        format!("Predicate:{message}")
+        Flaw { stage: Some("Predicate"), message }
     }
 
     /// Fails if the expressions take too much work in all.

@@ -12,20 +12,21 @@ mod records;
 mod rules;
 pub mod score;
 mod selector;
+mod stages;
 mod taints;
 mod verdict;
 
-use std::{cmp::Reverse, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use self::score::{Prioritizer, Weights};
 pub use self::{
     cel::STACK_BYTES,
     fleet::{Cluster, Fleet, News, Set},
     order::{Step, next_step},
     page::Page,
-    rules::{Flaw, Rules, is_left_alone},
+    rules::{Flaw, Rules, is_unscheduled},
+    stages::Stages,
     verdict::Verdict,
 };
 use crate::cluster::ObjectId;
@@ -33,7 +34,7 @@ use crate::cluster::ObjectId;
 pub type Name = Arc<str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum Trigger {
     /// Something that the Placement depends on has changed.
     Change,
     /// A start or a takeover, with nothing known to have changed. Balance drifts as other
@@ -66,23 +67,10 @@ impl<'a> Situation<'a> {
     }
 }
 
-/// The clusters that each stage let through, by name. After a flaw, the later stages have none.
-#[derive(Default)]
-pub struct Stages<'a> {
-    pub candidates: Vec<&'a Cluster>,
-    pub matching: Vec<&'a Cluster>,
-    pub feasible: Vec<&'a Cluster>,
-    /// Of the feasible.
-    pub totals: Vec<i64>,
-    /// When a toleration or a score that they depend on expires.
-    pub expires: Option<Timestamp>,
-    /// About scores that have expired.
-    pub warning: Option<String>,
-}
-
 pub struct Decision<'a> {
     pub stages: Stages<'a>,
     pub pages: Vec<Page>,
+    pub flaw: Option<Flaw>,
     pub verdict: Verdict,
 }
 
@@ -91,7 +79,7 @@ pub fn decide<'a>(
     placement: &ObjectId,
     rules: &Rules,
     fleet: &'a Fleet,
-    occasion: Occasion,
+    trigger: Trigger,
     now: Timestamp,
 ) -> Result<Decision<'a>, String> {
     let sets = Vec::from_iter(fleet.bound_sets(&placement.namespace).filter(|(name, _)| rules.admits_set(name)));
@@ -102,7 +90,7 @@ pub fn decide<'a>(
     }
     let is_candidate = |it: &&Cluster| !it.object.deleting && sets.iter().any(|(_, set)| set.has(it));
     let mut stages = Stages { candidates: fleet.clusters.values().filter(is_candidate).collect(), ..Stages::default() };
-    let outcome = stages.run(&placement.name, rules, occasion, &Situation::new(placement, fleet, now));
+    let outcome = stages.run(&placement.name, rules, trigger, &Situation::new(placement, fleet, now));
     let flaw = outcome.as_ref().err().cloned();
     let pages = outcome.unwrap_or_else(|_| last_good(placement, fleet));
     let facts = verdict::Facts {
@@ -110,52 +98,9 @@ pub fn decide<'a>(
         eligible_sets: sets.iter().map(|(name, _)| &***name).collect(),
         has_candidates: !stages.candidates.is_empty(),
         selected: pages.iter().map(|page| page.clusters.len()).sum(),
-        flaw,
+        flaw: flaw.clone(),
     };
-    Ok(Decision { stages, pages, verdict: Verdict::of(rules, facts) })
-}
-
-impl<'a> Stages<'a> {
-    fn run(&mut self, name: &str, rules: &Rules, occasion: Occasion, at: &Situation) -> Result<Vec<Page>, Flaw> {
-        let count = rules.count.clone()?.unwrap_or(usize::MAX);
-        if !self.candidates.is_empty() {
-            self.matching = rules.predicates.as_ref()?.filter(&self.candidates, at.fleet)?;
-        }
-        let mut tolerated_until = Timestamp::MAX;
-        for &cluster in &self.matching {
-            if let Some(until) = rules.tolerations.as_ref()?.tolerate(cluster, at) {
-                self.feasible.push(cluster);
-                tolerated_until = tolerated_until.min(until);
-            }
-        }
-        let weights = rules.weights.as_ref()?;
-        self.totals = weights.totals(&self.feasible, at);
-        let (valid_until, warning) = weights.expiry(&self.feasible, at);
-        self.expires = valid_until.into_iter().chain([tolerated_until]).min().filter(|it| *it != Timestamp::MAX);
-        self.warning = warning;
-        let standing = (occasion == Occasion::FirstSight).then(|| self.standing(weights, count, at)).flatten();
-        Ok(rules.grouping.as_ref()?.pages(name, &standing.unwrap_or_else(|| self.best(&self.totals, count))))
-    }
-
-    /// Highest total first, then by name.
-    fn best(&self, totals: &[i64], count: usize) -> Vec<&'a Cluster> {
-        let mut ranking = Vec::from_iter(totals.iter().map(Reverse).zip(0..));
-        if count < ranking.len() {
-            ranking.select_nth_unstable(count);
-        }
-        ranking.iter().take(count).map(|&(_, place): &(_, usize)| self.feasible[place]).collect()
-    }
-
-    /// The current selection, if some Balance scores would give just that.
-    fn standing(&self, weights: &Weights, count: usize, at: &Situation) -> Option<Vec<&'a Cluster>> {
-        let weight = weights.of(&Prioritizer::Balance).filter(|_| !at.held.is_empty())?;
-        let balances = Prioritizer::Balance.scores(&self.feasible, at);
-        let in_its_favour = self.feasible.iter().zip(&self.totals).zip(balances).map(|((cluster, total), balance)| {
-            total - weight * balance + weight.abs() * if at.is_held(cluster) { 100 } else { -100 }
-        });
-        let best = self.best(&Vec::from_iter(in_its_favour), count);
-        (best.len() == at.held.len() && best.iter().all(|cluster| at.is_held(cluster))).then_some(best)
-    }
+    Ok(Decision { stages, pages, flaw, verdict: Verdict::of(rules, facts) })
 }
 
 /// What a misconfigured Placement keeps, since consumers would take an empty page at its word.

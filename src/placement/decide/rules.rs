@@ -1,5 +1,7 @@
 //! A Placement's spec, compiled once. Each stage keeps its own flaw, which counts only if it runs.
 
+use std::fmt;
+
 use serde::de::IgnoredAny;
 
 use super::{filter::Predicates, page::Grouping, score::Weights, taints::Tolerations};
@@ -9,8 +11,22 @@ use crate::{
     policy::syntax,
 };
 
-/// Why a Placement is misconfigured, as `<stage>:<message>`. Most stages have no name.
-pub type Flaw = String;
+/// Why a Placement is misconfigured.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    /// As OCM names it. Most stages have no name.
+    pub stage: Option<&'static str>,
+    pub message: String,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.stage {
+            Some(stage) => write!(f, "{stage}:{}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
 
 pub struct Rules {
     /// Empty for all that are bound.
@@ -44,12 +60,13 @@ impl Rules {
             ("sortBy", spec.sort_by.is_some_and(|order| order != "ClusterName")),
             ("scoreRateLimit", spec.score_rate_limit.is_some_and(|limit| limit != "1m")),
         ];
-        let unnamed = |message| format!(":{message}");
+        let unnamed = |message| Flaw { stage: None, message };
         Self {
             sets: spec.cluster_sets,
             count: count.map_err(unnamed),
             predicates: Predicates::compile(spec.predicates).map_err(Predicates::flaw),
-            tolerations: Tolerations::compile(spec.tolerations).map_err(|message| format!("TaintToleration:{message}")),
+            tolerations: Tolerations::compile(spec.tolerations)
+                .map_err(|message| Flaw { stage: Some("TaintToleration"), message: message.into() }),
             weights: Weights::compile(spec.prioritizer_policy).map_err(unnamed),
             grouping: Grouping::compile(spec.decision_strategy.group_strategy).map_err(unnamed),
             ignored: ignored.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect(),
@@ -62,6 +79,6 @@ impl Rules {
 }
 
 /// Whether the scheduler must keep its hands off the Placement and its pages.
-pub fn is_left_alone(placement: &Object) -> bool {
+pub fn is_unscheduled(placement: &Object) -> bool {
     placement.deleting || placement.annotation(api::DISABLE_ANNOTATION) == Some("true")
 }

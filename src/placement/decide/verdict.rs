@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use super::{Flaw, Page, Rules, page};
-use crate::placement::api::{PlacementStatus, Statement};
+use crate::{
+    cluster::Statement,
+    placement::api::{self, PlacementStatus},
+};
 
 pub(super) struct Facts<'a> {
     pub has_bindings: bool,
@@ -44,7 +47,9 @@ impl Verdict {
             Statement::new(true, "AllDecisionsScheduled", "All cluster decisions scheduled")
         };
         let misconfigured = match facts.flaw {
-            Some(flaw) => Statement::new(true, "Misconfigured", flaw),
+            Some(Flaw { stage, message }) => {
+                Statement::new(true, "Misconfigured", format!("{}:{message}", stage.unwrap_or_default()))
+            }
             None => Statement::new(false, "Succeedconfigured", "Placement configurations check pass"),
         };
         Self { misconfigured, satisfied }
@@ -53,8 +58,8 @@ impl Verdict {
     /// The same verdict on the same pages gives an equal status.
     pub fn status(&self, pages: &[Page], previous: &PlacementStatus, now: Timestamp) -> PlacementStatus {
         let mut conditions = previous.conditions.clone();
-        self.misconfigured.record("PlacementMisconfigured", &mut conditions, now);
-        self.satisfied.record("PlacementSatisfied", &mut conditions, now);
+        self.misconfigured.record(api::MISCONFIGURED, &mut conditions, now);
+        self.satisfied.record(api::SATISFIED, &mut conditions, now);
         let decision_groups = page::groups(pages);
         let number_of_selected_clusters = decision_groups.iter().map(|group| group.cluster_count).sum();
         PlacementStatus { number_of_selected_clusters, decision_groups, conditions }

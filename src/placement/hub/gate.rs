@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Admitted, Strings, timed},
+    cluster::{ReviewOutcome, Strings, timed},
     placement::api::{self, ManagedClusterSetBindingSpec},
 };
 
@@ -109,12 +109,12 @@ pub struct Gate(pub Client);
 
 impl Gate {
     /// Fails only for what is no review at all.
-    pub async fn review(&self, body: &[u8]) -> serde_json::Result<(Admitted, String)> {
+    pub async fn review(&self, body: &[u8]) -> serde_json::Result<(ReviewOutcome, String)> {
         let Review { request } = serde_json::from_slice(body)?;
         let (outcome, response) = match self.judge(&request).await {
-            Ok(()) => (Admitted::Unchanged, json!({"uid": request.uid, "allowed": true})),
+            Ok(()) => (ReviewOutcome::Unchanged, json!({"uid": request.uid, "allowed": true})),
             Err((code, message)) => (
-                Admitted::Denied,
+                ReviewOutcome::Denied,
                 json!({"uid": request.uid, "allowed": false, "status": {"code": code, "message": message}}),
             ),
         };

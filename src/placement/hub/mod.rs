@@ -11,12 +11,11 @@ use serde::de::IgnoredAny;
 
 use super::{
     Setting, Write,
-    api::{self, Conditions, ManagedClusterSetBindingSpec, Statement},
+    api::{self, Conditions, ManagedClusterSetBindingSpec},
     decide::{Fleet, News, Set},
-    write::guarded,
 };
 use crate::{
-    cluster::{Object, ObjectId},
+    cluster::{Object, ObjectId, Statement},
     policy::patch,
 };
 
@@ -52,8 +51,9 @@ pub(super) fn duty(object: &Arc<Object>, fleet: &Fleet, now: Timestamp) -> Optio
     let (type_, statement) = match object.id.resource.as_str() {
         api::CLUSTERS => {
             // For a write that admission missed.
-            let stamp = taints::stamped(object, None, now).map(|taints| guarded(object, &taints::PATH, taints));
-            return Some(Write::Repair(object.clone(), stamp.or_else(|| patch::release(object))?));
+            let stamp = taints::stamped(object, None, now)
+                .map(|taints| patch::put_if_at(&object.resource_version, &taints::PATH, taints));
+            return Some(Write::Repair(object.clone(), stamp.or_else(|| patch::drop_repair_entry(object))?));
         }
         api::SETS => {
             let set = fleet.sets.get(&object.id.name).filter(|set| !matches!(set, Set::Invalid(_)))?;

@@ -11,7 +11,7 @@ use crate::{
     placement::{
         Scheduler, Setting, Write, api,
         decide::{
-            Fleet, Occasion, Step,
+            Fleet, Step, Trigger,
             explain::{Explanation, explain},
         },
         write::listing,
@@ -201,6 +201,6 @@ impl World {
     pub fn explain(&self, spec: Value) -> Explanation {
         let fleet = Fleet::of(self.setting, self.objects.values().map(|(_, object)| object.clone())).unwrap();
         let manifest = json!({"metadata": {"namespace": "ns", "name": "p"}, "spec": spec});
-        explain(&Object::from_manifest(api::PLACEMENTS, &manifest), &fleet, Occasion::Change, self.now)
+        explain(&Object::from_manifest(api::PLACEMENTS, &manifest), &fleet, Trigger::Change, self.now)
     }
 }

@@ -3,27 +3,25 @@
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
-use kube::{CustomResourceExt, api::ApiResource, core::GroupVersionKind};
+use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::Value;
 
 use crate::{
     cluster::{Kind, ResourceName},
-    node::NodeFacts,
-    placement,
+    crds, placement,
     policy::Invalid,
-    report,
-    rulebook::policy_crds,
 };
 
 const OWN_GROUP: &str = "trimtab.dev";
 /// Kubernetes' own that are in no namespace, besides those whose names say so.
-const CLUSTER_SCOPED: [&str; 24] = [
+const CLUSTER_SCOPED: &[&str] = &[
     "APIService",
     "CSIDriver",
     "CSINode",
     "CertificateSigningRequest",
     "CustomResourceDefinition",
     "DeviceClass",
+    "DeviceTaintRule",
     "FlowSchema",
     "IPAddress",
     "IngressClass",
@@ -35,13 +33,17 @@ const CLUSTER_SCOPED: [&str; 24] = [
     "PersistentVolume",
     "PriorityClass",
     "PriorityLevelConfiguration",
+    "ResourceSlice",
     "RuntimeClass",
     "ServiceCIDR",
     "StorageClass",
+    "StorageVersion",
+    "StorageVersionMigration",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
     "ValidatingWebhookConfiguration",
     "VolumeAttachment",
+    "VolumeAttributesClass",
 ];
 
 /// By group and kind.
@@ -62,7 +64,7 @@ pub struct Described<'a> {
 
 impl Default for Kinds {
     fn default() -> Self {
-        let crds = policy_crds().into_iter().chain([NodeFacts::crd(), report::crd()]).chain(placement::api::crds());
+        let crds = crds::own().chain(placement::api::crds());
         let definitions = crds.map(|CustomResourceDefinition { mut spec, .. }| {
             let schema = spec.versions.pop().and_then(|it| it.schema?.open_api_v3_schema?.properties?.remove("spec"));
             let definition =

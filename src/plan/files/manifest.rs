@@ -12,10 +12,9 @@ use super::{
 };
 use crate::{
     budget::{BudgetSpec, WorkloadKind, WorkloadManifest},
-    cluster::{Object, Paths, ResourceName},
+    cluster::{Object, Paths, ResourceName, drop_nulls},
     placement,
-    policy::Invalid,
-    policy::syntax::is_dns_subdomain,
+    policy::{Invalid, syntax::is_dns_subdomain},
     rulebook::POLICY_RESOURCES,
 };
 
@@ -69,16 +68,4 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, namespace: &str, serial: us
 fn read<T: DeserializeOwned>(value: &Value, field: &str) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| Invalid::new(format!("{field}.{}", error.path()).trim_matches('.'), error.inner()))
-}
-
-/// To the API server a null member is an absent one, and Helm's output is full of them.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

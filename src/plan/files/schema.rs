@@ -1,8 +1,11 @@
 //! Checks a value against a CRD's schema, as the API server would on `kubectl apply`.
+//!
+//! Its CEL rules are not run here: compiling a policy makes the same checks.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps as Schema, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
+use regex_lite::Regex;
 use serde_json::{Map, Value};
 
 use crate::policy::Invalid;
@@ -39,6 +42,11 @@ pub fn check(value: &Value, schema: &Schema, field: &str, unknown: UnknownFields
     if let Some(choices) = schema.enum_.as_ref().filter(|choices| choices.iter().all(|choice| choice.0 != *value)) {
         let choices = Vec::from_iter(choices.iter().filter_map(|choice| choice.0.as_str()));
         return invalid(format!("{value} is none of {}", choices.join(", ")));
+    }
+    if let (Some(text), Some(pattern)) = (value.as_str(), &schema.pattern)
+        && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
+    {
+        return invalid(format!("{value} does not match {pattern}"));
     }
     let measure = if value.is_number() { "it" } else { "its length" };
     match (size, limits) {

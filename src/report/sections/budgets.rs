@@ -1,4 +1,4 @@
-//! `status.budgets`
+//! `status.budgets`: which workloads are protected, and which nodes can be drained.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -109,7 +109,10 @@ fn why_unprotected(survey: &Survey, workload: &ObjectId) -> String {
     let context = survey.rulebook.budget_context(workload, survey.caches, &index, survey.now);
     let decision = budget::decide(workload, &History::default(), &context);
     let unresolved = decision.findings.iter().find(|finding| finding.category == Category::Unresolved);
-    (decision.why_none.or(decision.step.map(|step| format!("Trimtab has yet to {}", step.reason))))
-        .or(unresolved.map(|finding| finding.message.to_string()))
-        .unwrap_or_else(|| "no BudgetPolicy in force matches it".into())
+    (decision
+        .why_none
+        .map(|why| why.to_string())
+        .or(decision.step.map(|step| format!("Trimtab has yet to {}", step.reason))))
+    .or(unresolved.map(|finding| finding.message.to_string()))
+    .unwrap_or_else(|| "no BudgetPolicy in force matches it".into())
 }

@@ -1,4 +1,4 @@
-//! `status.cluster`
+//! `status.cluster`: Kubernetes itself.
 
 use anyhow::Context;
 use schemars::JsonSchema;

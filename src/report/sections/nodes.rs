@@ -1,4 +1,4 @@
-//! `status.nodes`
+//! `status.nodes`: their state, and what Trimtab knows of them.
 
 use std::{collections::HashSet, sync::Arc};
 

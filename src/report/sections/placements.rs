@@ -1,4 +1,4 @@
-//! `status.placements`
+//! `status.placements`: which are satisfied, and which are not.
 
 use anyhow::ensure;
 use schemars::JsonSchema;
@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use super::{Conditions, Survey, Text, name_of, parts};
 use crate::{
     cluster::{Object, Objects},
-    placement::api::{CLUSTERS, PLACEMENTS},
+    placement::{
+        api,
+        api::{CLUSTERS, PLACEMENTS},
+    },
     report::bounded::List,
 };
 
@@ -51,9 +54,9 @@ pub fn section(survey: &Survey) -> anyhow::Result<Placements> {
 
 fn complaint(placement: &Object) -> Option<Unsatisfied> {
     let (IgnoredAny, status): (_, Conditions) = parts(placement);
-    let condition = match (status.holds("PlacementMisconfigured"), status.holds("PlacementSatisfied")) {
-        (true, _) => status.get("PlacementMisconfigured"),
-        (false, false) => status.get("PlacementSatisfied"),
+    let condition = match (status.holds(api::MISCONFIGURED), status.holds(api::SATISFIED)) {
+        (true, _) => status.get(api::MISCONFIGURED),
+        (false, false) => status.get(api::SATISFIED),
         (false, true) => return None,
     };
     let (reason, message) =

@@ -1,4 +1,4 @@
-//! `status.policies`
+//! `status.policies`: what each says in its status.
 
 use anyhow::anyhow;
 use schemars::JsonSchema;

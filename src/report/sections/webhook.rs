@@ -1,4 +1,4 @@
-//! `status.webhook`
+//! `status.webhook`: its registration and its certificate.
 
 use std::collections::BTreeSet;
 
@@ -12,9 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Survey, Text};
 use crate::{
-    cluster::{ResourceName, timed},
+    cluster::{CONFIGURATION, ResourceName, timed},
     report::bounded::List,
-    webhook::CONFIGURATION,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -56,9 +56,9 @@ impl<'a> Evaluator<'a> {
 
     pub fn evaluate(&self, expression: &Expression, cluster: &Cluster) -> Result<bool, String> {
         let budget = self.budget.get().ok_or(TOO_MUCH_WORK)?;
-        let (meter, subject) = (Meter::new(EXPRESSION_COST), Subject { cluster, fleet: self.fleet });
+        let (meter, variables) = (Meter::new(EXPRESSION_COST), Variables { cluster, fleet: self.fleet });
         let mut context = Context::with_env(library::ENV.clone());
-        context.set_variable_resolver(&subject);
+        context.set_variable_resolver(&variables);
         meter.install(&mut context);
         library::install(&mut context, &meter);
         // A bug in the engine must not let one tenant stop the process.
@@ -80,12 +80,12 @@ impl<'a> Evaluator<'a> {
 
 const TOO_MUCH_WORK: &str = "the CEL expressions take too much work; simplify them";
 
-struct Subject<'a> {
+struct Variables<'a> {
     cluster: &'a Cluster,
     fleet: &'a Fleet,
 }
 
-impl VariableResolver for Subject<'_> {
+impl VariableResolver for Variables<'_> {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
         if name == VARIABLE {
             let value = self.cluster.variable.0.get_or_init(|| library::from_json(whole(&self.cluster.object), true));

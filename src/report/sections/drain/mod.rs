@@ -14,13 +14,12 @@ use super::{
 };
 use crate::{
     budget::{Budget, Workload, WorkloadKind},
-    cluster::{Object, ObjectId, StringMap},
+    cluster::{MIRROR, Object, ObjectId, StringMap},
     policy::{Postings, Selector, Term},
     terminal::{counted, listed},
 };
 
 pub const POD_PATHS: &[&str] = &["spec.nodeName", "status.phase", "status.conditions"];
-const MIRROR: &str = "kubernetes.io/config.mirror";
 /// How many causes are named in one reason.
 const NAMED: usize = 3;
 
@@ -35,7 +34,7 @@ pub struct Drain {
     /// The uids of controllers that have a pod under some budget.
     covered: HashSet<Arc<str>>,
     /// By node, then by place in `guards`.
-    claims: HashMap<Arc<str>, BTreeMap<usize, Claim>>,
+    demands: HashMap<Arc<str>, BTreeMap<usize, Demand>>,
     by_trimtab: usize,
     by_others: usize,
     unprotected: Vec<Unprotected>,
@@ -46,7 +45,7 @@ struct Guard {
     namespace: Arc<str>,
     name: Text,
     selector: Option<Selector>,
-    status: Allowance,
+    status: BudgetStatus,
     is_observed: bool,
     lets_unready_pods_go: bool,
     selects_a_pod: bool,
@@ -57,7 +56,7 @@ struct Guard {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Allowance {
+struct BudgetStatus {
     observed_generation: i64,
     disruptions_allowed: i64,
     current_healthy: i64,
@@ -67,7 +66,7 @@ struct Allowance {
 
 /// What draining one node asks of one budget.
 #[derive(Default)]
-struct Claim {
+struct Demand {
     disruptions: i64,
     /// With the budget at this place.
     shares_a_pod: Option<usize>,
@@ -97,7 +96,7 @@ impl Drain {
     }
 
     pub fn add_budget(&mut self, object: Object) {
-        let (IgnoredAny, status): (_, Allowance) = parts(&object);
+        let (IgnoredAny, status): (_, BudgetStatus) = parts(&object);
         let budget = Budget::read(Arc::new(object));
         self.budgeted.extend(budget.workload().filter(|_| budget.is_ours()).cloned());
         let Budget { object, spec, .. } = budget;
@@ -138,11 +137,12 @@ impl Drain {
             || pod.controller().is_some_and(|owner| owner.is("apps", "DaemonSet"))
             || pod.annotation(MIRROR).is_some();
         let Some(node) = spec.node_name.filter(|_| !is_passed_over) else { return };
-        let (guard, claim) = (&mut self.guards[first], self.claims.entry(node).or_default().entry(first).or_default());
+        let (guard, demand) =
+            (&mut self.guards[first], self.demands.entry(node).or_default().entry(first).or_default());
         if second.is_some() {
-            claim.shares_a_pod = second;
+            demand.shares_a_pod = second;
         } else if status.conditions.holds("Ready") || !guard.lets_unready_pods_go {
-            claim.disruptions += 1;
+            demand.disruptions += 1;
             guard.refused_pods += usize::from(guard.refusal().is_some());
         }
     }
@@ -184,17 +184,17 @@ impl Drain {
 
     /// Without the names of the `nodes`, only those that a budget's pods are on can be counted.
     pub fn conclude(self, nodes: Option<Vec<Arc<str>>>) -> Budgets {
-        let nodes = nodes.unwrap_or_else(|| self.claims.keys().cloned().collect());
+        let nodes = nodes.unwrap_or_else(|| self.demands.keys().cloned().collect());
         let (mut blocked, mut waiting) = (Vec::new(), Vec::new());
-        for (node, claims) in nodes.iter().filter_map(|node| Some((node, self.claims.get(node)?))) {
+        for (node, demands) in nodes.iter().filter_map(|node| Some((node, self.demands.get(node)?))) {
             let cause = |reasons: Vec<String>| {
                 let reason = Text::of(listed(reasons.iter().take(NAMED), reasons.len()));
                 (!reasons.is_empty()).then(|| Cause { name: Text::of(node), reason })
             };
-            let claims = || claims.iter().map(|(&place, claim)| (&self.guards[place], claim));
-            match cause(claims().filter_map(|(guard, claim)| self.obstacle(guard, claim)).collect()) {
+            let demands = || demands.iter().map(|(&place, demand)| (&self.guards[place], demand));
+            match cause(demands().filter_map(|(guard, demand)| self.obstacle(guard, demand)).collect()) {
                 Some(cause) => blocked.push(cause),
-                None => waiting.extend(cause(claims().filter_map(|(guard, claim)| guard.delay(claim)).collect())),
+                None => waiting.extend(cause(demands().filter_map(|(guard, demand)| guard.delay(demand)).collect())),
             }
         }
         let causes = |reason: &dyn Fn(&Guard) -> Option<String>| {
@@ -220,10 +220,10 @@ impl Drain {
         }
     }
 
-    fn obstacle(&self, guard: &Guard, claim: &Claim) -> Option<String> {
-        match claim.shares_a_pod {
+    fn obstacle(&self, guard: &Guard, demand: &Demand) -> Option<String> {
+        match demand.shares_a_pod {
             Some(other) => Some(format!("{} and {} share a pod", guard.name, self.guards[other].name)),
-            None => Some(format!("{} {}", guard.name, guard.refusal().filter(|_| claim.disruptions > 0)?)),
+            None => Some(format!("{} {}", guard.name, guard.refusal().filter(|_| demand.disruptions > 0)?)),
         }
     }
 }
@@ -231,7 +231,7 @@ impl Drain {
 impl Guard {
     /// Why it would refuse a disruption.
     fn refusal(&self) -> Option<String> {
-        let Allowance { disruptions_allowed, current_healthy, desired_healthy, expected_pods, .. } = self.status;
+        let BudgetStatus { disruptions_allowed, current_healthy, desired_healthy, expected_pods, .. } = self.status;
         if !self.is_observed {
             Some("has not been seen by the disruption controller".into())
         } else if disruptions_allowed > 0 {
@@ -243,9 +243,9 @@ impl Guard {
         }
     }
 
-    fn delay(&self, claim: &Claim) -> Option<String> {
-        let (allowed, pods) = (self.status.disruptions_allowed, counted(claim.disruptions as usize, "pod"));
-        (claim.disruptions > allowed.max(0))
+    fn delay(&self, demand: &Demand) -> Option<String> {
+        let (allowed, pods) = (self.status.disruptions_allowed, counted(demand.disruptions as usize, "pod"));
+        (demand.disruptions > allowed.max(0))
             .then(|| format!("{} lets {allowed} of its {pods} here go at a time", self.name))
     }
 }

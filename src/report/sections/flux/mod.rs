@@ -1,4 +1,4 @@
-//! `status.flux`
+//! `status.flux`: its controllers, and the state of what they reconcile.
 
 mod read;
 

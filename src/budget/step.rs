@@ -1,0 +1,67 @@
+//! One write to a budget of ours, and the reasons for having none.
+
+use std::sync::Arc;
+
+use json_patch::PatchOperation;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+
+use super::existing::Budget;
+use crate::{
+    cluster::Object,
+    policy::{Head, PolicyId},
+};
+
+#[derive(Debug)]
+pub struct Step {
+    pub action: Action,
+    pub policy: Option<PolicyId>,
+    pub reason: String,
+}
+
+impl Step {
+    pub(super) fn by(self, policy: &Head) -> Self {
+        Self { policy: Some(policy.id.clone()), ..self }
+    }
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Create(Box<PodDisruptionBudget>),
+    Patch(Arc<Object>, Vec<PatchOperation>),
+    Delete { budget: Arc<Object>, why: WhyNone },
+}
+
+/// Why a budget is not made, or has to go.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WhyNone {
+    #[error("the policy generates none")]
+    NotGenerated,
+    #[error("the workload has no selector, or its workloadRef is missing")]
+    NoSelector,
+    #[error("the workload has fewer than two replicas")]
+    TooSmall,
+    #[error("the workload has not been fully ready yet")]
+    NeverReady,
+    #[error("the workload has not been fully ready for its nonReadyTTL")]
+    UnreadyTooLong,
+    #[error("another controller's pods have the same labels; add one, or use selectPodsBy: ParentResourceHash")]
+    Inseparable,
+    #[error("it also selects another controller's pods")]
+    SelectsStrangers,
+    #[error("budget {0} covers the workload")]
+    CoveredBy(String),
+    #[error("the workload has another")]
+    Spare,
+    #[error("no policy asks for it")]
+    Unwanted,
+    #[error("its workload is gone")]
+    Orphaned,
+}
+
+pub(super) fn delete(budget: &Budget, why: WhyNone) -> Step {
+    Step {
+        policy: budget.policy(),
+        reason: format!("delete budget {}: {why}", budget.name()),
+        action: Action::Delete { budget: budget.object.clone(), why },
+    }
+}
