@@ -28,6 +28,12 @@ impl policy::Rules for Rules {
     }
 
     fn compile(spec: &Self::Spec, head: &mut Head, own_namespace: &str) -> Result<Self, Invalid> {
+        if let Some(name) = spec.r#match.resources.iter().find(|name| !is_a_resource_name(name)) {
+            return Err(Invalid::new(
+                "spec.match.resources",
+                format!("write {name:?} as lowercase plural[.group], such as deployments.apps"),
+            ));
+        }
         let templates = Defaults::compile_templates(&spec.labels, &spec.annotations, Self::VARIABLES)?;
         let scope = Scope::compile(&spec.r#match.scope, own_namespace, spec.mode == Mode::Default, &mut head.needs)?;
         head.resources = spec.r#match.resources.iter().map(|name| name.as_str().into()).collect();
@@ -38,6 +44,12 @@ impl policy::Rules for Rules {
         }
         Ok(Self { defaults: Defaults { scope, mode: spec.mode, templates } })
     }
+}
+
+/// The CRD's own rule, for a policy that comes from a file.
+fn is_a_resource_name(name: &str) -> bool {
+    name.split('.')
+        .all(|part| !part.is_empty() && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')))
 }
 
 fn add_needs(needs: &mut Needs, resource: &ResourceName, template: &Template) {

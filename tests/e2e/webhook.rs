@@ -147,7 +147,7 @@ fn a_deleted_or_edited_configuration_is_mended() {
     eventually(webhooks, expected.clone());
 
     // The timeout is for whoever installed Trimtab to choose.
-    expected[0]["timeoutSeconds"] = 5.into();
+    expected.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["timeoutSeconds"] = 5.into());
     let edited = with(
         expected[0].clone(),
         json!({"rules": null, "admissionReviewVersions": ["v1beta1"], "failurePolicy": "Fail", "clientConfig": {"caBundle": "AAAA"}}),
