@@ -1,31 +1,31 @@
 //! Has the linker make less of the binary resident, by about 3 MiB in the agent.
 
-use std::{env, process::Command};
-
-/// An older loader refuses packed relocations.
-const OLDEST_GLIBC: (u32, u32) = (2, 36);
+use std::{env, fs, path::PathBuf, process::Command};
 
 fn main() {
     println!("cargo::rerun-if-changed=layout.ld");
-    if is_linked_as_usual() && glibc().is_some_and(|version| version >= OLDEST_GLIBC) {
-        // Every process reads them whole as it starts.
-        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
-        println!("cargo::rustc-link-arg-bins=-T{}/layout.ld", variable("CARGO_MANIFEST_DIR"));
+    // Every process reads its relocations whole as it starts.
+    let packed_relocations = "-Wl,-z,pack-relative-relocs".to_owned();
+    let layout = format!("-T{}/layout.ld", variable("CARGO_MANIFEST_DIR"));
+    for argument in [packed_relocations, layout].iter().filter(|argument| works_here(argument)) {
+        println!("cargo::rustc-link-arg-bins={argument}");
     }
 }
 
-/// For this machine, and by lld or GNU ld: mold and gold cannot read `layout.ld`.
-fn is_linked_as_usual() -> bool {
-    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
-    variable("HOST") == variable("TARGET") && variable("RUSTC_LINKER").is_empty() && !flags.contains("link")
+/// Whether an empty program links with it, and runs. Neither argument suits every linker and C library.
+fn works_here(argument: &str) -> bool {
+    let [source, program] = ["probe.rs", "probe"].map(|name| PathBuf::from(variable("OUT_DIR")).join(name));
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.arg(&source).arg("-o").arg(&program).arg(format!("-Clink-arg={argument}"));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()));
+    let succeeds = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
+    variable("HOST") == variable("TARGET")
+        && fs::write(&source, "fn main() {}").is_ok()
+        && succeeds(&mut rustc)
+        && succeeds(&mut Command::new(&program))
 }
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_default()
-}
-
-fn glibc() -> Option<(u32, u32)> {
-    let printed = String::from_utf8(Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?.stdout).ok()?;
-    let mut numbers = printed.trim().strip_prefix("glibc ")?.split('.').map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }

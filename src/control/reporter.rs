@@ -51,17 +51,20 @@ impl Reporter {
         let (mut failures, mut has_warned) = (0, false);
         loop {
             let outcome = tokio::select! {
-                            biased;
-                            Some(version) = versions.next() => version.map(|version| seen = version.into()),
-                            () = self.until_due(&seen, last.as_ref(), leader, standings) => {
-                                let written = match &seen {
-                                    Seen::Present(report) => self.refresh(leader, report, standings).await.map(|done| last = Some(done)),
-                                    _ => create(leader).await.map(|created| seen = Seen::Present(created)),
-                                };
-            failures = if written.is_ok() { 0 } else { failures + 1 };
-            if written.is_err() { sleep(backoff(failures * 2, LONGEST_PAUSE)).await; }
-            written
-            }};
+                biased;
+                Some(version) = versions.next() => version.map(|version| seen = version.into()),
+                () = self.until_due(&seen, last.as_ref(), leader, standings) => {
+                    let written = match &seen {
+                        Seen::Present(report) => self.refresh(leader, report, standings).await.map(|it| last = Some(it)),
+                        _ => create(leader).await.map(|created| seen = Seen::Present(created)),
+                    };
+                    failures = if written.is_ok() { 0 } else { failures + 1 };
+                    if written.is_err() {
+                        sleep(backoff(failures * 2, LONGEST_PAUSE)).await;
+                    }
+                    written
+                }
+            };
             match outcome {
                 Ok(()) | Err(Error::Stale(_)) => has_warned &= failures > 0,
                 Err(error) => {

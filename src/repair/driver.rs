@@ -30,7 +30,7 @@ use crate::{
 
 /// Enough to hide the latency of a call, and a small share of what an API server allows at once.
 const CONCURRENT_WRITES: usize = 8;
-/// A sweep alone takes fewer, so that a fresh repair finds a free slot, and a shorter queue at the API server.
+/// A sweep gets only these of them, so that a fresh repair finds a free slot, and a shorter queue at the API server.
 const CONCURRENT_SWEEP_WRITES: usize = 3;
 /// Examinations between two looks at the news.
 const BATCH: usize = 64;
@@ -74,7 +74,8 @@ pub struct Driver<R: Reconciler> {
     mark: Mark,
     to_examine: Lanes,
     to_write: Lanes,
-    writes: JoinSet<(ObjectId, Attempt<R::Lesson>)>,
+    writes: JoinSet<(ObjectId, Lane, Attempt<R::Lesson>)>,
+    sweep_writes: usize,
     waits: HashMap<ObjectId, Wait>,
     failures: HashMap<ObjectId, u32>,
     timers: DelayQueue<ObjectId>,
@@ -96,6 +97,7 @@ impl<R: Reconciler> Driver<R> {
             to_examine: Lanes::default(),
             to_write: Lanes::default(),
             writes: JoinSet::new(),
+            sweep_writes: 0,
             waits: HashMap::new(),
             failures: HashMap::new(),
             timers: DelayQueue::new(),
@@ -134,7 +136,7 @@ impl<R: Reconciler> Driver<R> {
             self.examine_some();
             self.start_writes(*mandate.borrow());
             self.metrics.queue_depth.set((self.to_examine.len() + self.to_write.len()) as i64);
-            let can_write = self.to_write.len() > 0 && self.has_a_free_slot();
+            let can_write = self.can_start_a_write();
             tokio::select! {
                 Some(change) = self.changes.recv() => self.absorb(&change),
                 changed = rulebooks.changed() => changed?,
@@ -152,7 +154,7 @@ impl<R: Reconciler> Driver<R> {
 
     fn stop_writing(&mut self) {
         // Dropping the old set aborts what is under way.
-        (self.writes, self.to_write) = Default::default();
+        (self.writes, self.sweep_writes, self.to_write) = Default::default();
         self.waits.clear();
         self.failures.clear();
     }
@@ -200,20 +202,29 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 
-    fn has_a_free_slot(&self) -> bool {
-        self.writes.len() < if self.to_write.has_news() { CONCURRENT_WRITES } else { CONCURRENT_SWEEP_WRITES }
+    fn may_sweep(&self) -> bool {
+        self.sweep_writes < CONCURRENT_SWEEP_WRITES
+    }
+
+    fn can_start_a_write(&self) -> bool {
+        let has_work = self.to_write.has_news() || self.may_sweep() && self.to_write.len() > 0;
+        has_work && self.writes.len() < CONCURRENT_WRITES
     }
 
     fn start_writes(&mut self, mandate: Mandate) {
         for _ in 0..BATCH {
-            let Some((id, _)) = self.has_a_free_slot().then(|| self.to_write.pop()).flatten() else {
-                break;
+            let next = match self.writes.len() {
+                CONCURRENT_WRITES.. => None,
+                _ if self.may_sweep() => self.to_write.pop(),
+                _ => self.to_write.pop_from(Lane::News),
             };
+            let Some((id, lane)) = next else { break };
             // Its turn may have been long in coming.
             if let Some(write) = self.examine(&id).filter(|_| mandate.holds()) {
                 let attempt = self.reconciler.start(write);
                 self.waits.insert(id.clone(), Wait::Writing);
-                self.writes.spawn(async { (id, attempt.await) });
+                self.sweep_writes += usize::from(lane == Lane::Sweep);
+                self.writes.spawn(async move { (id, lane, attempt.await) });
             }
         }
     }
@@ -254,7 +265,8 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 
-    fn finish(&mut self, (id, Attempt { result, echo, lesson }): (ObjectId, Attempt<R::Lesson>)) {
+    fn finish(&mut self, (id, lane, Attempt { result, echo, lesson }): (ObjectId, Lane, Attempt<R::Lesson>)) {
+        self.sweep_writes -= usize::from(lane == Lane::Sweep);
         self.metrics.count(&result);
         lesson.into_iter().for_each(|lesson| self.reconciler.learn(&id, lesson));
         let now = Instant::now();

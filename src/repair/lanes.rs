@@ -32,16 +32,22 @@ impl Lanes {
     pub fn pop(&mut self) -> Option<(ObjectId, Lane)> {
         self.turn += 1;
         let is_sweeps_turn = self.turn.is_multiple_of(SWEEPS_TURN);
-        for lane in if is_sweeps_turn { [Lane::Sweep, Lane::News] } else { [Lane::News, Lane::Sweep] } {
-            while let Some(id) = self.queues[lane as usize].pop_front() {
-                if self.waiting.get(&id) == Some(&lane) {
-                    self.waiting.remove(&id);
-                    return Some((id, lane));
-                }
+        let order = if is_sweeps_turn { [Lane::Sweep, Lane::News] } else { [Lane::News, Lane::Sweep] };
+        let next = order.into_iter().find_map(|lane| self.pop_from(lane));
+        if next.is_none() {
+            // A sweep's worth of memory is not needed again soon.
+            *self = Self::default();
+        }
+        next
+    }
+
+    pub fn pop_from(&mut self, lane: Lane) -> Option<(ObjectId, Lane)> {
+        while let Some(id) = self.queues[lane as usize].pop_front() {
+            if self.waiting.get(&id) == Some(&lane) {
+                self.waiting.remove(&id);
+                return Some((id, lane));
             }
         }
-        // A sweep's worth of memory is not needed again soon.
-        *self = Self::default();
         None
     }
 

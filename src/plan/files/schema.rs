@@ -1,6 +1,7 @@
 //! Checks a value against a CRD's schema, as the API server would on `kubectl apply`.
 //!
-//! Its CEL rules are not run here: compiling a policy finds the mistakes that they are for.
+//! Its CEL rules are not run here: compiling a policy finds the mistakes that they are for, but for odd
+//! spellings such as `05%`.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps as Schema, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
