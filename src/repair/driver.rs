@@ -29,9 +29,9 @@ use crate::{
 };
 
 /// Enough to hide the latency of a call, and a small share of what an API server allows at once.
-const CONCURRENT_WRITES: usize = 8;
-/// A sweep gets only these of them, so that a fresh repair finds a free slot, and a shorter queue at the API server.
-const CONCURRENT_SWEEP_WRITES: usize = 3;
+const CONCURRENT_SWEEP_WRITES: usize = 8;
+/// More, so that a fresh repair never waits for a sweep's write to end.
+const CONCURRENT_WRITES: usize = CONCURRENT_SWEEP_WRITES + 4;
 /// Examinations between two looks at the news.
 const BATCH: usize = 64;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);

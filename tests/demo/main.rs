@@ -36,6 +36,7 @@ fn main() -> Result<()> {
         println!("\nThe cluster stays up until Ctrl-C. To explore it from another terminal:\n");
         println!("  export KUBECONFIG={}", demo.plane.kubeconfig(User::Admin).display());
         println!("  {} get trimtab", demo.plane.kubectl().get_program().display());
+        println!("  {} report", demo.binary.display());
         tokio::runtime::Runtime::new()?.block_on(tokio::signal::ctrl_c())?;
     }
     ensure!(trimtab.terminate()?.success(), trimtab.failure("failed"));
