@@ -56,6 +56,7 @@ impl Admission {
         let body = str::from_utf8(body).map_err(serde::de::Error::custom)?;
         let request = match serde_json::from_str(body) {
             Ok(Review { request }) => request,
+            // A review of an object that cannot be read is still answered.
             Err(error) => {
                 let Review::<IgnoredAny> { request } = serde_json::from_str(body)?;
                 note_unreadable(&request.resource(), &error);
@@ -76,14 +77,12 @@ impl Admission {
             return None;
         }
         let (stored, mut lookup) = (stored.as_ref(), self.finder.begin());
-        let occasion = Occasion::Admission { stored, by_kubelet: request.is_by_a_kubelet() };
-        let Decision { mut edits, findings: mut changes, warnings, .. } =
-            match rulebook.coverage.keyed.contains_key(&resource) {
-                true => {
-                    rulebook.decide(&self.with_node_facts(lookup.subject(&object, &rulebook).await, stored), occasion)
-                }
-                false => Decision::default(),
-            };
+        let mut decision = Decision::default();
+        if rulebook.coverage.keyed.contains_key(&resource) {
+            let subject = self.with_node_facts(lookup.subject(&object, &rulebook).await, stored);
+            decision = rulebook.decide(&subject, Occasion::Admission { stored, by_kubelet: request.is_by_a_kubelet() });
+        }
+        let Decision { mut edits, findings: mut changes, warnings, .. } = decision;
         let mut answer = Answer { warnings, patch: Vec::new() };
         if resource == ResourceName::BUDGETS && !rulebook.coverage.budgeted.is_empty() {
             let admitted = self.admit_budget(&object, stored, &rulebook, &mut lookup).await;

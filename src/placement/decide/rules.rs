@@ -19,6 +19,13 @@ pub struct Flaw {
     pub message: String,
 }
 
+/// So that `?` can pass on the flaw that a stage keeps.
+impl From<&Self> for Flaw {
+    fn from(flaw: &Self) -> Self {
+        flaw.clone()
+    }
+}
+
 impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.stage {

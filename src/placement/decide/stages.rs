@@ -33,28 +33,23 @@ impl<'a> Stages<'a> {
     ) -> Result<Vec<Page>, Flaw> {
         let count = rules.count.clone()?.unwrap_or(usize::MAX);
         if !self.candidates.is_empty() {
-            self.matching =
-                rules.predicates.as_ref().map_err(Flaw::clone)?.filter(&self.candidates, situation.fleet)?;
+            self.matching = rules.predicates.as_ref()?.filter(&self.candidates, situation.fleet)?;
         }
         let mut tolerated_until = Timestamp::MAX;
         for &cluster in &self.matching {
-            if let Some(until) = rules.tolerations.as_ref().map_err(Flaw::clone)?.tolerate(cluster, situation) {
+            if let Some(until) = rules.tolerations.as_ref()?.tolerate(cluster, situation) {
                 self.feasible.push(cluster);
                 tolerated_until = tolerated_until.min(until);
             }
         }
-        let weights = rules.weights.as_ref().map_err(Flaw::clone)?;
+        let weights = rules.weights.as_ref()?;
         self.totals = weights.totals(&self.feasible, situation);
         let (valid_until, warning) = weights.expiry(&self.feasible, situation);
         self.expires = valid_until.into_iter().chain([tolerated_until]).min().filter(|it| *it != Timestamp::MAX);
         self.warning = warning;
         let held =
             (trigger == Trigger::FirstSight).then(|| self.held_but_for_balance(weights, count, situation)).flatten();
-        Ok(rules
-            .grouping
-            .as_ref()
-            .map_err(Flaw::clone)?
-            .pages(name, &held.unwrap_or_else(|| self.best(&self.totals, count))))
+        Ok(rules.grouping.as_ref()?.pages(name, &held.unwrap_or_else(|| self.best(&self.totals, count))))
     }
 
     /// Highest total first, then by name.
