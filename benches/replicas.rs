@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::config::Kubeconfig;
+
 use crate::{
     fixture::*,
     measure::*,
@@ -30,15 +33,39 @@ pub fn run() {
         );
     }
 
-    let [zone, config] = ["zone", "agent.yaml"].map(|name| cluster.plane.dir().join(name));
+    let zone = cluster.plane.dir().join("zone");
     fs::write(&zone, "a").unwrap();
-    fs::write(&config, format!("{{files: {{zone: {{path: {zone:?}}}}}, hardware: {{}}, hostname: {{}}}}")).unwrap();
+    row("the agent, with all five sources", agent(&cluster, "node-1", json!({"path": zone}), "a"));
+    let url = format!("https://{}/livez", cluster.plane.api_address());
+    row("  with an https URL for the file", agent(&cluster, "node-2", json!({"path": url, "interval": "1s"}), "ok"));
+}
+
+/// Its memory once it has published. LLDP listens on loopback and hears nothing, and not every machine has hardware facts.
+fn agent(cluster: &Cluster, node: &str, file: Value, content: &str) -> String {
+    let [config, trusted] = ["agent.json", "trusted.pem"].map(|name| cluster.plane.dir().join(name));
+    let sources = json!({
+        "lldp": {"enabled": true, "interface": "lo"},
+        "network": {"enabled": true, "interface": "lo"},
+        "hardware": {"enabled": true},
+        "hostname": {"enabled": true, "pattern": "^(?P<initial>.)"},
+        "files": {"zone": file},
+    });
+    fs::write(&config, sources.to_string()).unwrap();
+    fs::write(&trusted, trusted_certificates(cluster)).unwrap();
     let mut agent = trimtab();
-    agent
-        .env("KUBECONFIG", cluster.plane.kubeconfig(User::Admin))
-        .args(["agent", "--node-name=node-1", "--config"])
-        .arg(config);
+    agent.env("KUBECONFIG", cluster.plane.kubeconfig(User::Admin)).env("SSL_CERT_FILE", trusted);
+    agent.args(["agent", "--node-name", node, "--config"]).arg(config);
     let agent = Process::spawn(&mut agent, cluster.plane.dir().join("agent.log")).unwrap();
-    eventually(|| cluster.get("NodeFacts/node-1")["spec"]["facts"]["files"]["zone"].take(), "a");
-    row("the agent, with a file, hardware and hostname", peak(&agent));
+    until(
+        || cluster.get(&format!("NodeFacts/{node}"))["spec"]["facts"].take(),
+        |facts| facts["files"]["zone"] == content && ["network", "hostname"].iter().all(|it| facts[it].is_object()),
+    );
+    peak(&agent)
+}
+
+/// As many as an image has, and the API server's.
+fn trusted_certificates(cluster: &Cluster) -> Vec<u8> {
+    let kubeconfig = Kubeconfig::read_from(cluster.plane.kubeconfig(User::Admin)).unwrap();
+    let own = kubeconfig.clusters[0].cluster.clone().unwrap().certificate_authority_data.unwrap();
+    [fs::read("/etc/ssl/certs/ca-certificates.crt").unwrap_or_default(), BASE64_STANDARD.decode(own).unwrap()].concat()
 }
