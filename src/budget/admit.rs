@@ -51,13 +51,19 @@ pub fn defaulted_by(budget: &Object) -> Option<PolicyId> {
 pub struct Admitted {
     pub edits: Edits,
     pub operations: Vec<PatchOperation>,
-    /// The fields of the spec that the operations set or remove, each with its policy.
-    pub fields: Vec<(&'static str, PolicyId)>,
+    /// What the operations do.
+    pub fields: Vec<FieldChange>,
     /// What is wrong with the budget, each to follow "it".
     pub mistakes: Vec<String>,
     remarks: Vec<String>,
-    /// For the log.
-    pub changes: Vec<Finding>,
+}
+
+/// A field of the spec that is set or removed.
+#[derive(Debug)]
+pub struct FieldChange {
+    verb: &'static str,
+    pub field: &'static str,
+    pub policy: PolicyId,
 }
 
 /// `context` is `None` while the caches are not complete; then only our own default is dropped.
@@ -86,6 +92,13 @@ pub fn admit(object: &Object, stored: Option<&Object>, context: Option<&Context>
 }
 
 impl Admitted {
+    /// For the log.
+    pub fn changes(&self) -> impl Iterator<Item = Finding> {
+        self.fields
+            .iter()
+            .map(|it| Finding::new(&it.policy, Category::Pending, format!("{} spec.{}", it.verb, it.field)))
+    }
+
     /// For whoever is writing the budget.
     pub fn warnings(&self) -> Vec<String> {
         let mistakes = self.mistakes.iter().map(|mistake| format!("trimtab: this budget {mistake}"));
@@ -99,8 +112,7 @@ impl Admitted {
         if is_intact && spec.min_available.is_some() {
             spec.max_unavailable = None;
             let policy = PolicyId::of::<BudgetPolicy>(&defaulted.policy);
-            self.changes.push(Finding::new(&policy, Category::Pending, "remove spec.maxUnavailable"));
-            self.fields.push(("maxUnavailable", policy));
+            self.fields.push(FieldChange { verb: "remove", field: "maxUnavailable", policy });
             self.operations.push(patch::remove(&["spec", "maxUnavailable"]));
             self.remarks.push("dropped its default for maxUnavailable, now that minAvailable is set".into());
         }
@@ -111,8 +123,7 @@ impl Admitted {
 
     fn fill_in(&mut self, object: &Object, spec: &mut Spec, policy: &Head, rules: &Rules, workload: Option<&Workload>) {
         let mut default = |field: &'static str, value: serde_json::Value| {
-            self.changes.push(Finding::new(&policy.id, Category::Pending, format!("set spec.{field}")));
-            self.fields.push((field, policy.id.clone()));
+            self.fields.push(FieldChange { verb: "set", field, policy: policy.id.clone() });
             self.remarks.push(format!("{} set spec.{field} to {value}", policy.id));
             if self.operations.is_empty()
                 && object.fields::<serde_json::Value>().is_ok_and(|fields| !fields["spec"].is_object())

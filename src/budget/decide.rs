@@ -160,14 +160,8 @@ impl<'a> Case<'a> {
                     max_unavailable: Some(allowance.into()),
                     unhealthy_pod_eviction_policy: rules.spec.unhealthy_pod_eviction_policy.map(|it| format!("{it:?}")),
                 };
-                (
-                    self.step_towards(
-                        &Desired { workload: self.workload, policy, non_ready_since, spec },
-                        budget,
-                        rules,
-                    ),
-                    None,
-                )
+                let desired = Desired { workload: self.workload, policy, non_ready_since, spec };
+                (self.step_towards(&desired, budget, rules), None)
             }
         };
         let expires = deadline.filter(|deadline| *deadline > self.context.now);

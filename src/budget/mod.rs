@@ -19,7 +19,7 @@ mod step;
 mod terms;
 mod workload;
 
-pub use admit::{Admitted, admit, defaulted_by};
+pub use admit::{Admitted, FieldChange, admit, defaulted_by};
 pub use allowance::Allowance;
 pub use api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy};
 pub use context::Context;

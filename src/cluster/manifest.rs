@@ -4,6 +4,7 @@ use std::{
     borrow::{Borrow, Cow},
     collections::BTreeMap,
     fmt,
+    sync::Arc,
 };
 
 use serde::{
@@ -37,7 +38,7 @@ pub struct Manifest<'a> {
 pub(super) struct Metadata<'a> {
     pub labels: Option<StringMap>,
     pub annotations: Option<StringMap>,
-    pub managers: Option<Managers>,
+    pub managers: Option<Arc<Managers>>,
     pub others: Members<'a>,
 }
 

@@ -84,7 +84,7 @@ impl Object {
             created: metadata.member("creationTimestamp")?,
             deleting: metadata.member::<Option<&RawValue>>("deletionTimestamp")?.is_some(),
             owners: metadata.member("ownerReferences")?,
-            managers: Arc::new(metadata.managers.clone().unwrap_or_default()),
+            managers: metadata.managers.clone().unwrap_or_default(),
             labels: metadata.labels.clone(),
             annotations,
             taints: node_spec.map(|spec| Taints::parse(spec.get()).map(Box::new)).transpose()?,

@@ -104,7 +104,7 @@ fn of_keys(end: &Simulation, before: Option<&Object>, after: &Object) -> Vec<Cha
 /// What admission does to the spec of a user's budget.
 fn of_defaults(end: &Simulation, before: &Object, after: &Object) -> Vec<Change> {
     let fields = end.admissions.get(&after.id).into_iter().flat_map(|admitted| &admitted.fields);
-    let changes = fields.map(|(field, policy)| {
+    let changes = fields.map(|budget::FieldChange { field, policy, .. }| {
         let [from, to] = [before, after].map(|budget| spec(budget).get(field).cloned());
         let (action, reason) =
             if to.is_some() { (Action::Set, "it is missing") } else { (Action::Withdraw, "minAvailable is set") };

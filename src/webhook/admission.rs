@@ -87,8 +87,8 @@ impl Admission {
         if resource == ResourceName::BUDGETS && !rulebook.coverage.budgeted.is_empty() {
             let admitted = self.admit_budget(&object, stored, &rulebook, &mut lookup).await;
             answer.warnings.extend(admitted.warnings());
+            changes.extend(admitted.changes());
             edits.extend(admitted.edits);
-            changes.extend(admitted.changes);
             answer.patch.extend(admitted.operations);
         }
         if resource == placement::api::CLUSTERS && rulebook.policies.stamps_taints() && !object.deleting {

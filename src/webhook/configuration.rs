@@ -52,7 +52,8 @@ struct Interest {
 }
 
 /// Whether the API server has to check that a write is not Trimtab's own, so that a repair never waits for a
-/// webhook that may be unreachable. The check costs each write about half a millisecond, so it is made only where it can fail.
+/// webhook that may be unreachable. The check costs each write about half a millisecond, so most creates,
+/// which are never ours, go without.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Writers {
     MayBeTrimtab,
