@@ -1,6 +1,6 @@
 apiVersion: v2
 name: trimtab
-description: Keeps a Kubernetes cluster's defaults true, at admission and in the background.
+description: Sets labels, annotations and disruption budgets on Kubernetes objects, and puts them back when they drift.
 type: application
 version: 0.1.0
 appVersion: 0.1.0
