@@ -1,21 +1,25 @@
-//! Trimtab keeps a Kubernetes cluster's defaults true. `docs/architecture.md` is the map.
+//! Trimtab sets labels, annotations and disruption budgets on Kubernetes objects, and puts them back when they
+//! drift. `docs/architecture.md` explains how these modules fit together.
 
 mod agent;
-mod budget;
+mod app;
 mod cli;
-mod cluster;
-mod control;
-mod crds;
+mod controller;
+mod features;
 mod import;
-mod metadata;
-mod node;
-mod placement;
+mod k8s;
+mod keys;
+mod ledger;
+mod metrics;
 mod plan;
 mod policy;
-mod repair;
+mod policy_set;
 mod report;
-mod rulebook;
 mod terminal;
+#[cfg(test)]
+mod testing;
+mod tls;
 mod webhook;
+mod workloads;
 
 pub use cli::main;

@@ -1,4 +1,5 @@
-//! Styled text for a terminal. Whatever is put on a [`Screen`] stays text: it cannot move the cursor.
+//! Builds styled text for a terminal. A [`Screen`] escapes control characters, so text from a cluster cannot move
+//! the cursor.
 
 use std::fmt::{Display, Write};
 
@@ -11,7 +12,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// With escapes in place of control characters, and of those that reorder a line.
+/// Escapes control characters, and the Unicode characters that break or reorder a line.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -24,12 +25,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// "1 node", "2 nodes".
+/// Formats a count with its noun, such as "1 node" or "2 nodes".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// "a, b and 3 more", where `total` counts those that `names` lacks too.
+/// Formats a list such as "a, b and 3 more". `total` also counts the items that are not in `names`.
 pub fn listed(names: impl IntoIterator<Item = impl Display>, total: usize) -> String {
     let names = Vec::from_iter(names.into_iter().map(|name| name.to_string()));
     match total.saturating_sub(names.len()) {
@@ -52,7 +53,7 @@ impl Screen {
         self.put(style, text).0.push('\n');
     }
 
-    /// An empty line, unless nothing has been said yet.
+    /// Adds an empty line, unless the screen is still empty.
     pub fn gap(&mut self) -> &mut Self {
         if !self.0.is_empty() {
             self.0.push('\n');
@@ -60,7 +61,8 @@ impl Screen {
         self
     }
 
-    /// Indented and aligned. Each row's style is for its first cell.
+    /// Adds an indented table with aligned columns. A row's style applies to its first cell, except that [`ASIDE`]
+    /// dims the whole row.
     pub fn table(&mut self, header: &[impl Display], rows: impl IntoIterator<Item = (Style, Vec<String>)>) {
         let header = (ASIDE, Vec::from_iter(header.iter().map(ToString::to_string)));
         let rows = Vec::from_iter([header].into_iter().chain(rows).filter(|(_, cells)| !cells.is_empty()));

@@ -1,21 +1,19 @@
-//! The agent's configuration, which is spelled as Topomatik's is.
+//! The agent's configuration file, which has the same format as Topomatik's.
 
 use std::{collections::BTreeMap, fs, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{files, hardware, hostname, links};
-use crate::cluster::parse_duration;
+use super::{files, hardware, hostname, interval::Interval, links};
 
-/// All that a ConfigMap can hold.
-const LARGEST_FILE: u64 = 1 << 20;
-/// Each takes a thread, and together they must fit into one object.
-const MOST_FILES: usize = 64;
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The size limit for the file, which is the most that a ConfigMap can hold.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The limit on `files` entries. Each takes a thread, and their contents must together fit in one object.
+const MAX_FILES: usize = 64;
 
-/// Serialised, it is the agent's part alone. Everything may be null, as a key with nothing under it is.
+/// The content of the file. Serialising it leaves out the templates, which the agent does not use. Every field is
+/// optional, because YAML reads a key with nothing under it as null.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {
@@ -49,7 +47,7 @@ impl Config {
     }
 
     pub(super) fn pause_between_writes(&self) -> Duration {
-        Interval::given(&self.minimum_reconciliation_interval).unwrap_or(Duration::from_secs(1))
+        Interval::duration(&self.minimum_reconciliation_interval).unwrap_or(Duration::from_secs(1))
     }
 }
 
@@ -63,8 +61,8 @@ impl ConfigFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let read = || {
             let mut text = String::new();
-            let size = fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)?;
-            ensure!(size as u64 <= LARGEST_FILE, "it is larger than {LARGEST_FILE} bytes");
+            let size = fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+            ensure!(size as u64 <= MAX_FILE_BYTES, "it is larger than {MAX_FILE_BYTES} bytes");
             Self::parse(&text)
         };
         read().with_context(|| format!("cannot use {}", path.display()))
@@ -72,47 +70,17 @@ impl ConfigFile {
 
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let mut unknown_keys = Vec::new();
-        // The path of a key has a "?" for each `Option` on the way.
+        // serde_ignored puts a "?" in a key's path for each `Option` that it passes.
         let note = |key: serde_ignored::Path| unknown_keys.push(key.to_string().replace("?.", ""));
         let config: Option<Config> =
             serde_saphyr::with_deserializer_from_str(text, |yaml| serde_ignored::deserialize(yaml, note))
                 .map_err(|error| anyhow::anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
         let config = config.context("it is empty")?;
-        ensure!(config.files.iter().flatten().count() <= MOST_FILES, "files has more than {MOST_FILES} entries");
+        ensure!(config.files.iter().flatten().count() <= MAX_FILES, "files has more than {MAX_FILES} entries");
         for (name, file) in config.files.iter().flatten() {
             file.check().with_context(|| format!("files[{name:?}]"))?;
         }
         Ok(Self { config, unknown_keys })
-    }
-}
-
-/// A duration in Go's syntax, which is printed again as it was written.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
-pub(super) struct Interval(String, Duration);
-
-impl Interval {
-    /// Zero is how Go says "not set".
-    pub fn given(interval: &Option<Self>) -> Option<Duration> {
-        let duration = interval.as_ref().map(|it| it.1).filter(|it| !it.is_zero())?;
-        Some(duration.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
-    }
-}
-
-impl TryFrom<String> for Interval {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match parse_duration(&text) {
-            Some(duration) => Ok(Self(text, duration)),
-            None => Err(format!("{text:?} is not a duration such as 30s or 1h30m")),
-        }
-    }
-}
-
-impl From<Interval> for String {
-    fn from(interval: Interval) -> Self {
-        interval.0
     }
 }
 
@@ -153,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named() {
-        let many = Vec::from_iter((0..=MOST_FILES).map(|index| format!("f{index}: {{path: /a}}"))).join(", ");
+        let many = Vec::from_iter((0..=MAX_FILES).map(|index| format!("f{index}: {{path: /a}}"))).join(", ");
         for (text, cause) in [
             ("# nothing", "it is empty"),
             ("hardware: {interval: 60}", r#""60" is not a duration"#),

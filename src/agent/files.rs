@@ -1,4 +1,4 @@
-//! The source `files`: the content of a file or a URL.
+//! The `files` source, which reports the content of a file or a URL.
 
 use std::{
     fs::{self, File},
@@ -16,16 +16,18 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Reporter, config::Interval, http};
+use super::{FactSink, http, interval::Interval};
 
-/// A fact is a word or a line, and all of a node's must fit into one object.
-const LARGEST_CONTENT: u64 = 16 * 1024;
-/// A file is empty between its truncation and the write that follows.
-const EMPTY_FOR_GOOD: Duration = Duration::from_secs(3);
-/// For what inotify does not tell: a directory that appears, a network mount, `/sys`.
-const RECHECK_MILLISECONDS: u16 = 10_000;
-/// Lets a writer finish, and bounds the work in a busy directory.
-const SETTLING: Duration = Duration::from_millis(100);
+/// The size limit for one fact. A fact is usually a word or a line, and all of a node's facts must fit in one
+/// object.
+const MAX_CONTENT_BYTES: u64 = 16 * 1024;
+/// How long a file must stay empty to be reported as empty. A file that is being rewritten is empty for a moment.
+const EMPTY_GRACE_PERIOD: Duration = Duration::from_secs(3);
+/// How often a file is read anyway, because inotify misses changes on network mounts, in `/sys` and in new
+/// directories.
+const RESYNC_MILLISECONDS: u16 = 10_000;
+/// The wait after a change. It lets the writer finish, and limits the work that a busy directory causes.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Config {
@@ -43,20 +45,20 @@ impl Config {
         ensure!(!self.path.is_empty(), "path is empty");
         if self.is_url() {
             http::check(&self.path)?;
-            ensure!(Interval::given(&self.interval).is_some(), "a URL needs an interval, such as 5m");
+            ensure!(Interval::duration(&self.interval).is_some(), "a URL needs an interval, such as 5m");
         }
         Ok(())
     }
 }
 
-pub fn run(name: &str, config: &Config, mut reporter: Reporter) -> ! {
-    let (path, interval) = (Path::new(&config.path), Interval::given(&config.interval));
-    let server = config.is_url().then(|| http::Server::new(&config.path));
-    let read = || match &server {
-        Some(server) => content(server.get()?),
+pub fn run(name: &str, config: &Config, mut sink: FactSink) -> ! {
+    let (path, interval) = (Path::new(&config.path), Interval::duration(&config.interval));
+    let fetcher = config.is_url().then(|| http::UrlFetcher::new(&config.path));
+    let read = || match &fetcher {
+        Some(fetcher) => content(fetcher.get()?),
         None => read_file(path).with_context(|| format!("cannot read {}", config.path)),
     };
-    // A machine may have run out of inotify instances; the recheck covers for that too.
+    // The machine may have run out of inotify instances. The periodic read then still notices changes.
     let inotify = interval.is_none().then(|| Inotify::init(InitFlags::all()).ok()).flatten();
     let mut failures = 0u32;
     loop {
@@ -64,11 +66,11 @@ pub fn run(name: &str, config: &Config, mut reporter: Reporter) -> ! {
             watch_directories(inotify, path);
         }
         let mut found = read();
-        if server.is_none() && found.as_ref().is_ok_and(String::is_empty) {
+        if fetcher.is_none() && found.as_ref().is_ok_and(String::is_empty) {
             found = reread_while_empty(read);
         }
         failures = if found.is_ok() { 0 } else { failures.saturating_add(1) };
-        reporter.set(name, found);
+        sink.set(name, found);
         match interval {
             Some(interval) if failures == 0 => sleep(interval),
             // A node that boots before its network must not go without the fact for a whole interval.
@@ -79,8 +81,8 @@ pub fn run(name: &str, config: &Config, mut reporter: Reporter) -> ! {
 }
 
 fn reread_while_empty(read: impl Fn() -> anyhow::Result<String>) -> anyhow::Result<String> {
-    for _ in 0..EMPTY_FOR_GOOD.as_millis() / SETTLING.as_millis() {
-        sleep(SETTLING);
+    for _ in 0..EMPTY_GRACE_PERIOD.as_millis() / DEBOUNCE.as_millis() {
+        sleep(DEBOUNCE);
         match read() {
             Ok(text) if text.is_empty() => {}
             found => return found,
@@ -89,22 +91,23 @@ fn reread_while_empty(read: impl Fn() -> anyhow::Result<String>) -> anyhow::Resu
     Ok(String::new())
 }
 
-/// A watch on the file itself would end with a rename or a ConfigMap's swap of symlinks.
+/// Watches the directories of the file and of its symlink's target. A watch on the file itself would end when the
+/// file is replaced by a rename, or when a ConfigMap volume swaps its symlinks.
 fn watch_directories(inotify: &Inotify, path: &Path) {
     let events = AddWatchFlags::IN_CLOSE_WRITE
         | AddWatchFlags::IN_CREATE
         | AddWatchFlags::IN_MOVED_TO
         | AddWatchFlags::IN_DELETE_SELF;
     for file in [path::absolute(path), fs::canonicalize(path)].iter().flatten() {
-        // Where the directory is yet to come, its nearest ancestor will tell.
+        // If the directory does not exist yet, its nearest ancestor is watched for its creation.
         let _ = file.ancestors().skip(1).find(|directory| inotify.add_watch(*directory, events).is_ok());
     }
 }
 
 fn await_change(inotify: Option<&Inotify>) {
     let mut watched = Vec::from_iter(inotify.map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)));
-    let _ = poll(&mut watched, RECHECK_MILLISECONDS);
-    sleep(SETTLING);
+    let _ = poll(&mut watched, RESYNC_MILLISECONDS);
+    sleep(DEBOUNCE);
     let _ = inotify.map(Inotify::read_events);
 }
 
@@ -116,10 +119,10 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
 
 fn content(reader: impl Read) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    let size = reader.take(LARGEST_CONTENT + 1).read_to_end(&mut bytes)?;
-    ensure!(size as u64 <= LARGEST_CONTENT, "the content is larger than {LARGEST_CONTENT} bytes");
+    let size = reader.take(MAX_CONTENT_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(size as u64 <= MAX_CONTENT_BYTES, "the content is larger than {MAX_CONTENT_BYTES} bytes");
     let text = String::from_utf8(bytes).context("the content is not UTF-8")?;
-    // A device tree's strings end in NUL.
+    // NULs are trimmed too, because the strings of a device tree end in one.
     Ok(text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\0')).replace("\r\n", "\n"))
 }
 
@@ -157,9 +160,9 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_short_text_is_refused() {
+    fn content_that_is_not_short_text_is_refused() {
         let cause = |found: anyhow::Result<String>| found.unwrap_err().to_string();
-        assert_eq!(content(std::io::repeat(b'a').take(LARGEST_CONTENT)).unwrap().len(), 16_384);
+        assert_eq!(content(std::io::repeat(b'a').take(MAX_CONTENT_BYTES)).unwrap().len(), 16_384);
         assert_eq!(cause(content(std::io::repeat(b'a'))), "the content is larger than 16384 bytes");
         assert_eq!(cause(content(&b"Z\xfcrich"[..])), "the content is not UTF-8");
         assert_eq!(cause(read_file(tempfile::tempdir().unwrap().path())), "it is not a regular file");

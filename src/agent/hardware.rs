@@ -1,14 +1,14 @@
-//! The source `hardware`: what the firmware says of the machine.
+//! The `hardware` source, which reports what the firmware's DMI tables say about the machine.
 
 use std::{path::Path, thread::sleep, time::Duration};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Reporter, config::Interval, files::read_file};
+use super::{FactSink, files::read_file, interval::Interval};
 
 const DMI: &str = "/sys/class/dmi/id";
-/// Each fact, with its file.
+/// The name of each fact, and the file under [`DMI`] that holds it.
 const FACTS: [(&str, &str); 4] = [
     ("chassis_serial", "chassis_serial"),
     ("chassis_asset_tag", "chassis_asset_tag"),
@@ -24,20 +24,20 @@ pub struct Config {
     interval: Option<Interval>,
 }
 
-pub fn run(config: &Config, mut reporter: Reporter) -> ! {
+pub fn run(config: &Config, mut sink: FactSink) -> ! {
     loop {
-        let outcome = read(&reporter);
-        reporter.note(outcome);
-        sleep(Interval::given(&config.interval).unwrap_or(Duration::from_secs(60)));
+        let outcome = read(&sink);
+        sink.log_result(outcome);
+        sleep(Interval::duration(&config.interval).unwrap_or(Duration::from_secs(60)));
     }
 }
 
-/// Only root may read the serial number, and that must not cost the other facts.
-fn read(reporter: &Reporter) -> anyhow::Result<()> {
+/// Reads each fact separately. Only root may read the serial number, and that must not hold back the other facts.
+fn read(sink: &FactSink) -> anyhow::Result<()> {
     let mut causes = Vec::new();
     for (fact, file) in FACTS {
         match read_file(&Path::new(DMI).join(file)).context(file) {
-            Ok(value) => reporter.edit(|facts| drop(facts.insert(fact.into(), value.into()))),
+            Ok(value) => sink.edit(|facts| drop(facts.insert(fact.into(), value.into()))),
             Err(error) => causes.push(format!("{error:#}")),
         }
     }

@@ -1,4 +1,5 @@
-//! The source `hostname`: the machine's name, and the parts of it that a pattern names.
+//! The `hostname` source, which reports the machine's name and the parts of it that a pattern's named groups
+//! capture.
 
 use std::{thread::sleep, time::Duration};
 
@@ -6,7 +7,7 @@ use anyhow::Context;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{Facts, Reporter, config::Interval};
+use super::{FactSink, Facts, interval::Interval};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Config {
@@ -36,16 +37,17 @@ impl From<Pattern> for String {
     }
 }
 
-pub fn run(config: &Config, mut reporter: Reporter) -> ! {
+pub fn run(config: &Config, mut sink: FactSink) -> ! {
     loop {
-        if let Some(name) = reporter.note(nix::unistd::gethostname().context("cannot read the hostname")) {
-            reporter.edit(|known| *known = facts(&name.to_string_lossy(), config.pattern.as_ref()));
+        if let Some(name) = sink.log_result(nix::unistd::gethostname().context("cannot read the hostname")) {
+            sink.edit(|known| *known = facts(&name.to_string_lossy(), config.pattern.as_ref()));
         }
-        sleep(Interval::given(&config.interval).unwrap_or(Duration::from_secs(60)));
+        sleep(Interval::duration(&config.interval).unwrap_or(Duration::from_secs(60)));
     }
 }
 
-/// As in Go, a group that takes no part in a match is empty.
+/// Returns the name and its captured parts. As in Go, a group that takes no part in the match gives an empty
+/// string.
 fn facts(name: &str, pattern: Option<&Pattern>) -> Facts {
     let mut facts = Facts::from_iter([("value".into(), name.into())]);
     if let Some(Pattern(regex)) = pattern

@@ -1,4 +1,4 @@
-//! Fetches the content of a `files` entry that is a URL. It may hold a secret, so errors do not repeat it.
+//! Fetches the content of a `files` entry that is a URL. The URL may contain a secret, so errors do not repeat it.
 
 use std::{io::Read, sync::Arc, time::Duration};
 
@@ -9,21 +9,21 @@ use ureq::{
     tls::{RootCerts, TlsConfig},
 };
 
-/// For all of it, from the name's lookup to the body's last byte.
+/// The time limit for a whole request, from the DNS lookup to the last byte of the body.
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_REDIRECTS: u32 = 5;
+const MAX_REDIRECTS: u32 = 5;
 
 pub fn check(url: &str) -> anyhow::Result<()> {
     ensure!(url.starts_with("http://") || url.starts_with("https://"), "a URL must begin with http:// or https://");
     url.parse::<Uri>().map(drop).context("path is not a valid URL")
 }
 
-pub struct Server {
+pub struct UrlFetcher {
     client: Agent,
     url: String,
 }
 
-impl Server {
+impl UrlFetcher {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses")]
     pub fn new(url: &str) -> Self {
         let tls = TlsConfig::builder()
@@ -32,7 +32,7 @@ impl Server {
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .https_only(url.starts_with("https://"))
-            .max_redirects(MOST_REDIRECTS)
+            .max_redirects(MAX_REDIRECTS)
             .max_idle_connections(0)
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)

@@ -1,4 +1,4 @@
-//! The machine's network interfaces: which one is meant, what lies under it, and when that changes.
+//! Finds the configured network interface and the ports under it, and watches for changes to interfaces.
 
 use std::{
     collections::BTreeSet,
@@ -17,24 +17,24 @@ use nix::{
 use serde::{Deserialize, Serialize};
 
 const INTERFACES: &str = "/sys/class/net";
-/// Interfaces come and go with every pod, and a change has several steps: look once it has had time.
-const SETTLING: Duration = Duration::from_millis(500);
-/// In case the kernel's news cannot be had.
-const RECHECK: Duration = Duration::from_secs(30);
+/// The wait after a netlink event. Interfaces come and go with every Pod, and one change causes several events.
+const DEBOUNCE: Duration = Duration::from_millis(500);
+/// How often the interfaces are checked anyway, in case netlink is not available.
+const RESYNC_PERIOD: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Config {
     #[serde(default)]
     pub enabled: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    interface: Option<Name>,
+    interface: Option<InterfaceName>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(try_from = "String")]
-struct Name(String);
+struct InterfaceName(String);
 
-impl TryFrom<String> for Name {
+impl TryFrom<String> for InterfaceName {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -46,9 +46,9 @@ impl TryFrom<String> for Name {
 impl Config {
     pub fn interface(&self) -> anyhow::Result<String> {
         match &self.interface {
-            Some(Name(name)) if !matches!(name.as_str(), "" | "auto") => Ok(name.clone()),
+            Some(InterfaceName(name)) if !matches!(name.as_str(), "" | "auto") => Ok(name.clone()),
             _ => {
-                // The second is missing where IPv6 is off.
+                // The IPv6 file is missing on a machine where IPv6 is disabled.
                 let [v4, v6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(fs::read_to_string);
                 default_route(&v4.context("cannot read /proc/net/route")?, &v6.unwrap_or_default())
                     .context("there is no default route; name an `interface`")
@@ -57,7 +57,7 @@ impl Config {
     }
 }
 
-/// The interface of the usable default route with the lowest metric; IPv4's, if it has one.
+/// Returns the interface of the usable default route with the lowest metric. IPv4 routes take precedence.
 fn default_route(v4: &str, v6: &str) -> Option<String> {
     let v4 = v4.lines().filter_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
         [name, "00000000", _, flags, _, _, metric, "00000000", ..] => Some((4, metric.parse().ok()?, name, flags)),
@@ -72,7 +72,7 @@ fn default_route(v4: &str, v6: &str) -> Option<String> {
     usable.min().map(|(.., name, _)| name.into())
 }
 
-/// What a bridge, bond or VLAN stands on; otherwise the interface itself.
+/// Returns the lowest interfaces under a bridge, a bond or a VLAN. Any other interface is its own only port.
 pub fn ports(interface: &str) -> anyhow::Result<BTreeSet<String>> {
     ports_in(Path::new(INTERFACES), interface)
 }
@@ -88,7 +88,7 @@ fn ports_in(interfaces: &Path, interface: &str) -> anyhow::Result<BTreeSet<Strin
             below => unvisited.extend(below),
         }
     }
-    // A bridge's other ports lead to guests and containers, which must not pass for its switch.
+    // A bridge's virtual ports lead to guests and containers, which must not be mistaken for the switch.
     let is_physical = |port: &String| interfaces.join(port).join("device").exists();
     if ports.iter().any(is_physical) {
         ports.retain(is_physical);
@@ -96,39 +96,42 @@ fn ports_in(interfaces: &Path, interface: &str) -> anyhow::Result<BTreeSet<Strin
     Ok(ports)
 }
 
-/// Says when interfaces, addresses or routes are worth another look.
-pub struct Changes {
-    news: Option<OwnedFd>,
+/// Tells its caller when interfaces, addresses or routes may have changed.
+pub struct LinkWatcher {
+    netlink: Option<OwnedFd>,
     due: Instant,
-    has_news: bool,
+    has_event: bool,
 }
 
-impl Changes {
+impl LinkWatcher {
     pub fn subscribe() -> Self {
         let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV4_ROUTE | libc::RTMGRP_IPV6_ROUTE;
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let news = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, SockProtocol::NetlinkRoute).ok();
-        let news = news.filter(|it| socket::bind(it.as_raw_fd(), &NetlinkAddr::new(0, groups.cast_unsigned())).is_ok());
-        Self { news, due: Instant::now() + RECHECK, has_news: false }
+        let fd = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, SockProtocol::NetlinkRoute).ok();
+        let netlink =
+            fd.filter(|it| socket::bind(it.as_raw_fd(), &NetlinkAddr::new(0, groups.cast_unsigned())).is_ok());
+        Self { netlink, due: Instant::now() + RESYNC_PERIOD, has_event: false }
     }
 
-    /// True when it is time to look. It may return sooner, as it does when one of `others` can be read.
+    /// Waits, and returns true when it is time to check the interfaces again. It can return false earlier, for
+    /// example when one of `others` becomes readable.
     pub fn wait<'a>(&mut self, others: impl IntoIterator<Item = BorrowedFd<'a>>) -> bool {
         let mut watched = Vec::from_iter(others.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
-        let news = self.news.as_ref().filter(|_| !self.has_news);
-        watched.extend(news.map(|news| PollFd::new(news.as_fd(), PollFlags::POLLIN)));
+        let netlink = self.netlink.as_ref().filter(|_| !self.has_event);
+        watched.extend(netlink.map(|netlink| PollFd::new(netlink.as_fd(), PollFlags::POLLIN)));
         let left = self.due.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
         let _ = poll(&mut watched, PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX));
-        if news.is_some() && watched.last().and_then(PollFd::any) == Some(true) {
-            (self.due, self.has_news) = (Instant::now() + SETTLING, true);
+        if netlink.is_some() && watched.last().and_then(PollFd::any) == Some(true) {
+            (self.due, self.has_event) = (Instant::now() + DEBOUNCE, true);
         }
         if Instant::now() < self.due {
             return false;
         }
-        // What the messages say does not matter, nor that some were lost.
-        let take = |news: &OwnedFd| socket::recv(news.as_raw_fd(), &mut [0], MsgFlags::empty());
-        while self.news.as_ref().is_some_and(|news| matches!(take(news), Ok(_) | Err(nix::Error::ENOBUFS))) {}
-        (self.due, self.has_news) = (Instant::now() + RECHECK, false);
+        // The messages are discarded. The caller reads the whole state again, so lost messages do not matter
+        // either.
+        let take = |netlink: &OwnedFd| socket::recv(netlink.as_raw_fd(), &mut [0], MsgFlags::empty());
+        while self.netlink.as_ref().is_some_and(|netlink| matches!(take(netlink), Ok(_) | Err(nix::Error::ENOBUFS))) {}
+        (self.due, self.has_event) = (Instant::now() + RESYNC_PERIOD, false);
         true
     }
 }

@@ -1,17 +1,18 @@
-//! The agent: finds out facts about the machine that it runs on, and keeps them in its NodeFacts.
+//! The agent collects facts about the machine that it runs on, and keeps them in that Node's NodeFacts object.
 //!
-//! Each source blocks in a thread of its own, so a hung mount or server holds up nothing else.
+//! Each source of facts runs in a thread of its own, so a hung mount or server does not block the others.
 
 mod config;
 mod files;
 mod hardware;
 mod hostname;
 mod http;
+mod interval;
 mod links;
 mod lldp;
 mod network;
-mod publisher;
-mod reporter;
+mod sink;
+mod writer;
 
 use std::{convert::Infallible, thread};
 
@@ -22,21 +23,21 @@ use tracing::info;
 
 pub use self::config::{Config, ConfigFile, TaintTemplate};
 use self::{
-    publisher::Publisher,
-    reporter::{Facts, Reporter},
+    sink::{FactSink, Facts},
+    writer::NodeFactsWriter,
 };
 
-/// One thread's work.
-struct Source {
-    /// Its place in the facts, such as `lldp`.
+/// One source of facts, which gets a thread of its own.
+struct FactSource {
+    /// The top-level key of the facts under which the source writes, such as `lldp`.
     section: &'static str,
-    /// The one fact that it gives, where it shares its section with others.
+    /// The one fact that the source provides, if it shares its section with other sources.
     fact: Option<String>,
-    run: Box<dyn FnOnce(Reporter) -> Infallible + Send>,
+    run: Box<dyn FnOnce(FactSink) -> Infallible + Send>,
 }
 
-impl Source {
-    fn new(section: &'static str, run: impl FnOnce(Reporter) -> Infallible + Send + 'static) -> Self {
+impl FactSource {
+    fn new(section: &'static str, run: impl FnOnce(FactSink) -> Infallible + Send + 'static) -> Self {
         Self { section, fact: None, run: Box::new(run) }
     }
 
@@ -48,52 +49,53 @@ impl Source {
 pub async fn run(client: Client, node: &str, config: Config) -> anyhow::Result<Infallible> {
     let pause = config.pause_between_writes();
     let sources = sources(config);
-    let publisher = Publisher::connect(client, node).await?;
-    let (board, facts) = watch::channel(still_configured(publisher.published(), &sources));
-    info!(node, sources = Vec::from_iter(sources.iter().map(Source::name)).join(" "), "started");
+    let writer = NodeFactsWriter::connect(client, node).await?;
+    let (sender, facts) = watch::channel(still_configured(writer.published(), &sources));
+    info!(node, sources = Vec::from_iter(sources.iter().map(FactSource::name)).join(" "), "started");
 
-    let (obituaries, mut dead) = mpsc::unbounded_channel();
+    let (crash_sender, mut crashed) = mpsc::unbounded_channel();
     for source in sources {
-        let reporter = Reporter::new(source.section, source.name(), board.clone());
-        let obituary = Obituary(source.name(), obituaries.clone());
+        let sink = FactSink::new(source.section, source.name(), sender.clone());
+        let guard = CrashGuard(source.name(), crash_sender.clone());
         let work = move || {
-            let _obituary = obituary;
-            (source.run)(reporter)
+            let _guard = guard;
+            (source.run)(sink)
         };
         thread::Builder::new().spawn(work).context("cannot start a source's thread")?;
     }
     tokio::select! {
-        never = publisher.keep(facts, pause) => Ok(never),
-        Some(source) = dead.recv() => bail!("the source {source} has crashed"),
+        never = writer.run(facts, pause) => Ok(never),
+        Some(source) = crashed.recv() => bail!("the source {source} has crashed"),
     }
 }
 
-/// Sends a source's name as its thread unwinds. No source returns.
-struct Obituary(String, mpsc::UnboundedSender<String>);
+/// Sends a source's name when its thread ends. Sources never return, so that means that it has panicked.
+struct CrashGuard(String, mpsc::UnboundedSender<String>);
 
-impl Drop for Obituary {
+impl Drop for CrashGuard {
     fn drop(&mut self) {
         let _ = self.1.send(self.0.clone());
     }
 }
 
-fn sources(config: Config) -> Vec<Source> {
+fn sources(config: Config) -> Vec<FactSource> {
     let Config { lldp, files, hardware, hostname, network, .. } = config;
     let sections = [
-        lldp.filter(|it| it.enabled).map(|it| Source::new("lldp", move |to| lldp::run(&it, to))),
-        hardware.filter(|it| it.enabled).map(|it| Source::new("hardware", move |to| hardware::run(&it, to))),
-        hostname.filter(|it| it.enabled).map(|it| Source::new("hostname", move |to| hostname::run(&it, to))),
-        network.filter(|it| it.enabled).map(|it| Source::new("network", move |to| network::run(&it, to))),
+        lldp.filter(|it| it.enabled).map(|it| FactSource::new("lldp", move |sink| lldp::run(&it, sink))),
+        hardware.filter(|it| it.enabled).map(|it| FactSource::new("hardware", move |sink| hardware::run(&it, sink))),
+        hostname.filter(|it| it.enabled).map(|it| FactSource::new("hostname", move |sink| hostname::run(&it, sink))),
+        network.filter(|it| it.enabled).map(|it| FactSource::new("network", move |sink| network::run(&it, sink))),
     ];
-    let files = files.into_iter().flatten().map(|(name, file)| Source {
+    let files = files.into_iter().flatten().map(|(name, file)| FactSource {
         fact: Some(name.clone()),
-        ..Source::new("files", move |to| files::run(&name, &file, to))
+        ..FactSource::new("files", move |sink| files::run(&name, &file, sink))
     });
     sections.into_iter().flatten().chain(files).collect()
 }
 
-/// What was published before a restart stands until its source answers, if it still has a source.
-fn still_configured(mut facts: Facts, sources: &[Source]) -> Facts {
+/// Keeps the facts from before a restart whose source is still configured. They stay until that source reports
+/// again.
+fn still_configured(mut facts: Facts, sources: &[FactSource]) -> Facts {
     facts.retain(|section, facts| {
         let has_source = |name: &String| {
             sources.iter().any(|it| it.section == section && it.fact.as_ref().is_none_or(|fact| fact == name))

@@ -1,4 +1,4 @@
-//! The source `network`: the subnet that an interface is in.
+//! The `network` source, which reports the IPv4 subnet that an interface is in.
 
 use std::net::Ipv4Addr;
 
@@ -6,15 +6,15 @@ use anyhow::Context;
 use nix::ifaddrs::getifaddrs;
 
 use super::{
-    Reporter,
-    links::{Changes, Config},
+    FactSink,
+    links::{Config, LinkWatcher},
 };
 
-pub fn run(config: &Config, mut reporter: Reporter) -> ! {
-    let mut changes = Changes::subscribe();
+pub fn run(config: &Config, mut sink: FactSink) -> ! {
+    let mut watcher = LinkWatcher::subscribe();
     loop {
-        reporter.set("subnet", config.interface().and_then(|interface| subnet(&interface)));
-        while !changes.wait([]) {}
+        sink.set("subnet", config.interface().and_then(|interface| subnet(&interface)));
+        while !watcher.wait([]) {}
     }
 }
 

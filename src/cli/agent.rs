@@ -1,4 +1,4 @@
-//! `trimtab agent`
+//! The `trimtab agent` command, which runs the agent until it receives a signal.
 
 use std::path::PathBuf;
 
@@ -7,9 +7,9 @@ use tracing::warn;
 
 use super::logging::LogArgs;
 use crate::{
-    agent::{self, ConfigFile},
-    cluster::ClusterArgs,
-    policy::syntax,
+    agent,
+    agent::ConfigFile,
+    k8s::{ClusterArgs, validation},
 };
 
 const EXAMPLE: &str = "\
@@ -57,5 +57,5 @@ impl Args {
 
 fn node_name(text: &str) -> Result<String, &'static str> {
     let advice = "write the name as `kubectl get nodes` shows it: lowercase letters, digits, \"-\" and \".\"";
-    syntax::is_dns_subdomain(text).then(|| text.into()).ok_or(advice)
+    validation::is_dns_subdomain(text).then(|| text.into()).ok_or(advice)
 }

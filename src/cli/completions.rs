@@ -1,9 +1,8 @@
-//! `trimtab completions`
+//! The `trimtab completions` command, which prints a shell's completion script.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Command, output::print};
+use super::output::print;
 
 const EXAMPLE: &str = "\
 Example:
@@ -17,9 +16,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, mut command: clap::Command) -> anyhow::Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Command::command(), "trimtab", &mut script);
+        clap_complete::generate(self.shell, &mut command, "trimtab", &mut script);
         print(String::from_utf8(script)?)
     }
 }

@@ -1,6 +1,6 @@
 //! `trimtab crds`
 
-use crate::{crds, placement};
+use crate::{features, policy::api::OWN_GROUP};
 
 const EXAMPLE: &str = "\
 Example:
@@ -16,10 +16,8 @@ pub struct Args {
 
 impl Args {
     pub fn yaml(&self) -> anyhow::Result<String> {
-        let mut crds = Vec::from_iter(crds::own());
-        if self.placement {
-            crds.extend(placement::api::crds());
-        }
+        let mut crds = features::all(None).crds();
+        crds.retain(|crd| self.placement || crd.spec.group == OWN_GROUP);
         Ok(serde_saphyr::to_string_multiple(&crds)?)
     }
 }

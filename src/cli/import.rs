@@ -1,4 +1,4 @@
-//! `trimtab import`
+//! The `trimtab import` command, which prints another tool's configuration as Trimtab's.
 
 use std::path::{Path, PathBuf};
 

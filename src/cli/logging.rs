@@ -1,4 +1,4 @@
-//! The log's format and level.
+//! The flags for the log's format and level, and the setup of the logger.
 
 use std::io::{IsTerminal, stderr};
 

@@ -21,7 +21,7 @@ const EXAMPLE: &str = "\
 Example:
   $ trimtab plan --policy defaults.yaml";
 
-/// Keeps a Kubernetes cluster's defaults true: at admission, and in the background.
+/// Sets labels, annotations and disruption budgets on Kubernetes objects, and puts them back when they drift.
 #[derive(Parser)]
 #[command(name = "trimtab", version, after_help = EXAMPLE)]
 enum Command {
@@ -51,7 +51,7 @@ pub fn main() -> ExitCode {
         Command::Agent(args) => args.run(),
         Command::Crds(args) => args.yaml().and_then(output::print),
         Command::Import(tool) => tool.run(),
-        Command::Completions(args) => args.run(),
+        Command::Completions(args) => args.run(<Command as clap::CommandFactory>::command()),
     };
     outcome.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
 }

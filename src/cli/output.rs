@@ -1,4 +1,4 @@
-//! Standard output.
+//! Prints the results of commands to standard output.
 
 use std::io::{self, ErrorKind, Write};
 
@@ -7,12 +7,12 @@ use serde::Serialize;
 use crate::terminal::Screen;
 
 pub fn print(text: String) -> anyhow::Result<()> {
-    forgive_a_closed_pipe(io::stdout().write_all(text.as_bytes()))
+    ignore_broken_pipe(io::stdout().write_all(text.as_bytes()))
 }
 
-/// In colour on a terminal, unless `NO_COLOR` is set.
+/// Prints in colour if the output is a terminal and `NO_COLOR` is not set.
 pub fn print_screen(screen: Screen) -> anyhow::Result<()> {
-    forgive_a_closed_pipe(anstream::stdout().write_all(screen.into_text().as_bytes()))
+    ignore_broken_pipe(anstream::stdout().write_all(screen.into_text().as_bytes()))
 }
 
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
@@ -23,8 +23,8 @@ pub fn print_yaml(value: &impl Serialize) -> anyhow::Result<()> {
     print(serde_saphyr::to_string(value)?)
 }
 
-/// As under `| head`.
-fn forgive_a_closed_pipe(written: io::Result<()>) -> anyhow::Result<()> {
+/// A closed pipe is not an error, because a reader such as `head` may stop early on purpose.
+fn ignore_broken_pipe(written: io::Result<()>) -> anyhow::Result<()> {
     match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => Ok(written?),

@@ -10,9 +10,10 @@ use super::{
     values::{PlacementArgs, dns_label},
 };
 use crate::{
-    cluster::ClusterArgs,
-    placement::decide::STACK_BYTES,
-    plan::{Detail, Plan, Question, Target},
+    features,
+    features::placement::decide::STACK_BYTES,
+    k8s::ClusterArgs,
+    plan::{KindAndName, Plan, Verbosity},
 };
 
 /// Exit codes, as `diff` has them.
@@ -30,7 +31,7 @@ Examples:
 pub struct Args {
     /// Explain this one object, such as deployment/web
     #[arg(value_name = "KIND/NAME")]
-    target: Option<Target>,
+    target: Option<KindAndName>,
     /// Policies or Placements, laid over the installed ones: files, directories, or - for standard input
     #[arg(short, long, value_name = "FILE", num_args = 1..)]
     policy: Vec<PathBuf>,
@@ -74,20 +75,16 @@ impl Args {
 
     #[tokio::main(flavor = "current_thread")]
     async fn print_plan(self) -> anyhow::Result<ExitCode> {
-        let detail = if self.verbose || self.target.is_some() { Detail::Everything } else { Detail::Changes };
-        let question = Question {
-            target: self.target,
-            namespace: self.namespace,
-            own_namespace: self.trimtab_namespace,
-            placement: self.placement.setting(),
+        let verbosity = if self.verbose || self.target.is_some() { Verbosity::Everything } else { Verbosity::Changes };
+        let mut request =
+            features::all(self.placement.mode()).plan_request(self.target, self.namespace, self.trimtab_namespace);
+        let input = match self.filename.is_empty() {
+            true => request.read_cluster(&self.policy, &self.cluster).await?,
+            false => request.read_files(&self.policy, &self.filename)?,
         };
-        let scene = match self.filename.is_empty() {
-            true => question.ask_cluster(&self.policy, &self.cluster).await?,
-            false => question.ask_files(&self.policy, &self.filename)?,
-        };
-        let plan = Plan::of(scene, Timestamp::now())?;
+        let plan = Plan::of(input, &mut request.planners, Timestamp::now())?;
         match self.output {
-            Format::Text => print_screen(plan.render(detail)),
+            Format::Text => print_screen(plan.render(verbosity)),
             Format::Json => print_json(&plan),
             Format::Yaml => print_yaml(&plan),
         }?;

@@ -14,8 +14,9 @@ use serde_json::json;
 
 use super::output::{print, print_json, print_screen, print_yaml};
 use crate::{
-    cluster::{ClusterArgs, Error, timed, watch_one},
-    report::{NAME, REQUESTED_AT, Status, View, Wishes, reports},
+    features,
+    k8s::{ClusterArgs, Error, timed, watch_one},
+    report::{FluxRoot, NAME, REQUESTED_AT, Schedule, Status, reports},
 };
 
 /// Enough for a handover of the Lease and two reports of a large cluster.
@@ -57,18 +58,24 @@ impl Args {
         };
         if self.refresh {
             ensure!(
-                !Wishes::of(&report).is_paused,
+                !Schedule::of(&report).is_paused,
                 "the report is paused: remove its annotation trimtab.dev/reconcile"
             );
             report = refresh(api).await?;
         }
         ensure!(report.data["status"].is_object(), "the report has not been made yet: wait for it with --refresh");
         report.metadata.managed_fields = None;
-        let status = || Status::deserialize(&report.data["status"]).context("cannot read the report's status");
-        let (wishes, now) = (Wishes::of(&report), Timestamp::now());
+        let view = || {
+            let status = Status::deserialize(&report.data["status"]).context("cannot read the report's status")?;
+            anyhow::Ok(features::all(None).report(FluxRoot::default()).view(
+                &status,
+                &Schedule::of(&report),
+                Timestamp::now(),
+            ))
+        };
         match self.output {
-            Format::Text => print_screen(View::of(&status()?, &wishes, now).text()),
-            Format::Html => print(View::of(&status()?, &wishes, now).html()?),
+            Format::Text => print_screen(view()?.text()),
+            Format::Html => print(view()?.html()?),
             Format::Json => print_json(&report),
             Format::Yaml => print_yaml(&report),
         }
@@ -83,7 +90,7 @@ async fn refresh(api: Api<DynamicObject>) -> anyhow::Result<DynamicObject> {
     // Someone else's later request replaces this one, and its answer does as well.
     let answers = |report: &DynamicObject| {
         handled(report) == request
-            || handled(report) != handled(&asked) && handled(report) == json!(Wishes::of(report).request)
+            || handled(report) != handled(&asked) && handled(report) == json!(Schedule::of(report).request)
     };
     let mut versions = watch_one(api, NAME);
     let answer = async {

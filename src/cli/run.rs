@@ -18,10 +18,12 @@ use super::{
     values::{PlacementArgs, dns_label, duration},
 };
 use crate::{
-    cluster::ClusterArgs,
-    control::{self, Certificates, ReportSettings, Settings},
+    app::{Settings, run},
+    features,
+    k8s::ClusterArgs,
     report::{FluxRoot, INTERVAL_SECONDS},
-    webhook::{Endpoint, identity::Purpose},
+    tls::{Certificates, TlsSettings},
+    webhook::Endpoint,
 };
 
 const PODS_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -98,7 +100,7 @@ impl Args {
             next_signal().await;
         };
         tokio::select! {
-            outcome = control::run(client, settings, stop.clone()) => outcome,
+            outcome = run(client, settings, features::all(self.placement.mode()), stop.clone()) => outcome,
             () = signals => anyhow::bail!("aborted"),
         }
     }
@@ -119,19 +121,20 @@ impl Args {
         let pods_namespace = || fs::read_to_string(PODS_NAMESPACE).ok().filter(|_| is_in_a_pod());
         let namespace = self.namespace.clone().or_else(pods_namespace).unwrap_or("trimtab-system".into());
         let namespace = namespace.trim().to_owned();
-        let purpose =
-            || Purpose::new(endpoint.host(&namespace), self.client_ca.as_ref().map(fs::read).transpose()?.as_deref());
+        let tls = || {
+            TlsSettings::new(endpoint.host(&namespace), self.client_ca.as_ref().map(fs::read).transpose()?.as_deref())
+        };
         let self_managed = Certificates::SelfManaged { lifetime: self.certificate_lifetime };
         Ok(Settings {
-            purpose: purpose().context("cannot use --client-ca")?,
+            tls: tls().context("cannot use --client-ca")?,
             certificates: self.tls_dir.clone().map_or(self_managed, Certificates::Directory),
             namespace,
             endpoint,
             webhook_listen: listen,
             admin_listen: self.admin_listen,
             shutdown_delay: self.shutdown_delay,
-            placement: self.placement.setting(),
-            report: ReportSettings { interval: self.report_interval, flux_root: self.flux_root.clone() },
+            report_interval: self.report_interval,
+            flux_root: self.flux_root.clone(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{cluster::parse_duration, placement::Setting};
+use crate::{features::placement::HubMode, k8s::parse_duration};
 
 #[derive(clap::Args)]
 pub struct PlacementArgs {
@@ -15,8 +15,8 @@ pub struct PlacementArgs {
 }
 
 impl PlacementArgs {
-    pub fn setting(&self) -> Option<Setting> {
-        self.placement_alone.then_some(Setting::Alone).or(self.placement.then_some(Setting::OcmHub))
+    pub fn mode(&self) -> Option<HubMode> {
+        self.placement_alone.then_some(HubMode::Alone).or(self.placement.then_some(HubMode::OcmHub))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Other tools' configuration as Trimtab's: one file for each tool.
+//! Converts other tools' configuration into Trimtab's. Each tool has one module.
 
 pub mod pdb_controller;
 pub mod topomatik;

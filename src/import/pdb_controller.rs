@@ -1,8 +1,9 @@
-//! mikkeloscar/pdb-controller's flags as a BudgetPolicy.
+//! Converts the flags of mikkeloscar/pdb-controller into a BudgetPolicy.
 
 use crate::{
-    budget::{Allowance, BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy, WorkloadKind, parse_ttl},
+    features::budget::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, MaxUnavailable, SelectPodsBy, parse_ttl},
     policy::api::{Controls, DeletionPolicy, Match},
+    workloads::WorkloadKind,
 };
 
 /// With pdb-controller's defaults, and its `--no-<flag>` and "the last one counts".
@@ -11,7 +12,7 @@ use crate::{
 pub struct Flags {
     /// How many pods may be down at once: a number or a percentage
     #[arg(long, default_value = "1", value_name = "PODS")]
-    max_unavailable: Allowance,
+    max_unavailable: MaxUnavailable,
     /// Budgets are named <workload>-<suffix>; empty gives the bare name
     #[arg(long, default_value = "pdb-controller", value_name = "SUFFIX", value_parser = suffix)]
     pdb_name_suffix: String,
@@ -62,6 +63,7 @@ impl Flags {
         BudgetPolicy::new("pdb-controller", spec)
     }
 
+    /// Returns a note for each given flag that has no counterpart in the policy.
     pub fn unneeded(&self) -> impl Iterator<Item = &'static str> {
         let notes = [
             (self.interval.is_some(), "--interval is not needed: Trimtab acts on each change as it happens"),
@@ -75,7 +77,7 @@ impl Flags {
     }
 }
 
-/// In the spelling that the CRD accepts, which is narrower than Go's.
+/// Parses a Go duration, and rewrites it in milliseconds if the CRD's narrower syntax would not accept it.
 fn ttl(text: &str) -> Result<String, String> {
     let ttl = parse_ttl(text)?.unwrap_or_default();
     let is_plain = text.split_inclusive(char::is_alphabetic).all(|part| {

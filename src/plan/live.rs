@@ -1,4 +1,4 @@
-//! Sets the scene from a cluster, with the given policies laid over the installed ones.
+//! Reads the input of a plan from a cluster, with the policies from `--policy` in place of the installed ones.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -7,23 +7,24 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Discovery, discovery::Scope};
 
 use super::{
-    Target,
     files::{Given, Reader},
+    input::{Focus, PlanInput},
+    kind_and_name::KindAndName,
     progress::Progress,
-    scene::{Focus, Question, Scene},
+    request::PlanRequest,
 };
 use crate::{
-    cluster::{
-        ClusterArgs, Error, Listing, Needs, ObjectId, Objects, Paths, ResourceName, Snapshot, namespace_uid, timed,
+    k8s::{
+        ClusterArgs, Error, Kind, Listing, Needs, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed,
     },
-    placement::{self, Setting},
-    policy::{Seal, api::DeletionPolicy, ledger::Ledger},
-    rulebook::{POLICY_RESOURCES, Policies, Rulebook, stored_ledger},
+    ledger::{Ledger, storage},
+    policy::Watches,
+    policy_set::PolicySet,
 };
 
-impl Question {
-    pub async fn ask_cluster(self, policy_files: &[PathBuf], cluster: &ClusterArgs) -> anyhow::Result<Scene> {
-        let mut reader = Reader::new(&self);
+impl PlanRequest {
+    pub async fn read_cluster(&mut self, policy_files: &[PathBuf], cluster: &ClusterArgs) -> anyhow::Result<PlanInput> {
+        let mut reader = Reader::new(self);
         let given = reader.read_policies(policy_files)?;
         let mut warnings = reader.take_warnings();
         let client = cluster.connect().await?;
@@ -32,9 +33,14 @@ impl Question {
             (None, Some(namespace)) => Focus::Namespace(namespace.clone()),
             (None, None) => Focus::Everything,
         };
-        let rulebook = self.rulebook(&client, &given, &focus, &mut warnings).await?;
-        let mut objects = read_objects(&client, &rulebook, &focus, &mut warnings).await?;
-        let edited = given.lay_placements_over(&mut objects);
+        let mut policy_set = self.policy_set(&client, &given, &mut warnings).await?;
+        let mut named = Vec::from_iter(given.others.iter().map(|object| object.id.clone()));
+        if let Focus::Object(id) = &focus {
+            named.push(id.clone());
+        }
+        policy_set.watches.needs.extend(&self.prepare(&named));
+        let mut objects = read_objects(&client, &policy_set, &focus, &self.extra_kinds(), &mut warnings).await?;
+        let edited = given.insert_others(&mut objects);
         if let Focus::Object(id) = &focus {
             ensure!(objects.get(id).is_some(), "the cluster has no {id}");
         }
@@ -43,10 +49,10 @@ impl Question {
         {
             bail!("the cluster has no namespace {name}");
         }
-        Ok(Scene { rulebook, objects, edited, focus, own_namespace: self.own_namespace, warnings })
+        Ok(PlanInput { policy_set, objects, edited, focus, own_namespace: self.own_namespace.clone(), warnings })
     }
 
-    async fn identify(&self, target: &Target, client: &Client) -> anyhow::Result<ObjectId> {
+    async fn identify(&self, target: &KindAndName, client: &Client) -> anyhow::Result<ObjectId> {
         let served =
             timed(Discovery::new(client.clone()).run_aggregated()).await.context("cannot list the cluster's kinds")?;
         let mut kinds = served.groups_alphabetical().into_iter().flat_map(|group| group.resources_by_stability());
@@ -57,46 +63,40 @@ impl Question {
         Ok(ObjectId::new(ResourceName::new(&api.plural, &api.group), namespace, &target.name))
     }
 
-    async fn rulebook(
+    async fn policy_set(
         &self,
         client: &Client,
         given: &Given,
-        focus: &Focus,
         warnings: &mut Vec<String>,
-    ) -> anyhow::Result<Rulebook> {
-        let is_about_placements = !given.placements.is_empty()
-            || matches!(focus, Focus::Object(id) if id.resource == placement::api::PLACEMENTS);
-        let placement = self.placement.or(is_about_placements.then_some(Setting::OcmHub));
-        let mut policies = Policies { placement, ..Policies::default() };
-        for resource in POLICY_RESOURCES.clone() {
-            let take = |policy| _ = policies.lay_over(&policy, &self.own_namespace);
+    ) -> anyhow::Result<PolicySet> {
+        let mut policies = self.no_policies.clone();
+        for resource in self.no_policies.resources() {
+            let take = |policy| _ = policies.replace(&policy, &self.own_namespace);
             let listed = Listing::of(resource.clone(), &["spec"]).each(client, take).await;
             listed.with_context(|| format!("cannot list {resource}"))?;
         }
         for policy in &given.policies {
-            policies.lay_over(policy, &self.own_namespace);
+            policies.replace(policy, &self.own_namespace);
         }
 
         // A tenant may read neither of these, and can still learn what their objects get.
-        let ledger = stored_ledger::load(client, &self.own_namespace).await.unwrap_or_else(|error| {
+        let ledger = storage::load(client, &self.own_namespace).await.unwrap_or_else(|error| {
             warnings.push(format!("keys that a policy no longer names are not shown as withdrawn: {error:#}"));
             Ledger::default()
         });
-        let seal = namespace_uid(client, Seal::NAMESPACE).await.ok().map(|uid| Seal::new(&uid));
-        let deleted = ledger.0.iter().filter(|(id, _)| policies.head(id).is_none());
-        let withdrawn = deleted.filter(|(_, entry)| entry.deletion_policy == DeletionPolicy::Withdraw);
-        let withdrawn = withdrawn.map(|(id, _)| id.clone()).collect();
-        Ok(Rulebook::new(1, policies, ledger, &withdrawn).sealed(seal))
+        let (cluster_uid, withdrawn) = (cluster_uid(client).await.ok(), ledger.to_withdraw(&policies));
+        Ok(PolicySet { cluster_uid, ..PolicySet::new(1, policies, ledger, &withdrawn) })
     }
 }
 
 async fn read_objects(
     client: &Client,
-    rulebook: &Rulebook,
+    policy_set: &PolicySet,
     focus: &Focus,
+    extra_kinds: &[Kind],
     warnings: &mut Vec<String>,
 ) -> anyhow::Result<Snapshot> {
-    let mut needs: Needs = rulebook.coverage.needs.clone();
+    let mut needs: Needs = policy_set.watches.needs.clone();
     let namespace = match focus {
         Focus::Everything => None,
         Focus::Namespace(namespace) => Some(&**namespace),
@@ -106,17 +106,19 @@ async fn read_objects(
         }
     };
     let (mut objects, mut progress) = (Snapshot::default(), Progress::start());
-    for (resource, need) in needs.0.into_iter().filter(|(resource, _)| bears_on(resource, focus, rulebook)) {
-        // Balance counts every namespace's decisions.
-        let namespace = namespace.filter(|_| resource.group() != placement::api::GROUP);
+    needs.0.retain(|resource, _| is_relevant(resource, focus, &policy_set.watches, extra_kinds));
+    for (resource, need) in needs.0 {
+        // Objects of an extra kind's group affect each other across namespaces, so all of them are read.
+        let is_extra = extra_kinds.iter().any(|kind| kind.resource.group() == resource.group());
+        let namespace = namespace.filter(|_| !is_extra);
         let listing = Listing { resource: resource.clone(), keep: need.paths, namespace, labels: None };
         let take = |object| {
             objects.insert(Arc::new(object));
             progress.count_one(&resource);
         };
-        let is_named = rulebook.policies.heads().any(|policy| policy.resources.contains(&resource));
+        let is_named = policy_set.policies.metas().any(|policy| policy.resources.contains(&resource));
         match listing.each(client, take).await {
-            Ok(false) if is_named || resource.group() == placement::api::GROUP => {
+            Ok(false) if is_named || is_extra => {
                 warnings.push(format!("the cluster has no {resource}"));
             }
             Ok(_) => {}
@@ -130,18 +132,20 @@ async fn read_objects(
 }
 
 /// Whether objects of this resource can make a difference to those in focus.
-fn bears_on(resource: &ResourceName, focus: &Focus, rulebook: &Rulebook) -> bool {
-    let coverage = &rulebook.coverage;
+fn is_relevant(resource: &ResourceName, focus: &Focus, watches: &Watches, extra_kinds: &[Kind]) -> bool {
     match focus {
         Focus::Everything => true,
-        Focus::Namespace(_) => ![ResourceName::NODES, ResourceName::NODE_FACTS].contains(&resource.as_str()),
+        Focus::Namespace(_) => {
+            let nodes = ResourceName::NODES.into();
+            *resource == ResourceName::NAMESPACES || *resource != nodes && !watches.reads(&nodes, resource)
+        }
         Focus::Object(id) => {
             let own = &id.resource;
-            let is_budgeted = *own != ResourceName::NAMESPACES && coverage.budgeted.contains(own);
+            let are_indexed_together = watches.indexed.values().any(|it| it.contains(own) && it.contains(resource));
             resource == own
-                || coverage.reads(own, resource)
-                || is_budgeted && coverage.budgeted.contains(resource)
-                || *own == placement::api::PLACEMENTS && resource.group() == placement::api::GROUP
+                || watches.reads(own, resource)
+                || are_indexed_together && *own != ResourceName::NAMESPACES
+                || extra_kinds.iter().any(|kind| kind.resource == *own) && resource.group() == own.group()
         }
     }
 }

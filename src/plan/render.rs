@@ -1,44 +1,34 @@
 //! A plan as a diff, for a person.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+use std::collections::BTreeMap;
+
+use super::{
+    entry::{Action, Change, Entry, Note, Topic},
+    planner::{SectionCounts, Verbosity},
+    result::{Plan, Summary},
 };
-
-use serde::Deserialize;
-use serde_json::Value;
-
-use super::{Action, Change, Entry, Note, Plan, Summary, Topic, changes::What};
 use crate::{
-    cluster::Strings,
-    placement::decide::{Page, explain::Explanation},
-    policy::{PolicyId, Selector},
+    policy::PolicyId,
     terminal::{ASIDE, BAD, GOOD, HEADING, NOTABLE, PLAIN, Screen, counted, listed},
 };
 
 const EXAMPLES: usize = 3;
-const MOST_CLUSTERS: usize = 10;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    /// The objects that change, and a count for each reason that others do not.
-    Changes,
-    Everything,
-}
 
 impl Plan {
-    pub fn render(&self, detail: Detail) -> Screen {
+    pub fn render(&self, verbosity: Verbosity) -> Screen {
         let mut screen = Screen::default();
         let (shown, unchanged): (Vec<_>, Vec<_>) =
-            self.objects.iter().partition(|entry| detail == Detail::Everything || !entry.changes.is_empty());
+            self.objects.iter().partition(|entry| verbosity == Verbosity::Everything || !entry.changes.is_empty());
         for entry in shown {
             screen.gap().line(HEADING, title(entry));
             entry.changes.iter().for_each(|change| show_change(&mut screen, change));
-            for note in entry.notes.iter().filter(|note| detail == Detail::Everything || note.topic < Topic::InPlace) {
+            for note in
+                entry.notes.iter().filter(|note| verbosity == Verbosity::Everything || note.topic < Topic::InPlace)
+            {
                 show_note(&mut screen, note);
             }
         }
-        self.placements.iter().for_each(|placement| show_placement(&mut screen, placement, detail));
+        self.sections.iter().for_each(|section| section.render(&mut screen, verbosity));
         show_unchanged(&mut screen, &unchanged);
         screen.gap();
         self.warnings.iter().for_each(|warning| screen.line(NOTABLE, format_args!("warning: {warning}")));
@@ -55,36 +45,24 @@ fn source(policy: Option<&PolicyId>) -> String {
     policy.map(|policy| format!("{policy}: ")).unwrap_or_default()
 }
 
-fn show_change(screen: &mut Screen, Change { action, what, name, from, to, policy, reason }: &Change) {
+fn show_change(screen: &mut Screen, Change { action, what, name, from, to, policy, reason, lines }: &Change) {
     let (sign, style) = match action {
         Action::Set => ('+', GOOD),
         Action::Withdraw => ('-', BAD),
         Action::Change | Action::Adopt | Action::Release => ('~', NOTABLE),
     };
     let values = match (from, to) {
-        _ if *what == What::Budget => String::new(),
+        _ if lines.is_some() => String::new(),
         (Some(from), Some(to)) if from != to => format!(": {from} → {to}"),
         (Some(value), _) | (_, Some(value)) => format!(": {value}"),
         (None, None) => String::new(),
     };
-    screen.put(style, format_args!("  {sign} {} {name}{values}", <&str>::from(*what)));
+    screen.put(style, format_args!("  {sign} {what} {name}{values}"));
     screen.line(ASIDE, format_args!("  ({}{reason})", source(policy.as_ref())));
-    if *what == What::Budget && *action != Action::Withdraw {
-        let [old, new] = [from, to].map(|budget| budget.as_ref().map(budget_lines).unwrap_or_default());
-        old.difference(&new).for_each(|line| screen.line(BAD, format_args!("      - {line}")));
-        new.difference(&old).for_each(|line| screen.line(GOOD, format_args!("      + {line}")));
+    if let Some([old, new]) = lines {
+        old.difference(new).for_each(|line| screen.line(BAD, format_args!("      - {line}")));
+        new.difference(old).for_each(|line| screen.line(GOOD, format_args!("      + {line}")));
     }
-}
-
-fn budget_lines(budget: &Value) -> BTreeSet<String> {
-    let spec = budget["spec"].as_object().into_iter().flatten().map(|(field, value)| match value {
-        Value::String(text) => format!("{field}: {text}"),
-        Value::Object(_) => format!("{field}: {}", Selector::deserialize(value).unwrap_or_default()),
-        _ => format!("{field}: {value}"),
-    });
-    let labels = Strings::deserialize(&budget["labels"]).unwrap_or_default();
-    let labels = Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}")));
-    spec.chain((!labels.is_empty()).then(|| format!("labels: {}", labels.join(",")))).collect()
 }
 
 fn show_note(screen: &mut Screen, Note { topic, policy, message }: &Note) {
@@ -107,60 +85,10 @@ fn show_unchanged(screen: &mut Screen, entries: &[&Entry]) {
     }
 }
 
-fn show_placement(screen: &mut Screen, placement: &Explanation, detail: Detail) {
-    let Explanation { namespace, name, selected, current, .. } = placement;
-    let most = if detail == Detail::Everything { usize::MAX } else { MOST_CLUSTERS };
-    screen.gap().line(HEADING, format_args!("Placement {namespace}/{name}"));
-    for (sign, style, clusters) in [('+', GOOD, selected - current), ('-', BAD, current - selected)] {
-        if !clusters.is_empty() {
-            screen.line(style, format_args!("  {sign} {}", listed(clusters.iter().take(most), clusters.len())));
-        }
-    }
-    if placement.pages.len().max(placement.current_pages.len()) > 1 || selected == current {
-        let describe = |page: &Page| {
-            let clusters = listed(page.clusters.iter().take(most), page.clusters.len());
-            format!("{} (group {} {:?}): {clusters}", page.name, page.group_index, page.group_name)
-        };
-        let (old, new) = (&placement.current_pages, &placement.pages);
-        for (sign, style, these, those) in [('-', BAD, old, new), ('+', GOOD, new, old)] {
-            let differing = these.iter().filter(|page| !page.clusters.is_empty() && !those.contains(page));
-            differing.for_each(|page| screen.line(style, format_args!("  {sign} {}", describe(page))));
-        }
-    }
-    for problem in placement.skipped.iter().chain(&placement.misconfigured).chain(&placement.warnings) {
-        screen.line(NOTABLE, format_args!("  ! {problem}"));
-    }
-    if placement.skipped.is_none() && placement.misconfigured.is_none() {
-        screen.line(PLAIN, format_args!("  · {}", placement.message));
-    }
-    for filter in placement.filters.iter().filter(|filter| !filter.dropped.is_empty()) {
-        let dropped = listed(filter.dropped.iter().take(most), filter.dropped.len());
-        screen.line(PLAIN, format_args!("  · {} drops {dropped}", filter.name));
-    }
-    show_scores(screen, placement, most);
-}
-
-fn show_scores(screen: &mut Screen, Explanation { totals, prioritizers, selected, .. }: &Explanation, most: usize) {
-    let mut ranking = Vec::from_iter(totals);
-    ranking.sort_by_key(|&(cluster, total)| (!selected.contains(cluster), Reverse(total)));
-    let columns = prioritizers.iter().map(|scoring| format!("{} ×{}", scoring.name, scoring.weight));
-    let header = Vec::from_iter(["  CLUSTER".into()].into_iter().chain(columns).chain(["TOTAL".into()]));
-    let rows = ranking.iter().take(most).map(|&(cluster, total)| {
-        let scores = prioritizers.iter().map(|it| it.scores.get(cluster).map(i64::to_string).unwrap_or_default());
-        let (mark, style) = if selected.contains(cluster) { ('*', HEADING) } else { (' ', PLAIN) };
-        (style, [format!("{mark} {cluster}")].into_iter().chain(scores).chain([total.to_string()]).collect())
-    });
-    if !ranking.is_empty() {
-        screen.table(&header, rows);
-    }
-    if ranking.len() > most {
-        screen.line(ASIDE, format_args!("    and {} more; -v shows all", ranking.len() - most));
-    }
-}
-
 fn summary(summary: &Summary) -> String {
     let Summary { set, change, withdraw, .. } = summary;
     let objects = counted(summary.objects, "object");
+    let sections = Vec::from_iter(summary.sections.iter().filter(|counts| counts.total > 0));
     let mut sentences = Vec::new();
     if summary.changed_objects > 0 {
         let more = if summary.hand_over > 0 { format!(", {} to hand over", summary.hand_over) } else { String::new() };
@@ -168,12 +96,11 @@ fn summary(summary: &Summary) -> String {
         sentences.push(format!(
             "{set} to set, {change} to change, {withdraw} to withdraw{more}, on {changed} of {objects}."
         ));
-    } else if summary.objects > 0 || summary.placements == 0 {
+    } else if summary.objects > 0 || sections.is_empty() {
         sentences.push(format!("No changes to {objects}."));
     }
-    if summary.placements > 0 {
-        let placements = counted(summary.placements, "Placement");
-        sentences.push(format!("{} of {placements} would change.", summary.changed_placements));
+    for SectionCounts { kind, total, changed, .. } in sections {
+        sentences.push(format!("{changed} of {} would change.", counted(*total, kind)));
     }
     if summary.problems > 0 {
         sentences.push(format!("{}, marked !.", counted(summary.problems, "problem")));

@@ -1,17 +1,18 @@
 use serde_json::{Value, json};
 
-use super::{files::Source, *};
+use super::{files::SourceFile, *};
+use crate::features;
 
 const POLICIES: &str =
     concat!(include_str!("../../examples/ownership.yaml"), "---\n", include_str!("../../examples/budgets.yaml"));
 const SHOP: &str = include_str!("../../examples/apps/shop.yaml");
 
 fn ask(policies: &str, objects: &str, target: Option<&str>) -> anyhow::Result<Plan> {
-    let source = |name: &str, text: &str| vec![Source { name: name.into(), text: text.into() }];
+    let source = |name: &str, text: &str| vec![SourceFile { name: name.into(), text: text.into() }];
     let target = target.map(|target| target.parse().unwrap());
-    let question = Question { target, namespace: None, own_namespace: "trimtab-system".into(), placement: None };
-    let scene = question.ask_sources(source("p.yaml", policies), source("o.yaml", objects))?;
-    Plan::of(scene, "2026-01-01T00:00:00Z".parse()?)
+    let mut request = features::all(None).plan_request(target, None, "trimtab-system".into());
+    let input = request.read_sources(source("p.yaml", policies), source("o.yaml", objects))?;
+    Plan::of(input, &mut request.planners, "2026-01-01T00:00:00Z".parse()?)
 }
 
 fn plan(policies: &str, objects: &str) -> Value {
@@ -59,7 +60,7 @@ fn a_workload_with_no_status_gets_its_labels_and_its_budget() {
 #[test]
 fn a_workload_that_says_it_is_not_ready_gets_no_budget_yet() {
     let unready = SHOP.replacen("spec:\n", "status: {replicas: 3, readyReplicas: 1}\nspec:\n", 1);
-    let text = ask(POLICIES, &unready, Some("deploy/web")).unwrap().render(Detail::Everything).into_text();
+    let text = ask(POLICIES, &unready, Some("deploy/web")).unwrap().render(Verbosity::Everything).into_text();
     assert!(text.contains("no budget: the workload has not been fully ready yet"), "{text}");
 }
 
@@ -174,7 +175,7 @@ fn other_groups_of_the_same_clusters_are_a_change() {
     let split =
         ask(&placement("{decisionStrategy: {groupStrategy: {clustersPerDecisionGroup: 1}}}"), FLEET, None).unwrap();
     assert!(split.has_changes());
-    assert!(split.render(Detail::Changes).into_text().contains("+ p-decision-2 (group 1 \"\"): b"));
+    assert!(split.render(Verbosity::Changes).into_text().contains("+ p-decision-2 (group 1 \"\"): b"));
 }
 
 #[test]
@@ -199,7 +200,8 @@ fn a_node_gets_its_taints_and_labels_from_its_facts() {
 #[test]
 fn users_text_cannot_steer_the_terminal() {
     let policy = policy("MetadataPolicy", r#"{match: {resources: [services]}, annotations: {note: "a\e[2Jb\u202e"}}"#);
-    let text = ask(&policy, &service("{name: a, namespace: shop}"), None).unwrap().render(Detail::Changes).into_text();
+    let text =
+        ask(&policy, &service("{name: a, namespace: shop}"), None).unwrap().render(Verbosity::Changes).into_text();
     assert!(text.contains("[2Jb") && !text.contains("\x1b[2J") && !text.contains('\u{202e}'), "{text:?}");
 }
 

@@ -1,7 +1,5 @@
 //! The fields that every policy kind has. Doc comments here are what `kubectl explain` shows.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceColumnDefinition, CustomResourceDefinition},
     apimachinery::pkg::apis::meta::v1::Condition,
@@ -10,7 +8,12 @@ use kube::CustomResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Operator;
+use crate::k8s::LabelSelector;
+
+/// This is the API group of the kinds that Trimtab itself defines.
+pub const OWN_GROUP: &str = "trimtab.dev";
+/// The annotation that holds the ownership record. No policy may set it, and no template sees it.
+pub const RECORD: &str = "trimtab.dev/managed";
 
 /// Which objects the policy applies to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -31,35 +34,6 @@ pub struct Match {
     /// namespace. The webhook is never called for them.
     #[serde(default)]
     pub include_system_namespaces: bool,
-}
-
-/// Labels and expressions that must all hold.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LabelSelector {
-    /// Labels that must have these values.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub match_labels: Option<BTreeMap<String, String>>,
-    /// Requirements that must hold.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 64))]
-    pub match_expressions: Option<Vec<Expression>>,
-}
-
-/// A requirement on one label.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-    "message": "In and NotIn need values; Exists and DoesNotExist take none",
-}]))]
-pub struct Expression {
-    /// The label's key.
-    pub key: String,
-    /// In, NotIn, Exists or DoesNotExist.
-    pub operator: Operator,
-    /// The values, for In and NotIn.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub values: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +120,20 @@ pub struct Example {
     /// What is the matter with it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+}
+
+/// A field of a manifest that cannot be accepted, and the reason.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {cause}")]
+pub struct Invalid {
+    pub field: String,
+    pub cause: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, cause: impl ToString) -> Self {
+        Self { field: field.into(), cause: cause.to_string() }
+    }
 }
 
 /// The CRD of a policy kind, with the columns that all of them print after their own.

@@ -1,11 +1,11 @@
 //! What a decision has to say about one policy and one object.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use tracing::info;
+use tracing::{Span, info};
 
-use super::PolicyId;
-use crate::cluster::ObjectId;
+use super::id::PolicyId;
+use crate::k8s::{Key, ObjectId};
 
 /// Enough for an API server's refusal, and short enough for a status or a warning.
 const LONGEST_MESSAGE: usize = 400;
@@ -27,7 +27,9 @@ pub enum Category {
 pub struct Finding {
     pub policy: PolicyId,
     pub category: Category,
-    /// One line.
+    /// The label, annotation or taint that the finding is about, if it is about one.
+    pub key: Option<Key>,
+    /// One line for people to read. Code goes by the other fields.
     pub message: Box<str>,
 }
 
@@ -38,7 +40,11 @@ impl Finding {
             true => text.into(),
             false => text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_MESSAGE).collect(),
         };
-        Self { policy: policy.clone(), category, message }
+        Self { policy: policy.clone(), category, key: None, message }
+    }
+
+    pub fn about(self, key: &Key) -> Self {
+        Self { key: Some(key.clone()), ..self }
     }
 }
 
@@ -50,5 +56,13 @@ pub fn log_changes(how: &str, object: &ObjectId, findings: &[Finding]) {
     }
     for (policy, reasons) in reasons {
         info!(object = object.to_string(), policy = policy.as_str(), reason = reasons.join(", "), "{how}");
+    }
+}
+
+/// Fills in the `policy` field of the span of a review or a reconcile with the policies that have findings.
+pub fn record_policies(span: &Span, findings: &[Finding]) {
+    if !span.is_disabled() && !findings.is_empty() {
+        let policies = BTreeSet::from_iter(findings.iter().map(|finding| finding.policy.as_str()));
+        span.record("policy", Vec::from_iter(policies).join(","));
     }
 }

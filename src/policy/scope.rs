@@ -2,8 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{Fact, Invalid, Selector, Subject, api};
-use crate::cluster::{Needs, Object, Paths, ResourceName};
+use super::{
+    api,
+    api::Invalid,
+    target::{Related, Target},
+};
+use crate::k8s::{LabelSelector, Needs, Object, Paths, ResourceName, Selector};
 
 /// Set to `"true"`, it exempts an object from the policies that allow that.
 pub const IGNORE: &str = "trimtab.dev/ignore";
@@ -13,7 +17,7 @@ pub fn system_namespaces(own: &str) -> [&str; 3] {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum MatchResult {
     Matches,
     /// For this reason.
     Differs(&'static str),
@@ -21,13 +25,13 @@ pub enum Verdict {
     Unknown,
 }
 
-impl Verdict {
+impl MatchResult {
     pub fn may_match(self) -> bool {
         !matches!(self, Self::Differs(_))
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Scope {
     pub namespace_selector: Selector,
     pub selector: Selector,
@@ -43,7 +47,7 @@ impl Scope {
         honours_ignore: bool,
         needs: &mut Needs,
     ) -> Result<Self, Invalid> {
-        let selector = |field: &str, given: &Option<api::LabelSelector>| {
+        let selector = |field: &str, given: &Option<LabelSelector>| {
             let selector = Selector::from(given.clone().unwrap_or_default());
             selector.check().map(|()| selector).map_err(|cause| Invalid::new(field, cause))
         };
@@ -68,30 +72,35 @@ impl Scope {
         self.honours_ignore && object.annotation(IGNORE) == Some("true")
     }
 
+    /// Whether either selector reads this label of an object. A Namespace is selected by its own labels.
+    pub fn reads_label(&self, name: &str) -> bool {
+        self.selector.mentions(name) || self.namespace_selector.mentions(name)
+    }
+
     /// `label` gives the object's labels as this policy is to see them.
-    pub fn judge<'a>(&self, subject: &Subject, label: impl Fn(&str) -> Option<&'a str>) -> Verdict {
-        let object = subject.object;
-        let namespace = if subject.is_a_namespace() { &object.id.name } else { &object.id.namespace };
+    pub fn evaluate<'a>(&self, target: &Target, label: impl Fn(&str) -> Option<&'a str>) -> MatchResult {
+        let object = target.object;
+        let namespace = if target.is_a_namespace() { &object.id.name } else { &object.id.namespace };
         if self.excluded_namespaces.iter().any(|excluded| **excluded == **namespace) {
-            return Verdict::Differs("it is in a system namespace");
+            return MatchResult::Differs("it is in a system namespace");
         } else if self.is_waived_by(object) {
-            return Verdict::Differs("it is annotated trimtab.dev/ignore");
-        } else if self.created_after.is_some_and(|after| subject.created() < after) {
-            return Verdict::Differs("it is older than createdAfter");
+            return MatchResult::Differs("it is annotated trimtab.dev/ignore");
+        } else if self.created_after.is_some_and(|after| target.created() < after) {
+            return MatchResult::Differs("it is older than createdAfter");
         } else if !self.selector.matches_with(&label) {
-            return Verdict::Differs("the selector does not match it");
+            return MatchResult::Differs("the selector does not match it");
         }
-        let is_selected = match &subject.namespace {
-            _ if subject.is_a_namespace() => self.namespace_selector.matches_with(&label),
+        let is_selected = match &target.namespace {
+            _ if target.is_a_namespace() => self.namespace_selector.matches_with(&label),
             _ if self.namespace_selector.is_empty() => true,
-            Fact::Known(namespace) => self.namespace_selector.matches(namespace.labels()),
-            Fact::Absent => true,
-            Fact::Unknown => return Verdict::Unknown,
+            Related::Known(namespace) => self.namespace_selector.matches(namespace.labels()),
+            Related::Absent => true,
+            Related::Unknown => return MatchResult::Unknown,
         };
         if is_selected {
-            Verdict::Matches
+            MatchResult::Matches
         } else {
-            Verdict::Differs("the namespaceSelector does not match its Namespace")
+            MatchResult::Differs("the namespaceSelector does not match its Namespace")
         }
     }
 }

@@ -1,41 +1,37 @@
 //! The one place where a policy's troubles become conditions and Events.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Deserialize;
 
 use super::{
-    Activity, Category, Head, Tally,
     api::{Example, Examples, PolicyStatus},
+    finding::Category,
+    findings::Findings,
+    meta::{PolicyMeta, State},
 };
-use crate::cluster::{
-    Object, ResourceName,
-    events::{Notice, Severity},
-};
+use crate::k8s::{ConditionValue, EventType, NewEvent, Object, ResourceName};
 
 const EXAMPLES: usize = 3;
-/// A condition's message is for people; the API server allows 32 KiB.
-const LONGEST_MESSAGE: usize = 4096;
 
 /// Something that a person must mend.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Obstacle {
+pub struct Stall {
     pub reason: &'static str,
     pub message: String,
 }
 
-pub struct Situation<'a> {
-    pub obstacles: Vec<Obstacle>,
+pub struct Observed<'a> {
+    pub stalls: Vec<Stall>,
     pub missing: Vec<&'a ResourceName>,
-    pub tallies: &'a [&'a Tally],
+    pub findings: &'a [&'a Findings],
 }
 
 /// Conditions keep their time from `previous`, so the same situation gives an equal status.
-pub fn status(policy: &Head, situation: &Situation, previous: &PolicyStatus, now: Timestamp) -> PolicyStatus {
-    let count = |category| situation.tallies.iter().map(|tally| tally.count(&policy.id, category) as i64).sum();
-    let examples = |category| {
-        situation.tallies.iter().flat_map(|tally| tally.examples(&policy.id, category)).take(EXAMPLES).collect()
-    };
+pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus, now: Timestamp) -> PolicyStatus {
+    let count = |category| observed.findings.iter().map(|it| it.count(&policy.id, category) as i64).sum();
+    let examples =
+        |category| observed.findings.iter().flat_map(|it| it.examples(&policy.id, category)).take(EXAMPLES).collect();
     let mut status = PolicyStatus {
         observed_generation: policy.generation,
         conditions: Vec::new(),
@@ -51,35 +47,25 @@ pub fn status(policy: &Head, situation: &Situation, previous: &PolicyStatus, now
             overridden: examples(Category::Overridden),
             contested: examples(Category::Contested),
         },
-        missing_resources: situation.missing.iter().map(ToString::to_string).collect(),
+        missing_resources: observed.missing.iter().map(ToString::to_string).collect(),
     };
-    let (is_ready, is_stalled, reason, mut message) = match (&policy.activity, &situation.obstacles[..]) {
-        (Activity::Invalid(invalid), _) => (false, true, "Invalid", invalid.to_string()),
-        (_, obstacles @ [first, ..]) => {
-            let messages: Vec<_> = obstacles.iter().map(|obstacle| obstacle.message.as_str()).collect();
-            (false, true, first.reason, messages.join("; "))
+    let ready = match (&policy.state, &observed.stalls[..]) {
+        (State::Invalid(invalid), _) => ConditionValue::new(false, "Invalid", invalid.to_string()),
+        (_, stalls @ [first, ..]) => {
+            let messages: Vec<_> = stalls.iter().map(|stall| stall.message.as_str()).collect();
+            ConditionValue::new(false, first.reason, messages.join("; "))
         }
-        (Activity::Suspended, []) => (true, false, "Suspended", "Changes nothing, and holds what it owns".into()),
-        (Activity::DryRun, []) => {
-            (true, false, "DryRun", "Changes nothing; status.pending counts what it would".into())
+        (State::Suspended, []) => ConditionValue::new(true, "Suspended", "Changes nothing, and holds what it owns"),
+        (State::DryRun, []) => {
+            ConditionValue::new(true, "DryRun", "Changes nothing; status.pending counts what it would")
         }
-        (Activity::Active, []) => (true, false, "InForce", in_force(&status)),
+        (State::Active, []) => ConditionValue::new(true, "InForce", in_force(&status)),
     };
-    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-    let condition = |type_: &str, holds: bool, message: &str| {
-        let status = if holds { "True" } else { "False" };
-        let unchanged = previous.conditions.iter().find(|old| old.type_ == type_ && old.status == status);
-        Condition {
-            type_: type_.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message: message.into(),
-            observed_generation: Some(policy.generation),
-            last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
-        }
-    };
-    let stalled_message = if is_stalled { &message } else { "" };
-    status.conditions = vec![condition("Ready", is_ready, &message), condition("Stalled", is_stalled, stalled_message)];
+    let stalled = ConditionValue::new(!ready.holds, ready.reason, if ready.holds { "" } else { &ready.message });
+    for (type_, value) in [("Ready", ready), ("Stalled", stalled)] {
+        status.conditions.extend(previous.conditions.iter().find(|old| old.type_ == type_).cloned());
+        value.set(type_, &mut status.conditions, Some(policy.generation), now);
+    }
     status
 }
 
@@ -115,26 +101,26 @@ impl PolicyStatus {
 }
 
 /// The Events that the step from one status to the next deserves.
-pub fn notices(previous: &PolicyStatus, status: &PolicyStatus) -> Vec<Notice> {
-    let mut notices = Vec::new();
+pub fn events(previous: &PolicyStatus, status: &PolicyStatus) -> Vec<NewEvent> {
+    let mut events = Vec::new();
     let is_new_spec = previous.observed_generation != status.observed_generation;
     if let Some(ready) = status.ready()
         && (is_new_spec || previous.ready().is_none_or(|old| old.reason != ready.reason))
     {
-        let severity = if ready.status == "True" { Severity::Normal } else { Severity::Warning };
-        notices.push(Notice { severity, reason: ready.reason.clone(), note: ready.message.clone() });
+        let type_ = if ready.status == "True" { EventType::Normal } else { EventType::Warning };
+        events.push(NewEvent { type_, reason: ready.reason.clone(), note: ready.message.clone() });
     }
     for (reason, before, examples) in [
         ("Unresolved", previous.unresolved, &status.examples.unresolved),
         ("Contested", previous.contested, &status.examples.contested),
     ] {
         if let Some(Example { object, message }) = examples.first().filter(|_| before == 0 || is_new_spec) {
-            notices.push(Notice {
-                severity: Severity::Warning,
+            events.push(NewEvent {
+                type_: EventType::Warning,
                 reason: reason.into(),
                 note: format!("{object}: {message}"),
             });
         }
     }
-    notices
+    events
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::k8s::Object;
+
 /// A test adds these up over the whole schema.
 const LIST_BYTES: usize = 15 * 1024;
 const LIST_ITEMS: usize = 100;
@@ -22,6 +24,11 @@ impl Text {
             text.push('…');
         }
         Self(text)
+    }
+
+    /// Returns `namespace/name`.
+    pub fn name_of(object: &Object) -> Self {
+        Self::of(format_args!("{}/{}", object.id.namespace, object.id.name))
     }
 }
 

@@ -1,20 +1,24 @@
-//! TrimtabReport: what Trimtab has done to a cluster, and whether its nodes can be drained.
+//! TrimtabReport: what Trimtab has done to a cluster, and whether the cluster's nodes can be drained.
 //!
-//! `sections` reads the cluster into the `api` types, `schedule` says when, and `show` presents the result.
+//! Each [`Section`] collects one field of the report's status, and says how to show it. `sections` has the
+//! ones that belong to no feature, and puts them all together.
 
 mod api;
 mod bounded;
-mod gauges;
+mod context;
 mod schedule;
+mod section;
 mod sections;
-mod show;
 #[cfg(test)]
 mod tests;
+mod view;
 
 pub use self::{
-    api::{NAME, Status, TrimtabReport, crd, reports},
-    gauges::gauges,
-    schedule::{INTERVAL_SECONDS, REQUESTED_AT, Refresh, Wishes},
-    sections::{FluxRoot, Survey},
-    show::View,
+    api::{NAME, Status, TrimtabReport, reports},
+    bounded::{List, Text},
+    context::{ReportContext, list_nodes},
+    schedule::{INTERVAL_SECONDS, REQUESTED_AT, Refresh, Schedule},
+    section::{AnySection, Section, SectionStatus},
+    sections::{FluxRoot, Sections},
+    view::{Remark, Table, Tone, View},
 };

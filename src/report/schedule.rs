@@ -1,11 +1,11 @@
 //! When the report is refreshed.
 
-use crate::cluster::parse_duration;
-
 use std::{ops::RangeInclusive, time::Duration};
 
 use kube::{ResourceExt, api::DynamicObject};
 use tokio::time::Instant;
+
+use crate::k8s::parse_duration;
 
 const RECONCILE: &str = "trimtab.dev/reconcile";
 const EVERY: &str = "trimtab.dev/reconcile-every";
@@ -14,7 +14,7 @@ pub const INTERVAL_SECONDS: RangeInclusive<u64> = 1..=7 * 24 * 3600;
 
 /// What the report's annotations ask for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wishes {
+pub struct Schedule {
     /// A report that is recreated has to be filled in again.
     uid: Option<String>,
     pub is_paused: bool,
@@ -24,12 +24,12 @@ pub struct Wishes {
 
 /// The last one that this leader made.
 pub struct Refresh {
-    pub wishes: Wishes,
+    pub schedule: Schedule,
     pub began: Instant,
     pub ended: Instant,
 }
 
-impl Wishes {
+impl Schedule {
     pub fn of(report: &DynamicObject) -> Self {
         let annotation = |name| report.annotations().get(name);
         Self {
@@ -50,7 +50,7 @@ impl Wishes {
             // However often it is asked for, the API server is read for at most half of the time.
             let rested = last.ended + (last.ended - last.began);
             let interval = self.interval_or(default);
-            if *self == last.wishes { rested.max(last.began + interval) } else { rested }
+            if *self == last.schedule { rested.max(last.began + interval) } else { rested }
         });
         (!self.is_paused).then_some(due)
     }
@@ -67,35 +67,38 @@ mod tests {
 
     use super::*;
 
-    fn wishes(uid: &str, annotations: Value) -> Wishes {
-        Wishes::of(&serde_json::from_value(json!({"metadata": {"uid": uid, "annotations": annotations}})).unwrap())
+    fn schedule(uid: &str, annotations: Value) -> Schedule {
+        Schedule::of(&serde_json::from_value(json!({"metadata": {"uid": uid, "annotations": annotations}})).unwrap())
     }
 
     /// Seconds from the start of a refresh that took 2 s to the next.
-    fn gap(before: &Wishes, after: &Wishes) -> Option<u64> {
+    fn gap(before: &Schedule, after: &Schedule) -> Option<u64> {
         let began = Instant::now();
-        let last = Refresh { wishes: before.clone(), began, ended: began + Duration::from_secs(2) };
+        let last = Refresh { schedule: before.clone(), began, ended: began + Duration::from_secs(2) };
         after.next_refresh(Some(&last), Duration::from_secs(300), last.ended).map(|due| (due - began).as_secs())
     }
 
     #[test]
     fn the_annotation_sets_the_interval_unless_it_is_no_duration_in_range() {
         for (text, seconds) in [("1m", 60), ("1s", 4), ("soon", 300), ("-1m", 300), ("0s", 300), ("999999h", 300)] {
-            let every = wishes("a", json!({EVERY: text}));
+            let every = schedule("a", json!({EVERY: text}));
             assert_eq!(gap(&every, &every), Some(seconds), "{text}");
         }
     }
 
     #[test]
     fn a_new_request_or_a_new_object_waits_only_as_long_as_the_last_refresh_took() {
-        let asked = wishes("a", json!({REQUESTED_AT: "1"}));
+        let asked = schedule("a", json!({REQUESTED_AT: "1"}));
         assert_eq!(gap(&asked, &asked), Some(300));
-        assert_eq!(gap(&asked, &wishes("a", json!({REQUESTED_AT: "2"}))), Some(4));
-        assert_eq!(gap(&asked, &wishes("b", json!({REQUESTED_AT: "1"}))), Some(4));
+        assert_eq!(gap(&asked, &schedule("a", json!({REQUESTED_AT: "2"}))), Some(4));
+        assert_eq!(gap(&asked, &schedule("b", json!({REQUESTED_AT: "1"}))), Some(4));
     }
 
     #[test]
     fn a_pause_outweighs_a_request() {
-        assert_eq!(gap(&wishes("a", json!({})), &wishes("a", json!({RECONCILE: "disabled", REQUESTED_AT: "1"}))), None);
+        assert_eq!(
+            gap(&schedule("a", json!({})), &schedule("a", json!({RECONCILE: "disabled", REQUESTED_AT: "1"}))),
+            None
+        );
     }
 }

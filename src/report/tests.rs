@@ -1,9 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{
-    bounded::{List, Text, stored_bytes},
-    crd,
-};
+use super::bounded::{List, Text, stored_bytes};
+use crate::features;
 
 /// The largest value that the schema and the bounds allow, with text that is as long as can be once stored.
 fn largest(schema: &Value) -> Value {
@@ -24,7 +22,10 @@ fn largest(schema: &Value) -> Value {
 
 #[test]
 fn no_status_can_reach_256_kib() {
-    let status = largest(&json!(crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]);
+    let status = largest(
+        &json!(features::all(None).report(Default::default()).crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+            ["properties"]["status"],
+    );
     let room_for_metadata = 4 * 1024;
     assert!((150 * 1024..256 * 1024 - room_for_metadata).contains(&stored_bytes(&status)), "{}", stored_bytes(&status));
 }

@@ -6,15 +6,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
-use super::server::{GATE_PATH, PATH};
+use super::handlers::{MUTATE_PATH, Rule, Validator};
 use crate::{
-    budget::BudgetPolicy,
-    cluster::{CONTROLLER_MANAGER, MIRROR, REPAIR_MANAGER, ResourceName},
-    placement,
-    policy::{Defaults, Operator, Requirement, Selector, system_namespaces},
-    rulebook::Rulebook,
+    k8s::{CONTROLLER_MANAGER, MIRROR, Operator, REPAIR_MANAGER, Requirement, ResourceName, Selector},
+    policy::system_namespaces,
 };
 
+/// This is the name of the MutatingWebhookConfiguration.
+pub const CONFIGURATION: &str = "trimtab";
 /// Written so often, and needed so badly in an outage, that no webhook belongs in their way.
 const NEVER: [&str; 3] = ["leases.coordination.k8s.io", "events", "events.events.k8s.io"];
 /// With more alternatives, the API server's sifting would cost more than the calls that it saves.
@@ -47,6 +46,7 @@ pub struct Registration<'a> {
 /// The writes to one resource that some policy wants to see.
 #[derive(Default)]
 struct Interest {
+    operations: BTreeSet<&'static str>,
     namespace_selectors: BTreeSet<Selector>,
     object_selectors: BTreeSet<Selector>,
 }
@@ -61,30 +61,37 @@ enum Writers {
 }
 
 /// One rule of an entry.
-struct Rule<'a> {
+struct EntryRule<'a> {
     resource: &'a ResourceName,
     version: String,
-    operations: &'static [&'static str],
+    operations: Vec<&'a str>,
     object_selectors: &'a BTreeSet<Selector>,
 }
 
 impl Registration<'_> {
     /// The configuration's `webhooks`. What the chart owns is carried over from `live`. `version`
     /// says at which version to ask for a resource, if at all.
-    pub fn webhooks(
+    pub fn mutating_webhooks(
         &self,
-        rulebook: &Rulebook,
+        rules: Vec<Rule>,
+        created_by_trimtab: &[&str],
         version: impl Fn(&ResourceName) -> Option<String>,
         live: &Value,
     ) -> Value {
-        let interests = interests(rulebook);
+        let interests = interests(rules);
         // An operation on a resource is in one entry only, so that no write is reviewed twice.
-        let mut groups = BTreeMap::<(Selector, Writers), Vec<Rule>>::new();
-        for (resource, Interest { namespace_selectors, object_selectors }) in &interests {
+        let mut groups = BTreeMap::<(Selector, Writers), Vec<EntryRule>>::new();
+        for (resource, Interest { operations, namespace_selectors, object_selectors }) in &interests {
             let Some(version) = version(resource).filter(|_| !NEVER.contains(&resource.as_str())) else { continue };
-            for &(writers, operations) in operations_by_writers(resource) {
-                let rule = Rule { resource, version: version.clone(), operations, object_selectors };
-                groups.entry((hull(namespace_selectors), writers)).or_default().push(rule);
+            // Creating a Pod pays for a match condition anyway, the one that excludes mirror Pods.
+            let checks_creates = *resource == ResourceName::PODS || created_by_trimtab.contains(&resource.as_str());
+            let (by_anyone, by_others) =
+                operations.iter().partition::<Vec<&str>, _>(|it| checks_creates || **it != "CREATE");
+            for (writers, operations) in [(Writers::MayBeTrimtab, by_anyone), (Writers::OnlyOthers, by_others)] {
+                if !operations.is_empty() {
+                    let rule = EntryRule { resource, version: version.clone(), operations, object_selectors };
+                    groups.entry((hull(namespace_selectors), writers)).or_default().push(rule);
+                }
             }
         }
         if groups.is_empty() {
@@ -99,7 +106,9 @@ impl Registration<'_> {
             entry["objectSelector"] = json!(LabelSelector::from(&objects));
             let conditions = match_conditions(*writers, rules, &objects);
             // The API server drops an empty list, so with one the entry would never be as it was written.
-            for (name, list) in [("matchConditions", conditions), ("rules", rules.iter().map(Rule::json).collect())] {
+            for (name, list) in
+                [("matchConditions", conditions), ("rules", rules.iter().map(EntryRule::json).collect())]
+            {
                 if list.is_empty() {
                     entry.as_object_mut().map(|entry| entry.remove(name));
                 } else {
@@ -124,15 +133,15 @@ impl Registration<'_> {
         entry["failurePolicy"] = "Ignore".into();
         entry["admissionReviewVersions"] = json!(["v1"]);
         entry["sideEffects"] = "None".into();
-        entry["clientConfig"] = self.client_config(PATH, live);
+        entry["clientConfig"] = self.client_config(MUTATE_PATH, live);
         entry
     }
 
-    /// The `webhooks` of the configuration for placement's permission checks.
-    pub fn gate_webhooks(&self, live: &Value) -> Value {
-        let entries = placement::hub::webhooks().into_iter().enumerate().map(|(place, mut entry)| {
+    /// The `webhooks` of the configuration for this validator.
+    pub fn validating_webhooks(&self, validator: &dyn Validator, live: &Value) -> Value {
+        let entries = validator.webhooks().into_iter().enumerate().map(|(place, mut entry)| {
             entry["timeoutSeconds"] = live[place]["timeoutSeconds"].as_u64().unwrap_or(10).into();
-            entry["clientConfig"] = self.client_config(GATE_PATH, &live[place]);
+            entry["clientConfig"] = self.client_config(validator.path(), &live[place]);
             entry
         });
         entries.collect()
@@ -153,31 +162,13 @@ impl Registration<'_> {
     }
 }
 
-fn interests(rulebook: &Rulebook) -> BTreeMap<ResourceName, Interest> {
+fn interests(rules: Vec<Rule>) -> BTreeMap<ResourceName, Interest> {
     let mut interests = BTreeMap::<ResourceName, Interest>::new();
-    let mut add = |resource: ResourceName, namespaces: &Selector, objects: &Selector| {
+    for Rule { resource, operations, namespace_selector, object_selector } in rules {
         let interest = interests.entry(resource).or_default();
-        interest.namespace_selectors.insert(namespaces.clone());
-        interest.object_selectors.insert(objects.clone());
-    };
-    let all = Selector::default();
-    for (head, Defaults { scope, .. }) in rulebook.policies.keyed().filter(|(head, _)| head.is_active()) {
-        head.resources.iter().for_each(|resource| add(resource.clone(), &scope.namespace_selector, &scope.selector));
-    }
-    for policy in rulebook.policies.budget.iter().filter(|policy| policy.head.is_active()) {
-        if let Some(rules) = policy.rules.as_ref().filter(|rules| rules.labels_pods()) {
-            // Its selector is for workloads, and says nothing of their pods.
-            add(ResourceName::PODS.into(), &rules.scope.namespace_selector, &all);
-        }
-    }
-    if rulebook.policies.stamps_taints() {
-        add(placement::api::CLUSTERS.into(), &all, &all);
-    }
-    // Everywhere, and for as long as the ledger remembers: a default of ours that could not be
-    // dropped would make the user's later `minAvailable` fail.
-    let budgets = ResourceName::from(ResourceName::BUDGETS);
-    if rulebook.ledger.0.iter().any(|(id, entry)| id.is::<BudgetPolicy>() && entry.resources.contains(&budgets)) {
-        add(budgets, &all, &all);
+        interest.operations.extend(operations);
+        interest.namespace_selectors.insert(namespace_selector);
+        interest.object_selectors.insert(object_selector);
     }
     interests
 }
@@ -190,17 +181,7 @@ fn hull<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> Selector {
     selectors.into_iter().cloned().reduce(shared).unwrap_or_default()
 }
 
-fn operations_by_writers(resource: &ResourceName) -> &'static [(Writers, &'static [&'static str])] {
-    match resource.as_str() {
-        // Trimtab creates budgets and decisions, and a Pod's creation has a condition to pay for anyway.
-        ResourceName::BUDGETS | placement::api::DECISIONS | ResourceName::PODS => {
-            &[(Writers::MayBeTrimtab, &["CREATE", "UPDATE"])]
-        }
-        _ => &[(Writers::MayBeTrimtab, &["UPDATE"]), (Writers::OnlyOthers, &["CREATE"])],
-    }
-}
-
-impl Rule<'_> {
+impl EntryRule<'_> {
     fn json(&self) -> Value {
         json!({
             "apiGroups": [self.resource.group()],
@@ -221,7 +202,7 @@ pub fn registered_version(webhooks: &Value, resource: &ResourceName) -> Option<S
     rule["apiVersions"][0].as_str().map(Into::into)
 }
 
-fn match_conditions(writers: Writers, rules: &[Rule], hull: &Selector) -> Vec<Value> {
+fn match_conditions(writers: Writers, rules: &[EntryRule], hull: &Selector) -> Vec<Value> {
     let mut conditions = Vec::new();
     if writers == Writers::MayBeTrimtab {
         let managers = json!([REPAIR_MANAGER, CONTROLLER_MANAGER]);
@@ -260,4 +241,33 @@ fn alternative(resource: &ResourceName, selector: &Selector) -> String {
     let (group, plural) = (json!(resource.group()), json!(resource.plural()));
     let is_it = format!("request.resource.group == {group} && request.resource.resource == {plural}");
     [is_it].into_iter().chain(labels).collect::<Vec<_>>().join(" && ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_is_registered_with_its_own_operations_and_subresource() {
+        let endpoint = Endpoint::Service { name: "trimtab".into(), port: 443 };
+        let registration = Registration { namespace: "own", endpoint: &endpoint, ca_bundle: None };
+        let rules = vec![
+            Rule { operations: &["CREATE"], ..Rule::for_writes("pods/eviction") },
+            Rule::for_writes("services"),
+            Rule::for_writes(ResourceName::BUDGETS),
+        ];
+        let webhooks =
+            registration.mutating_webhooks(rules, &[ResourceName::BUDGETS], |_| Some("v1".into()), &Value::Null);
+        let rules_of = |entry: &Value| {
+            let rules = entry["rules"].as_array().unwrap().iter();
+            Value::from_iter(rules.map(|rule| json!([rule["resources"][0], rule["operations"]])))
+        };
+        assert_eq!(webhooks[0]["matchConditions"][0]["name"], "not-by-trimtab");
+        assert_eq!(
+            rules_of(&webhooks[0]),
+            json!([["poddisruptionbudgets", ["CREATE", "UPDATE"]], ["services", ["UPDATE"]]])
+        );
+        assert_eq!(rules_of(&webhooks[1]), json!([["pods/eviction", ["CREATE"]], ["services", ["CREATE"]]]));
+        assert_eq!(ResourceName::from("deployments/scale.apps").without_subresource(), "deployments.apps");
+    }
 }

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::debug;
 
-use super::commons::Commons;
+use super::peer_quota::PeerQuota;
 
 /// For the handshake and the first request's header together.
 const FIRST_REQUEST: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ impl Listener {
         (http.http2().initial_connection_window_size(BUFFER_BYTES).initial_stream_window_size(BUFFER_BYTES))
             .max_header_list_size(HEADER_BYTES)
             .max_concurrent_streams(STREAMS);
-        let (slots, connections) = (Commons::new(self.most_connections), GracefulShutdown::new());
+        let (slots, connections) = (PeerQuota::new(self.most_connections), GracefulShutdown::new());
         while let Some((stream, peer)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut self.socket)).await
         {
             let (slot, requested) = (slots.take(peer.ip(), 1), Arc::new(Notify::new()));

@@ -3,18 +3,13 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use kube::Client;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
-use crate::{
-    cluster::{Caches, Health, Object, ObjectId, ResourceName, fetch},
-    policy::Subject,
-    rulebook::Rulebook,
-};
+use crate::k8s::{Caches, Health, Object, ObjectId, fetch};
 
 /// Well inside the 2 s that the API server waits. What is still unknown then is left to repair.
 const PATIENCE: Duration = Duration::from_millis(700);
@@ -23,7 +18,7 @@ const CONCURRENT_FETCHES: usize = 32;
 
 pub struct Finder {
     client: Client,
-    caches: Arc<Caches>,
+    pub(super) caches: Arc<Caches>,
     fetches: Semaphore,
 }
 
@@ -52,37 +47,22 @@ pub struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    pub async fn subject<'a>(&mut self, object: &'a Object, rulebook: &Rulebook) -> Subject<'a> {
-        // A round can bring a ReplicaSet that names a Deployment.
+    /// Calls `gather` with a function that finds objects. As long as that was asked for something which the
+    /// caches lack, it fetches those objects and calls `gather` again: a ReplicaSet can name a Deployment.
+    pub async fn resolve<T>(&mut self, gather: impl Fn(&mut dyn FnMut(&ObjectId) -> Option<Arc<Object>>) -> T) -> T {
         loop {
             let mut missing = Vec::new();
-            let subject = rulebook.subject(object, Timestamp::now(), |id| self.known(id, &mut missing));
+            let gathered = gather(&mut |id| {
+                self.finder.caches.get(id).or_else(|| {
+                    missing.extend((!self.fetched.contains_key(id)).then(|| id.clone()));
+                    self.fetched.get(id).cloned().flatten()
+                })
+            });
             if missing.is_empty() {
-                return subject;
+                return gathered;
             }
-            self.fetch_all(missing).await;
+            let found = join_all(missing.iter().map(|id| timeout_at(self.deadline, self.finder.fetch(id)))).await;
+            self.fetched.extend(missing.into_iter().zip(found.into_iter().map(|found| found.ok().flatten())));
         }
-    }
-
-    pub async fn get(&mut self, id: &ObjectId) -> Option<Arc<Object>> {
-        let mut missing = Vec::new();
-        let known = self.known(id, &mut missing);
-        self.fetch_all(missing).await;
-        known.or_else(|| self.fetched.get(id).cloned().flatten())
-    }
-
-    /// Adds the id to `missing` if the API server is worth asking.
-    fn known(&self, id: &ObjectId, missing: &mut Vec<ObjectId>) -> Option<Arc<Object>> {
-        self.finder.caches.get(id).or_else(|| {
-            // Many Nodes have no facts, and asking would cost each of their writes a call.
-            let is_worth_asking = !self.fetched.contains_key(id) && id.resource != ResourceName::NODE_FACTS;
-            missing.extend(is_worth_asking.then(|| id.clone()));
-            self.fetched.get(id).cloned().flatten()
-        })
-    }
-
-    async fn fetch_all(&mut self, ids: Vec<ObjectId>) {
-        let found = join_all(ids.iter().map(|id| timeout_at(self.deadline, self.finder.fetch(id)))).await;
-        self.fetched.extend(ids.into_iter().zip(found.into_iter().map(|found| found.ok().flatten())));
     }
 }

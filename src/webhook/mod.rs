@@ -1,17 +1,21 @@
-//! The mutating webhook: its server, its answers, its certificate and its registration.
+//! The admission webhooks: the server, the handling of a review, and the registration with the API server.
 
 mod admission;
-mod commons;
 mod configuration;
-pub mod identity;
+mod handlers;
 mod listener;
 mod lookup;
+mod peer_quota;
+mod registration;
 mod review;
-pub mod rotation;
 mod server;
 
-pub use admission::Admission;
-pub use configuration::{Endpoint, Registration, registered_version};
-pub use identity::Identities;
-pub use listener::Listener;
-pub use server::Server;
+pub use self::{
+    admission::Admission,
+    configuration::{CONFIGURATION, Endpoint},
+    handlers::{Mutator, Review, Rule, Validator},
+    listener::Listener,
+    lookup::Finder,
+    registration::{Configuration, Registrar, WebhookSetup},
+    server::Server,
+};

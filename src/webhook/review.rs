@@ -6,13 +6,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::PatchOperation;
 use serde::{Deserialize, de::Error};
 
-use crate::cluster::{CONTROLLER_MANAGER, Kind, Manifest, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName};
+use crate::k8s::{CONTROLLER_MANAGER, Kind, Manifest, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName};
 
 /// The API server passes on 4 KiB of warnings, and a person reads fewer.
 const MOST_WARNINGS: usize = 16;
 
 #[derive(Deserialize)]
-pub struct Review<O> {
+pub struct AdmissionReview<O> {
     pub request: Request<O>,
 }
 
@@ -82,14 +82,17 @@ impl Request<Manifest<'_>> {
 
 impl<O> Request<O> {
     pub fn resource(&self) -> ResourceName {
-        ResourceName::new(&self.resource.resource, &self.resource.group)
+        let GroupAndResource { group, resource } = &self.resource;
+        match self.sub_resource.as_deref() {
+            None | Some("") => ResourceName::new(resource, group),
+            Some(subresource) => ResourceName::new(&format!("{resource}/{subresource}"), group),
+        }
     }
 
     /// The leader's own writes are left alone: this replica's caches may be behind the leader's.
     pub fn is_someone_elses_write(&self) -> bool {
         let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
         matches!(self.operation.as_str(), "CREATE" | "UPDATE")
-            && self.sub_resource.as_deref().is_none_or(str::is_empty)
             && !matches!(manager, Some(REPAIR_MANAGER | CONTROLLER_MANAGER))
     }
 

@@ -23,14 +23,16 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Admission, Identities,
-    commons::{Commons, Share},
+    admission::Admission,
+    handlers::{MUTATE_PATH, Validator},
     listener::{Listener, Peer},
+    peer_quota::{PeerQuota, Share},
 };
-use crate::{cluster::ReviewOutcome, placement::hub::Gate};
+use crate::{
+    metrics::{Metrics, ReviewOutcome},
+    tls::ServingCerts,
+};
 
-pub(super) const PATH: &str = "/mutate";
-pub(super) const GATE_PATH: &str = "/validate";
 /// An API server has at most 200 writes in flight by default, and most take no call here.
 const MOST_CONNECTIONS: usize = 512;
 /// A review holds an object twice, escaped: a 1 MB ConfigMap can make 12 MB.
@@ -46,9 +48,9 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Server {
     admission: Admission,
-    /// Only where Trimtab has the duties of a placement hub.
-    gate: Option<Gate>,
-    memory: Arc<Commons>,
+    validators: Vec<Arc<dyn Validator>>,
+    metrics: Arc<Metrics>,
+    memory: Arc<PeerQuota>,
     leaving: CancellationToken,
 }
 
@@ -56,16 +58,21 @@ struct Refusal(StatusCode, String);
 
 impl Server {
     /// After `leaving`, each answer closes its connection, which sends the API server to another replica.
-    pub fn new(admission: Admission, gate: Option<Gate>, leaving: CancellationToken) -> Self {
-        Self { admission, gate, memory: Commons::new(MEMORY), leaving }
+    pub fn new(
+        admission: Admission,
+        validators: Vec<Arc<dyn Validator>>,
+        metrics: Arc<Metrics>,
+        leaving: CancellationToken,
+    ) -> Self {
+        Self { admission, validators, metrics, memory: PeerQuota::new(MEMORY), leaving }
     }
 
-    pub async fn serve(self, socket: TcpListener, identities: Identities, stop: CancellationToken) {
-        let paths = [PATH].into_iter().chain(self.gate.is_some().then_some(GATE_PATH));
+    pub async fn serve(self, socket: TcpListener, serving_certs: ServingCerts, stop: CancellationToken) {
+        let paths = [MUTATE_PATH].into_iter().chain(self.validators.iter().map(|validator| validator.path()));
         let router =
             paths.fold(Router::new(), |router, path| router.route(path, post(review))).with_state(Arc::new(self));
         let handshake = move |stream| {
-            let tls = identities.borrow().as_ref().map(|identity| TlsAcceptor::from(identity.tls.clone()));
+            let tls = serving_certs.borrow().as_ref().map(|cert| TlsAcceptor::from(cert.tls.clone()));
             async move { tls.ok_or_else(|| io::Error::other("there is no certificate yet"))?.accept(stream).await }
         };
         Listener { socket, most_connections: MOST_CONNECTIONS }.serve(router, handshake, stop).await;
@@ -76,8 +83,8 @@ impl Server {
             |_| Refusal(StatusCode::REQUEST_TIMEOUT, format!("a review must arrive within {BODY_TIMEOUT:?}"));
         let body = timeout(BODY_TIMEOUT, read(body, share)).await.map_err(too_slow)??;
         let malformed = |error| Refusal(StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}"));
-        match self.gate.as_ref().filter(|_| path == GATE_PATH) {
-            Some(gate) => gate.review(&body).await.map_err(malformed),
+        match self.validators.iter().find(|validator| validator.path() == path) {
+            Some(validator) => validator.validate(&body).await.map_err(malformed),
             None => self.admission.review(&body).await.map_err(malformed),
         }
     }
@@ -99,7 +106,7 @@ async fn review(
             (status, why + "\n").into_response(),
         ),
     };
-    server.admission.metrics.count_admission(outcome, started.elapsed());
+    server.metrics.count_admission(outcome, started.elapsed());
     if server.leaving.is_cancelled() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }

@@ -1,4 +1,5 @@
-//! Reads an LLDP frame (IEEE 802.1AB): a row of fields, each with 7 bits of type and 9 of length.
+//! Parses an LLDP frame (IEEE 802.1AB). It is a sequence of fields, each with a 7-bit type, a 9-bit length and a
+//! value.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -24,15 +25,16 @@ pub struct Neighbour {
     pub description: Option<String>,
 }
 
+/// What one LLDP frame says about its sender.
 #[derive(Debug, PartialEq)]
 pub struct Announcement {
     pub neighbour: Neighbour,
-    /// Zero is a farewell.
+    /// How long the information is valid. Zero means that the sender is shutting the port down.
     pub time_to_live: Duration,
 }
 
 impl Announcement {
-    /// From what follows the Ethernet header. `None` unless all of it is well formed.
+    /// Parses the bytes after the Ethernet header. Returns `None` unless the whole frame is well formed.
     pub fn parse(frame: &[u8]) -> Option<Self> {
         let fields = fields(frame)?;
         let [(CHASSIS_ID, chassis), (PORT_ID, port), (TIME_TO_LIVE, seconds), optional @ ..] = &fields[..] else {
@@ -64,6 +66,7 @@ fn fields(mut frame: &[u8]) -> Option<Vec<(u8, &[u8])>> {
     Some(fields)
 }
 
+/// Formats a chassis id or a port id. `mac` is the subtype that marks a MAC address in this kind of field.
 fn id(field: &[u8], mac: u8) -> Option<String> {
     let (&subtype, value) = field.split_first().filter(|(_, value)| !value.is_empty())?;
     let hex = || Vec::from_iter(value.iter().map(|byte| format!("{byte:02x}"))).join(":");
@@ -75,7 +78,7 @@ fn id(field: &[u8], mac: u8) -> Option<String> {
     })
 }
 
-/// The first byte is IANA's number of the address family.
+/// Parses a network address, whose first byte is IANA's number for the address family.
 fn address(value: &[u8]) -> Option<IpAddr> {
     match value {
         [1, octets @ ..] => <[u8; 4]>::try_from(octets).ok().map(IpAddr::from),
@@ -84,7 +87,7 @@ fn address(value: &[u8]) -> Option<IpAddr> {
     }
 }
 
-/// Some switches send C strings.
+/// Decodes a text field. NULs are trimmed too, because some switches send C strings.
 fn text(value: &[u8]) -> String {
     String::from_utf8_lossy(value).trim_matches(|c: char| c.is_whitespace() || c == '\0').into()
 }
@@ -94,7 +97,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*, sample::Index};
 
     use super::*;
-    use crate::policy::testing::check;
+    use crate::testing::check;
 
     fn field(kind: u8, value: &[u8]) -> Vec<u8> {
         [&(u16::from(kind) << 9 | value.len() as u16).to_be_bytes(), value].concat()

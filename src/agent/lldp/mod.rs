@@ -1,4 +1,5 @@
-//! The source `lldp`: what the switches or the hypervisor next to the machine say of themselves.
+//! The `lldp` source, which reports what the switches or the hypervisor next to the machine announce about
+//! themselves.
 
 mod frame;
 mod neighbours;
@@ -13,60 +14,63 @@ use std::{
 
 use anyhow::Context;
 
-use self::{frame::Announcement, neighbours::Neighbours, socket::Listener};
+use self::{frame::Announcement, neighbours::Neighbours, socket::LldpSocket};
 use super::{
-    Reporter,
-    links::{self, Changes, Config},
+    FactSink,
+    links::{self, Config, LinkWatcher},
 };
 
-/// With the next, it bounds what a flood of frames can cost. A switch sends one in 30 seconds.
+/// The pause after each batch of frames. Together with the batch size, it limits the CPU time that a flood of
+/// frames can cost. A switch normally sends one frame every 30 seconds.
 const PAUSE: Duration = Duration::from_millis(50);
-const FRAMES_AT_ONCE: usize = 16;
+const BATCH_SIZE: usize = 16;
 
 #[derive(Default)]
 struct Port {
-    listener: Option<Listener>,
+    socket: Option<LldpSocket>,
     neighbours: Neighbours,
 }
 
-pub fn run(config: &Config, mut reporter: Reporter) -> ! {
-    let (mut changes, mut ports) = (Changes::subscribe(), BTreeMap::new());
+pub fn run(config: &Config, mut sink: FactSink) -> ! {
+    let (mut watcher, mut ports) = (LinkWatcher::subscribe(), BTreeMap::new());
     loop {
-        reporter.note(listen(config, &mut ports));
-        while !changes.wait(ports.values().filter_map(|port| Some(port.listener.as_ref()?.as_fd()))) {
-            hear(&mut ports, &reporter);
+        sink.log_result(listen(config, &mut ports));
+        while !watcher.wait(ports.values().filter_map(|port| Some(port.socket.as_ref()?.as_fd()))) {
+            receive_frames(&mut ports, &sink);
             sleep(PAUSE);
         }
     }
 }
 
-/// Brings `ports` up to date. One that cannot be opened does not keep the others closed.
+/// Opens a socket on each current port, and drops the ports that are gone. If one socket cannot be opened, the
+/// others still are.
 fn listen(config: &Config, ports: &mut BTreeMap<String, Port>) -> anyhow::Result<()> {
     let names = links::ports(&config.interface()?)?;
     ports.retain(|name, _| names.contains(name));
     let mut outcome = Ok(());
     for name in names {
         let port = ports.entry(name.clone()).or_default();
-        if !port.listener.as_ref().is_some_and(|listener| listener.is_on(&name)) {
-            match Listener::open(&name).with_context(|| format!("cannot listen on {name}")) {
-                Ok(listener) => port.listener = Some(listener),
-                Err(error) => (port.listener, outcome) = (None, Err(error)),
+        if !port.socket.as_ref().is_some_and(|socket| socket.is_on(&name)) {
+            match LldpSocket::open(&name).with_context(|| format!("cannot listen on {name}")) {
+                Ok(socket) => port.socket = Some(socket),
+                Err(error) => (port.socket, outcome) = (None, Err(error)),
             }
         }
     }
     outcome
 }
 
-fn hear(ports: &mut BTreeMap<String, Port>, reporter: &Reporter) {
-    let mut heard = Vec::new();
-    for (name, Port { listener, neighbours }) in ports.iter_mut() {
-        let frames = std::iter::from_fn(|| listener.as_ref()?.receive()).take(FRAMES_AT_ONCE);
+/// Reads a batch of waiting frames from each port, and updates the facts.
+fn receive_frames(ports: &mut BTreeMap<String, Port>, sink: &FactSink) {
+    let mut updated = Vec::new();
+    for (name, Port { socket, neighbours }) in ports.iter_mut() {
+        let frames = std::iter::from_fn(|| socket.as_ref()?.receive()).take(BATCH_SIZE);
         let announcements = frames.filter_map(|frame| Announcement::parse(&frame));
-        if let Some(neighbour) = announcements.filter_map(|it| neighbours.hear(it, Instant::now())).last() {
-            heard.push((name.clone(), neighbour));
+        if let Some(neighbour) = announcements.filter_map(|it| neighbours.add(it, Instant::now())).last() {
+            updated.push((name.clone(), neighbour));
         }
     }
-    if !heard.is_empty() {
-        reporter.edit(|facts| *facts = neighbours::facts(facts, heard, |name| ports.contains_key(name)));
+    if !updated.is_empty() {
+        sink.edit(|facts| *facts = neighbours::facts(facts, updated, |name| ports.contains_key(name)));
     }
 }

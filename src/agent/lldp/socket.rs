@@ -1,4 +1,4 @@
-//! A packet socket that hears the LLDP frames which arrive on one interface, and sends nothing.
+//! A packet socket that receives the LLDP frames which arrive on one interface. It sends nothing.
 
 use std::{
     io::Read,
@@ -15,23 +15,23 @@ use nix::{
 };
 use socket2::{Domain, Protocol, Socket, Type};
 
-/// A socket for all protocols would also hear what the machine itself sends.
+/// LLDP's EtherType. A socket for all protocols would also receive the frames that the machine itself sends.
 const ETHER_TYPE: u16 = 0x88cc;
-/// Where frames are sent. A card drops them until it is asked for them.
+/// The multicast address that LLDP frames are sent to. A network card drops them until a socket joins this group.
 const NEAREST_BRIDGE: [u8; 8] = [0x01, 0x80, 0xc2, 0x00, 0x00, 0x0e, 0, 0];
-/// A jumbo frame's payload.
-const LONGEST_FRAME: usize = 9216;
-/// More than the socket's buffer holds.
-const MOST_QUEUED: usize = 1024;
+/// The size of a jumbo frame's payload.
+const MAX_FRAME_BYTES: usize = 9216;
+/// The most frames to discard from a new socket. It is more than the socket's buffer holds.
+const MAX_QUEUED_FRAMES: usize = 1024;
 
 sockopt_impl!(AddMembership, SetOnly, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, libc::packet_mreq);
 
-pub struct Listener {
+pub struct LldpSocket {
     socket: Socket,
     index: usize,
 }
 
-impl Listener {
+impl LldpSocket {
     pub fn open(interface: &str) -> anyhow::Result<Self> {
         let mut addresses = getifaddrs()?.filter(|entry| entry.interface_name == interface);
         let link = addresses.find_map(|entry| entry.address?.as_link_addr().copied());
@@ -41,8 +41,8 @@ impl Listener {
             .context("a packet socket needs the capability NET_RAW")?;
         bind(socket.as_raw_fd(), &link)?;
         let listener = Self { socket, index: link.ifindex() };
-        // Until it was bound, it heard every interface.
-        std::iter::from_fn(|| listener.receive()).take(MOST_QUEUED).for_each(drop);
+        // Before the socket was bound, it received frames from every interface, so those are discarded.
+        std::iter::from_fn(|| listener.receive()).take(MAX_QUEUED_FRAMES).for_each(drop);
         let group = libc::packet_mreq {
             mr_ifindex: link.ifindex().try_into()?,
             mr_type: libc::PACKET_MR_MULTICAST.try_into()?,
@@ -53,20 +53,21 @@ impl Listener {
         Ok(listener)
     }
 
-    /// False once the interface has been made anew under its name.
+    /// Whether the socket is still on this interface. It is not if the interface was recreated under the same name.
     pub fn is_on(&self, interface: &str) -> bool {
         if_nametoindex(interface).is_ok_and(|index| index as usize == self.index)
     }
 
-    /// The payload of a frame that is waiting. A link that goes down is an error once, and mends itself.
+    /// Returns the payload of a waiting frame. Errors are ignored: a link that goes down causes one, and the socket
+    /// works again when the link is back.
     pub fn receive(&self) -> Option<Vec<u8>> {
-        let mut frame = [0; LONGEST_FRAME];
+        let mut frame = [0; MAX_FRAME_BYTES];
         let length = (&self.socket).read(&mut frame).ok()?;
         Some(frame[..length].to_vec())
     }
 }
 
-impl AsFd for Listener {
+impl AsFd for LldpSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -1,7 +1,7 @@
-//! enix/topomatik's templates as a NodePolicy.
+//! Converts the label and taint templates of enix/topomatik into a NodePolicy.
 
+mod expression;
 mod functions;
-mod term;
 #[cfg(test)]
 mod tests;
 mod translate;
@@ -12,17 +12,18 @@ use serde_json::{Map, Value, json};
 use self::translate::{Translation, translate};
 use crate::{
     agent::{Config, TaintTemplate},
-    node,
-    node::EFFECTS,
-    policy::{Template, syntax},
+    features::node::{EFFECTS, NodeRules},
+    k8s::validation,
+    policy::Template,
 };
 
-/// A literal `""` would set an empty label, where Topomatik removes it.
-const NOTHING: &str = "{{ '' }}";
+/// A template that renders as nothing, which removes the label as Topomatik does. A literal `""` would set it to an
+/// empty value.
+const EMPTY_TEMPLATE: &str = "{{ '' }}";
 
 pub struct Import {
     pub policy: Value,
-    /// Each template that the policy lacks, with the reason.
+    /// A message for each template that could not be translated, with the reason.
     pub left_out: Vec<String>,
 }
 
@@ -53,12 +54,12 @@ pub fn import(config: &Config) -> Import {
 }
 
 fn label(key: &str, source: &str) -> anyhow::Result<String> {
-    syntax::check_key(key).map_err(anyhow::Error::msg)?;
-    Ok(Some(value(source)?).filter(|value| !value.is_empty()).unwrap_or(NOTHING.into()))
+    validation::check_key(key).map_err(anyhow::Error::msg)?;
+    Ok(Some(value(source)?).filter(|value| !value.is_empty()).unwrap_or(EMPTY_TEMPLATE.into()))
 }
 
 fn taint(key: &str, templates: &TaintTemplate) -> anyhow::Result<Value> {
-    syntax::check_key(key).map_err(anyhow::Error::msg)?;
+    validation::check_key(key).map_err(anyhow::Error::msg)?;
     let value = value(templates.value.as_deref().unwrap_or_default()).map_err(|cause| cause.context("value"))?;
     let effect = effect(templates.effect.as_deref().unwrap_or_default()).map_err(|cause| cause.context("effect"))?;
     Ok(json!({"key": key, "value": value, "effect": effect}))
@@ -66,14 +67,14 @@ fn taint(key: &str, templates: &TaintTemplate) -> anyhow::Result<Value> {
 
 fn value(source: &str) -> anyhow::Result<String> {
     match translate(source)? {
-        Translation::Literal(text) => Ok(syntax::to_label_value(text.into()).unwrap_or_default().into()),
+        Translation::Literal(text) => Ok(validation::to_label_value(text.into()).unwrap_or_default().into()),
         Translation::Template(template) => compiled(template),
     }
 }
 
 fn effect(source: &str) -> anyhow::Result<String> {
     match translate(source)? {
-        Translation::Literal(text) if text.is_empty() => Ok(NOTHING.into()),
+        Translation::Literal(text) if text.is_empty() => Ok(EMPTY_TEMPLATE.into()),
         Translation::Literal(text) => {
             ensure!(EFFECTS.contains(&text.as_str()), "{text:?} is not NoSchedule, PreferNoSchedule or NoExecute");
             Ok(text)
@@ -83,7 +84,7 @@ fn effect(source: &str) -> anyhow::Result<String> {
 }
 
 fn compiled(template: String) -> anyhow::Result<String> {
-    Template::compile(&template, node::Rules::VARIABLES)
+    Template::compile(&template, NodeRules::VARIABLES)
         .map_err(|cause| anyhow::anyhow!("its translation is refused: {cause}"))?;
     Ok(template)
 }

@@ -1,27 +1,25 @@
+//! Tests of the Topomatik import, which compare translated templates with results recorded from Go.
+
 use proptest::{collection::vec, prelude::*, sample::select};
 use serde::Deserialize;
 
 use super::*;
 use crate::{
     agent::ConfigFile,
-    cluster::{Field, Object, ResourceName},
-    policy::{
-        Draft, Fact, Subject, View, Wish,
-        testing::{NOW, check, object},
-    },
+    features::node,
+    k8s::Object,
+    policy::{Related, Target, Variables},
+    testing::{NOW, check, object},
 };
 
-/// `None` where the key stays as it is.
+/// Renders a template with these facts. Returns `None` if Trimtab would leave the key unchanged.
 fn render(template: &str, facts: &Value) -> Option<String> {
     let node = object(&json!({"kind": "Node", "metadata": {"name": "a"}}));
-    let facts = Object::from_manifest(ResourceName::NODE_FACTS, &json!({"metadata": {}, "spec": {"facts": facts}}));
-    let subject = Subject { facts: Fact::Known(facts.into()), ..Subject::within(&node, Fact::Absent, NOW) };
-    let template = Template::compile(template, node::Rules::VARIABLES).unwrap();
-    match template.wish(Field::Annotation, &View::new(&subject, &Draft::of(&subject))) {
-        None => Some(String::new()),
-        Some(Wish::Value(value)) => Some(value.into()),
-        Some(_) => None,
-    }
+    let facts = Object::from_manifest("nodefacts.trimtab.dev", &json!({"metadata": {}, "spec": {"facts": facts}}));
+    let mut target = Target::within(&node, Related::Absent, NOW);
+    target.variables.extend(facts_variable(&Related::Known(facts.into())));
+    let template = Template::compile(template, NodeRules::VARIABLES).unwrap();
+    Some(template.render(&Variables::new(&target, &|_| Vec::new())).ok()?.unwrap_or_default().into())
 }
 
 fn imported(text: &str) -> Import {
@@ -82,7 +80,7 @@ fn a_file_becomes_a_policy_that_a_person_might_have_written() {
 }
 
 #[test]
-fn what_is_left_out_is_named_and_costs_nothing_else() {
+fn a_template_that_is_left_out_is_named_and_the_others_are_kept() {
     let Import { policy, left_out } = imported(
         "{labelTemplates: {good: a, 'bad key': a}, taintTemplates: {a: {effect: Never}, b: {value: '{{ now }}'}}}",
     );
@@ -156,7 +154,7 @@ fn any_template_is_refused_or_gives_one_that_compiles() {
         reach.note("refused", translation.is_err());
         reach.note("translated", matches!(translation, Ok(Translation::Template(_))));
         if let Ok(Translation::Template(template)) = translation {
-            prop_assert_eq!(Template::compile(&template, node::Rules::VARIABLES).err(), None, "{}", template);
+            prop_assert_eq!(Template::compile(&template, NodeRules::VARIABLES).err(), None, "{}", template);
         }
         Ok(())
     });

@@ -1,19 +1,21 @@
-//! Walks a Go template's syntax tree, and writes the minijinja template that gives the same.
+//! Walks a Go template's syntax tree, and writes a minijinja template that gives the same result.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gotmpl::parse::{BranchNode, Expr, Node, Number, Parser, PipeNode, SmolStr};
 
 use super::{
+    expression::{GoType, JinjaExpr, Precedence},
     functions,
-    term::{Binding, Kind, Term},
 };
 
-/// Of an expression, which some functions write out more than once. No longer one would compile.
-const LONGEST_CODE: usize = 4096;
-/// Put after the source. The parser forgives a missing `end`, and stops silently at a stray one.
+/// The length limit for a translated expression. Some functions repeat their argument, so the length can double
+/// with each call, and a longer template would not compile anyway.
+const MAX_CODE_BYTES: usize = 4096;
+/// This is appended to the source to check that all of it was parsed. The parser accepts a missing `end`, and stops
+/// silently at an extra one.
 const SENTINEL: char = '\0';
 
-/// Topomatik trims every result, so a template may be laid out over lines. These do the same.
+/// A translated template. Its result is trimmed, because Topomatik trims results and templates may rely on that.
 #[derive(Debug)]
 pub enum Translation {
     Literal(String),
@@ -36,19 +38,19 @@ pub fn translate(source: &str) -> Result<Translation> {
     if let Some(text) = texts.collect::<Option<String>>() {
         return Ok(Translation::Literal(text.trim().into()));
     }
-    let mut writer = Writer::default();
-    writer.nodes(&tree.nodes)?;
-    let Writer { code, may_be_padded } = writer;
+    let mut translator = Translator::default();
+    translator.nodes(&tree.nodes)?;
+    let Translator { code, may_be_padded } = translator;
     Ok(Translation::Template(if may_be_padded { format!("{{% filter trim %}}{code}{{% endfilter %}}") } else { code }))
 }
 
 #[derive(Default)]
-struct Writer {
+struct Translator {
     code: String,
     may_be_padded: bool,
 }
 
-impl Writer {
+impl Translator {
     fn nodes(&mut self, nodes: &[Node]) -> Result<()> {
         for node in nodes {
             match node {
@@ -70,7 +72,7 @@ impl Writer {
     fn text(&mut self, text: &str) {
         self.may_be_padded |= text.trim() != text;
         if text.contains(['{', '\r']) {
-            self.code += &format!("{{{{ {} }}}}", Term::text(text).code);
+            self.code += &format!("{{{{ {} }}}}", JinjaExpr::text(text).code);
         } else {
             self.code += text;
         }
@@ -90,18 +92,18 @@ impl Writer {
     }
 }
 
-fn scalar(pipe: &PipeNode) -> Result<Term> {
-    let term = pipeline(pipe)?;
-    let is_scalar = matches!(term.kind, Kind::Text | Kind::Bool | Kind::TextOrBool | Kind::Number);
-    ensure!(is_scalar, "`{}` is a map or a list, which Go treats in its own way", term.code);
-    Ok(term)
+fn scalar(pipe: &PipeNode) -> Result<JinjaExpr> {
+    let expr = pipeline(pipe)?;
+    let is_scalar = matches!(expr.kind, GoType::Text | GoType::Bool | GoType::TextOrBool | GoType::Number);
+    ensure!(is_scalar, "`{}` is a map or a list, which Go treats in its own way", expr.code);
+    Ok(expr)
 }
 
-fn pipeline(pipe: &PipeNode) -> Result<Term> {
+fn pipeline(pipe: &PipeNode) -> Result<JinjaExpr> {
     ensure!(pipe.decl.is_empty(), "variables are not translated");
     let mut piped = None;
     for command in &pipe.commands {
-        let term = match (&command.args[..], piped) {
+        let expr = match (&command.args[..], piped) {
             ([Expr::Identifier(_, name), arguments @ ..], piped) => {
                 let arguments = arguments.iter().map(operand).chain(Option::map(piped, Ok));
                 functions::call(name, &arguments.collect::<Result<Vec<_>>>()?)?
@@ -109,14 +111,15 @@ fn pipeline(pipe: &PipeNode) -> Result<Term> {
             ([only], None) => operand(only)?,
             _ => bail!("only a function takes arguments"),
         };
-        ensure!(term.code.len() <= LONGEST_CODE, "its translation is longer than {LONGEST_CODE} bytes");
-        piped = Some(term);
+        ensure!(expr.code.len() <= MAX_CODE_BYTES, "its translation is longer than {MAX_CODE_BYTES} bytes");
+        piped = Some(expr);
     }
     piped.context("a pipeline is empty")
 }
 
-fn operand(expression: &Expr) -> Result<Term> {
-    let root = Term::new(Kind::Root, Binding::Atom, "facts".into());
+fn operand(expression: &Expr) -> Result<JinjaExpr> {
+    let atom = |kind, code| JinjaExpr::new(kind, Precedence::Atom, code);
+    let root = atom(GoType::Root, "facts".into());
     match expression {
         Expr::Dot(_) => Ok(root),
         Expr::Field(_, names) => names.iter().try_fold(root, field),
@@ -124,21 +127,21 @@ fn operand(expression: &Expr) -> Result<Term> {
         Expr::Chain(_, base, names) => names.iter().try_fold(operand(base)?, field),
         Expr::Pipe(_, pipe) => pipeline(pipe),
         Expr::Identifier(_, name) => functions::call(name, &[]),
-        Expr::String(_, text) => Ok(Term::text(text)),
-        Expr::Bool(_, value) => Ok(Term::new(Kind::Bool, Binding::Atom, value.to_string())),
-        Expr::Number(_, Number::Int(value @ 0..)) => Ok(Term::new(Kind::Number, Binding::Atom, value.to_string())),
+        Expr::String(_, text) => Ok(JinjaExpr::text(text)),
+        Expr::Bool(_, value) => Ok(atom(GoType::Bool, value.to_string())),
+        Expr::Number(_, Number::Int(value @ 0..)) => Ok(atom(GoType::Number, value.to_string())),
         Expr::Number(..) | Expr::Nil(_) => bail!("nil, fractions and negative numbers are not translated"),
         Expr::Variable(..) => bail!("variables are not translated"),
     }
 }
 
-/// Topomatik makes a missing field an error, as Trimtab does an undefined name.
-fn field(term: Term, name: &SmolStr) -> Result<Term> {
+/// Translates a field access. A missing field is an error in Topomatik, as an undefined name is in Trimtab.
+fn field(expr: JinjaExpr, name: &SmolStr) -> Result<JinjaExpr> {
     let index = name.strip_prefix('_').and_then(|digits| digits.parse().ok()).filter(|it| format!("_{it}") == *name);
-    match (term.kind, index) {
-        (Kind::Root, _) => Ok(term.member(name, Kind::Source)),
-        (Kind::Source, _) => Ok(term.member(name, Kind::Text)),
-        (Kind::Parts, Some(index)) => Ok(term.item(index)),
-        _ => bail!("`{}` has no field {name:?}", term.code),
+    match (expr.kind, index) {
+        (GoType::Root, _) => Ok(expr.member(name, GoType::Source)),
+        (GoType::Source, _) => Ok(expr.member(name, GoType::Text)),
+        (GoType::Parts, Some(index)) => Ok(expr.item(index)),
+        _ => bail!("`{}` has no field {name:?}", expr.code),
     }
 }

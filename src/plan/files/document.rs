@@ -1,4 +1,5 @@
-//! The documents in files, directories and standard input, and the line that a field of one is on.
+//! Reads YAML and JSON documents from files, directories and standard input, and finds the line of a field for
+//! errors.
 
 use std::{
     fmt,
@@ -15,15 +16,16 @@ use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 use walkdir::{DirEntry, WalkDir};
 
 use super::outline::Outline;
-use crate::policy::Invalid;
+use crate::policy::api::Invalid;
 
-/// `kubectl get -o yaml` of some 50,000 objects. A larger cluster is read live.
-const LARGEST_FILE: usize = 256 * 1024 * 1024;
-/// A CRD with a pod template in it comes to about 30.
-const DEEPEST: usize = 100;
+/// The size limit for a file, enough for `kubectl get -o yaml` of some 50,000 objects. A larger cluster is read
+/// live.
+const MAX_FILE_BYTES: usize = 256 * 1024 * 1024;
+/// The nesting limit for a document. A CRD that contains a Pod template is about 30 levels deep.
+const MAX_DEPTH: usize = 100;
 
-/// The text of one file.
-pub struct Source {
+/// The name and the text of one input file.
+pub struct SourceFile {
     pub name: Rc<str>,
     pub text: Rc<str>,
 }
@@ -33,15 +35,17 @@ pub struct Source {
 pub struct Origin {
     file: Rc<str>,
     text: Rc<str>,
-    /// Where in the text the documents start that `index` counts, and where they end.
+    /// The byte range of `text` that holds the document: one JSON value, or the whole text for YAML.
     span: (usize, usize),
+    /// The position of the document among those in `span`.
     index: usize,
-    /// From the document to the object, such as `.items[3]`.
+    /// The path from the document's root to the object, such as `.items[3]`.
     path: String,
 }
 
-impl Source {
-    /// `-` is standard input. Of a directory, the manifests at any depth count.
+impl SourceFile {
+    /// Returns the files that a path argument stands for. A directory stands for its manifests at any depth, and
+    /// `-` for standard input.
     pub fn paths_under(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
         let seems_a_target = path.components().count() == 2
             && path.extension().is_none()
@@ -68,8 +72,8 @@ impl Source {
         let read = || {
             let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
             let mut bytes = Vec::new();
-            input.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() <= LARGEST_FILE, "it is larger than 256 MiB");
+            input.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() <= MAX_FILE_BYTES, "it is larger than 256 MiB");
             let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
             let line = || text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
             ensure!(!is_malformed, "line {} is not valid {}", line(), encoding.name());
@@ -78,7 +82,8 @@ impl Source {
         Ok(Self { text: read().with_context(|| format!("cannot read {name}"))?, name })
     }
 
-    /// A stream of JSON values is no YAML, and kubectl takes both.
+    /// Parses the file as a stream of JSON values, or else as YAML. kubectl accepts both, and such a stream is not
+    /// valid YAML.
     pub fn documents(&self) -> anyhow::Result<Vec<(Origin, Value)>> {
         let origin =
             |span, index| Origin { file: self.name.clone(), text: self.text.clone(), span, index, path: String::new() };
@@ -103,18 +108,19 @@ impl Source {
     }
 }
 
-/// With kubectl's reading of YAML, and limits that only aliases can reach before [`LARGEST_FILE`].
+/// Parses YAML as kubectl does. The size limits are so high that only expanding aliases can reach them in a file
+/// within [`MAX_FILE_BYTES`].
 fn yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, serde_saphyr::Error> {
     let budget = serde_saphyr::budget! {
-        max_depth: DEEPEST,
+        max_depth: MAX_DEPTH,
         max_documents: usize::MAX,
-        max_events: LARGEST_FILE,
-        max_nodes: LARGEST_FILE,
-        max_total_scalar_bytes: LARGEST_FILE,
+        max_events: MAX_FILE_BYTES,
+        max_nodes: MAX_FILE_BYTES,
+        max_total_scalar_bytes: MAX_FILE_BYTES,
         enforce_alias_anchor_ratio: false,
     };
     let options = serde_saphyr::options! { budget: budget, duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false,
-    // A short commit hash such as 12e4567 is no number.
+    // A short commit hash such as 12e4567 must be read as a string, not as an infinite number.
     non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString };
     serde_saphyr::from_multiple_with_options(text, options)
 }
@@ -124,8 +130,9 @@ impl Origin {
         Self { path: format!("{}.items[{index}]", self.path), ..self.clone() }
     }
 
-    /// Lines are looked for only now, so that a sound file costs no memory for them.
-    pub fn blame(&self, Invalid { field, cause }: Invalid) -> anyhow::Error {
+    /// Turns an invalid field into an error that names its file and line. The text is parsed again to find the
+    /// line, so that valid files need no memory for line numbers.
+    pub fn error_at(&self, Invalid { field, cause }: Invalid) -> anyhow::Error {
         let (before, text) = (&self.text[..self.span.0], &self.text[self.span.0..self.span.1]);
         let documents = yaml::<Outline>(text).unwrap_or_default();
         let line = documents.get(self.index).map_or(1, |it| Outline::line_of(it, &format!("{}.{field}", self.path)));

@@ -7,12 +7,14 @@ use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::Value;
 
 use crate::{
-    cluster::{Kind, ResourceName},
-    crds, placement,
-    policy::Invalid,
+    k8s::{Kind, ResourceName},
+    plan::request::PlanRequest,
+    policy::{
+        Policies,
+        api::{Invalid, OWN_GROUP},
+    },
 };
 
-const OWN_GROUP: &str = "trimtab.dev";
 /// Kubernetes' own that are in no namespace, besides those whose names say so.
 const CLUSTER_SCOPED: &[&str] = &[
     "APIService",
@@ -46,8 +48,12 @@ const CLUSTER_SCOPED: &[&str] = &[
     "VolumeAttributesClass",
 ];
 
-/// By group and kind.
-pub struct Kinds(HashMap<(String, String), Definition>);
+pub struct Kinds {
+    /// The key is the group and the kind.
+    definitions: HashMap<(String, String), Definition>,
+    pub policies: Policies,
+    pub extra: Vec<Kind>,
+}
 
 struct Definition {
     plural: String,
@@ -62,20 +68,17 @@ pub struct Described<'a> {
     pub schema: Option<&'a JSONSchemaProps>,
 }
 
-impl Default for Kinds {
-    fn default() -> Self {
-        let crds = crds::own().chain(placement::api::crds());
-        let definitions = crds.map(|CustomResourceDefinition { mut spec, .. }| {
+impl Kinds {
+    pub fn new(request: &PlanRequest) -> Self {
+        let definitions = request.crds.iter().cloned().map(|CustomResourceDefinition { mut spec, .. }| {
             let schema = spec.versions.pop().and_then(|it| it.schema?.open_api_v3_schema?.properties?.remove("spec"));
             let definition =
                 Definition { plural: spec.names.plural, is_namespaced: spec.scope == "Namespaced", schema };
             ((spec.group, spec.names.kind), definition)
         });
-        Self(definitions.collect())
+        Self { definitions: definitions.collect(), policies: request.no_policies.clone(), extra: request.extra_kinds() }
     }
-}
 
-impl Kinds {
     /// Takes note of a manifest that is a CRD.
     pub fn learn(&mut self, manifest: &Value) {
         let text = |pointer| manifest.pointer(pointer).and_then(Value::as_str).map(String::from);
@@ -84,18 +87,16 @@ impl Kinds {
                 ["/spec/group", "/spec/names/kind", "/spec/names/plural"].map(text)
         {
             let is_namespaced = manifest["spec"]["scope"] != "Cluster";
-            self.0.entry((group, kind)).or_insert(Definition { plural, is_namespaced, schema: None });
+            self.definitions.entry((group, kind)).or_insert(Definition { plural, is_namespaced, schema: None });
         }
     }
 
     pub fn describe(&self, api_version: &str, kind: &str) -> Result<Described<'_>, Invalid> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let definition = self.0.get(&(group.into(), kind.into()));
+        let definition = self.definitions.get(&(group.into(), kind.into()));
         if group == OWN_GROUP && definition.is_none() {
-            return Err(Invalid::new(
-                "kind",
-                format!("Trimtab has no {kind}; its policies are MetadataPolicy, BudgetPolicy and NodePolicy"),
-            ));
+            let known = enumerated(self.policies.kinds().map(|kind| &*kind.name), "and");
+            return Err(Invalid::new("kind", format!("Trimtab has no {kind}; its policies are {known}")));
         } else if group == OWN_GROUP && version != "v1" {
             return Err(Invalid::new("apiVersion", "write trimtab.dev/v1"));
         }
@@ -109,5 +110,13 @@ impl Kinds {
             is_namespaced: definition.map_or(seems_namespaced, |definition| definition.is_namespaced),
             schema: definition.and_then(|definition| definition.schema.as_ref()),
         })
+    }
+}
+
+/// Joins words as in "a, b or c".
+pub fn enumerated<'a>(words: impl Iterator<Item = &'a str>, conjunction: &str) -> String {
+    match Vec::from_iter(words).as_slice() {
+        [others @ .., last] if !others.is_empty() => format!("{} {conjunction} {last}", others.join(", ")),
+        words => words.concat(),
     }
 }

@@ -11,11 +11,9 @@ use super::{
     schema::{self, UnknownFields},
 };
 use crate::{
-    budget::{BudgetSpec, WorkloadKind, WorkloadManifest},
-    cluster::{Object, Paths, ResourceName, drop_nulls},
-    placement,
-    policy::{Invalid, syntax::is_dns_subdomain},
-    rulebook::POLICY_RESOURCES,
+    k8s::{Object, Paths, ResourceName, drop_nulls, validation::is_dns_subdomain},
+    policy::api::Invalid,
+    workloads::{BudgetSpec, WorkloadKind, WorkloadManifest},
 };
 
 /// `serial` tells apart the objects that have no uid, or only a `generateName`.
@@ -26,10 +24,10 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, namespace: &str, serial: us
         _ => Err(Invalid::new(field, "every Kubernetes object has one, and this document has none")),
     };
     let Described { kind, is_namespaced, schema } = kinds.describe(text("apiVersion")?, text("kind")?)?;
-    let is_a_policy = POLICY_RESOURCES.contains(&kind.resource);
+    let is_a_policy = kinds.policies.has_resource(&kind.resource);
     if let Some(schema) = schema.filter(|_| is_a_policy || manifest.get("spec").is_some()) {
         let is_stored = manifest.pointer("/metadata/creationTimestamp").is_some();
-        let unknown = if is_a_policy || kind.resource == placement::api::PLACEMENTS && !is_stored {
+        let unknown = if is_a_policy || kinds.extra.iter().any(|it| it.resource == kind.resource) && !is_stored {
             UnknownFields::Refused
         } else {
             UnknownFields::Allowed

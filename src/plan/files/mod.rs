@@ -1,4 +1,4 @@
-//! Sets the scene from files, with no cluster.
+//! Reads the input of a plan from files, with no cluster.
 
 mod document;
 mod kinds;
@@ -14,45 +14,47 @@ use serde_json::json;
 
 use self::reader::open;
 pub use self::{
-    document::Source,
+    document::SourceFile,
     reader::{Given, Reader},
 };
 use super::{
-    Target,
-    scene::{Focus, Question, Scene},
+    input::{Focus, PlanInput},
+    kind_and_name::KindAndName,
+    request::PlanRequest,
 };
 use crate::{
-    budget::Budget,
-    cluster::{ObjectId, Objects, ResourceName, Snapshot},
-    placement::{self, Setting},
-    policy::{ledger::Ledger, owners},
-    rulebook::{POLICY_RESOURCES, Policies, Rulebook},
+    k8s::{ObjectId, Objects, ResourceName, Snapshot},
+    ledger::Ledger,
+    policy::Policies,
+    policy_set::PolicySet,
 };
 
-impl Question {
-    pub fn ask_files(self, policy_files: &[PathBuf], object_files: &[PathBuf]) -> anyhow::Result<Scene> {
+impl PlanRequest {
+    pub fn read_files(&mut self, policy_files: &[PathBuf], object_files: &[PathBuf]) -> anyhow::Result<PlanInput> {
         let from_input = policy_files.iter().chain(object_files).filter(|path| *path == "-");
         ensure!(from_input.count() <= 1, "standard input can be read only once");
-        self.ask_sources(open(policy_files)?, open(object_files)?)
+        self.read_sources(open(policy_files)?, open(object_files)?)
     }
 
-    pub(super) fn ask_sources(self, policies: Vec<Source>, objects: Vec<Source>) -> anyhow::Result<Scene> {
-        let mut reader = Reader::new(&self);
+    pub(super) fn read_sources(
+        &mut self,
+        policies: Vec<SourceFile>,
+        objects: Vec<SourceFile>,
+    ) -> anyhow::Result<PlanInput> {
+        let mut reader = Reader::new(self);
         let given = reader.given(policies)?;
         let found = reader.objects(objects)?;
         let mut warnings = reader.take_warnings();
         ensure!(!found.is_empty(), "there is no object in what -f names");
 
-        let (mut objects, mut policies) = (Snapshot::default(), Policies::default());
+        let (mut objects, mut policies) = (Snapshot::default(), self.no_policies.clone());
         found.into_iter().for_each(|object| drop(objects.insert(object)));
-        let edited = given.lay_placements_over(&mut objects);
-        for policy in POLICY_RESOURCES.iter().flat_map(|resource| objects.all(resource)).chain(given.policies) {
-            policies.lay_over(&policy, &self.own_namespace);
+        let edited = given.insert_others(&mut objects);
+        for policy in self.no_policies.resources().flat_map(|resource| objects.all(resource)).chain(given.policies) {
+            policies.replace(&policy, &self.own_namespace);
         }
-        let has_placements = !objects.all(&placement::api::PLACEMENTS.into()).is_empty();
-        policies.placement = self.placement.or(has_placements.then_some(Setting::OcmHub));
         warnings.extend(resources_without_objects(&policies, &objects));
-        if policies.heads().any(|policy| policy.needs.0.contains_key(&ResourceName::NAMESPACES.into())) {
+        if policies.metas().any(|policy| policy.needs.0.contains_key(&ResourceName::NAMESPACES.into())) {
             for name in new_namespaces(&objects) {
                 warnings
                     .push(format!("the Namespace {name} is not among the objects, so it is taken to have no labels"));
@@ -62,12 +64,18 @@ impl Question {
             }
         }
         let focus = self.target.as_ref().map(|target| self.find(target, &objects)).transpose()?;
-        let rulebook = Rulebook::new(1, policies.clone(), ledger_of(&objects, &policies), &BTreeSet::new());
+        self.prepare(&Vec::from_iter(objects.iter().map(|object| object.id.clone())));
+        let mut ledger = Ledger::default();
+        for planner in &self.planners {
+            objects.iter().for_each(|object| planner.add_to_ledger(object, &mut ledger));
+        }
+        ledger.0.retain(|policy, _| policies.get(policy).is_some());
+        let policy_set = PolicySet::new(1, policies, ledger, &BTreeSet::new());
         let focus = focus.map_or(Focus::Everything, Focus::Object);
-        Ok(Scene { rulebook, objects, edited, focus, own_namespace: self.own_namespace, warnings })
+        Ok(PlanInput { policy_set, objects, edited, focus, own_namespace: self.own_namespace.clone(), warnings })
     }
 
-    fn find(&self, target: &Target, objects: &Snapshot) -> anyhow::Result<ObjectId> {
+    fn find(&self, target: &KindAndName, objects: &Snapshot) -> anyhow::Result<ObjectId> {
         let is_in_scope =
             |id: &ObjectId| id.namespace.is_empty() || self.namespace.as_ref().is_none_or(|it| **it == *id.namespace);
         let mut found =
@@ -82,10 +90,10 @@ impl Question {
 fn resources_without_objects(policies: &Policies, objects: &Snapshot) -> Vec<String> {
     let mut warnings = Vec::new();
     let resources = BTreeSet::from_iter(objects.iter().map(|object| &object.id.resource));
-    for policy in policies.heads().filter(|it| it.resources.iter().all(|named| !resources.contains(named))) {
+    for policy in policies.metas().filter(|it| it.resources.iter().all(|named| !resources.contains(named))) {
         warnings.push(format!("no object is of a resource that {} names", policy.id));
     }
-    for (policy, named) in policies.heads().flat_map(|it| it.resources.iter().map(move |named| (it, named))) {
+    for (policy, named) in policies.metas().flat_map(|it| it.resources.iter().map(move |named| (it, named))) {
         if let Some(meant) = resources.iter().find(|it| it.plural() == named.plural() && !policy.resources.contains(it))
             && !resources.contains(named)
         {
@@ -106,21 +114,4 @@ fn new_namespaces(objects: &Snapshot) -> BTreeSet<Arc<str>> {
         )
     };
     &names(false) - &names(true)
-}
-
-/// Files come without the ledger, so the objects' own records stand in for it.
-fn ledger_of(objects: &Snapshot, policies: &Policies) -> Ledger {
-    let mut ledger = Ledger::default();
-    for object in objects.iter() {
-        for (key, policy) in owners(object) {
-            ledger.0.entry(policy).or_default().add([&object.id.resource], [&key]);
-        }
-    }
-    for budget in objects.all(&ResourceName::BUDGETS.into()).into_iter().map(Budget::read) {
-        if let Some((policy, workload)) = budget.policy().zip(budget.workload()) {
-            ledger.0.entry(policy).or_default().add([&workload.resource], []);
-        }
-    }
-    ledger.0.retain(|policy, _| policies.head(policy).is_some());
-    ledger
 }

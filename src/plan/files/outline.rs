@@ -1,4 +1,4 @@
-//! A document's shape with its line numbers, and without its values.
+//! Parses a YAML document into its structure and line numbers, without its values, to find the line of a field.
 
 use std::fmt;
 
@@ -8,12 +8,12 @@ use serde::{
 };
 use serde_saphyr::Spanned;
 
-/// The children of a node: each with the ways in which a path may name it, and its line.
+/// The children of a YAML node. Each has the spellings by which a path can name it, its line, and its own children.
 #[derive(Default)]
 pub struct Outline(Vec<(Vec<String>, u64, Outline)>);
 
 impl Outline {
-    /// The line of as much of a path such as `.spec.labels["team"]` as the document has.
+    /// Returns the line of a path such as `.spec.labels["team"]`, or of its longest prefix that the document has.
     pub fn line_of(document: &Spanned<Self>, mut path: &str) -> u64 {
         let (mut node, mut line) = (&document.value, document.referenced.line());
         loop {

@@ -1,7 +1,7 @@
 //! Checks a value against a CRD's schema, as the API server would on `kubectl apply`.
 //!
-//! Its CEL rules are not run here: compiling a policy finds the mistakes that they are for, but for odd
-//! spellings such as `05%`.
+//! The schema's CEL rules are not run. Compiling a policy finds the same mistakes, except for odd spellings such as
+//! `05%`.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps as Schema, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
@@ -9,13 +9,13 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use crate::policy::Invalid;
+use crate::policy::api::Invalid;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum UnknownFields {
-    /// A misspelt `selector` would make a policy match everything.
+    /// An unknown field is an error, because a misspelt `selector` would make a policy match everything.
     Refused,
-    /// The cluster's CRD may be a later one than ours.
+    /// An unknown field is ignored, because the cluster's CRD may be newer than ours.
     Allowed,
 }
 

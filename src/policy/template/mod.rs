@@ -2,13 +2,14 @@
 
 mod engine;
 mod reads;
+mod variables;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use minijinja::{Environment, Error, ErrorKind, Value};
 
-use super::{View, Wish, syntax};
-use crate::cluster::{Field, Paths};
+pub use self::variables::Variables;
+use crate::k8s::Paths;
 
 /// Half of what all of an object's annotations may take.
 const LONGEST_OUTPUT: usize = 128 * 1024;
@@ -18,12 +19,12 @@ const LONGEST_SOURCE: usize = 4096;
 #[derive(Debug)]
 pub enum Template {
     Literal(String),
-    Program { engine: Box<Environment<'static>>, inputs: BTreeMap<String, Input> },
+    Program { engine: Box<Environment<'static>>, inputs: BTreeMap<String, Reads> },
 }
 
 /// What a template reads of one variable.
 #[derive(Debug)]
-pub struct Input {
+pub struct Reads {
     reads: Paths,
     /// The part that a cache must keep for it.
     kept: Paths,
@@ -43,7 +44,7 @@ impl Template {
         let reads =
             reads::of(&engine, &engine.get_template(engine::NAME).map_err(|error| describe(&error))?, variables)?;
         let inputs =
-            reads.into_iter().map(|(name, reads)| (name, Input { kept: reads.clone().beyond_basics(), reads }));
+            reads.into_iter().map(|(name, reads)| (name, Reads { kept: reads.clone().beyond_basics(), reads }));
         Ok(Self::Program { engine, inputs: inputs.collect() })
     }
 
@@ -55,30 +56,29 @@ impl Template {
         }
     }
 
-    /// `None` where the result is empty, which means that the key is not wanted.
-    pub fn wish(&self, field: Field, view: &View) -> Option<Wish<'_>> {
-        let text = match self {
-            Self::Literal(text) => Cow::from(text),
-            Self::Program { engine, inputs } => match render(engine, inputs, view) {
-                Ok(text) if text.is_empty() => return None,
-                Ok(text) => text.into(),
-                Err(no_value) => return Some(no_value),
-            },
-        };
-        Some(match field {
-            Field::Annotation => Wish::Value(text),
-            Field::Label | Field::Taint => syntax::to_label_value(text).map_or_else(
-                || Wish::Unresolved("the value has no letter or digit that a label may hold".into()),
-                Wish::Value,
-            ),
-        })
+    /// Returns `None` if a template's result is empty, which means that its author wants no value.
+    pub fn render(&self, variables: &Variables) -> Result<Option<Cow<'_, str>>, NoValue> {
+        match self {
+            Self::Literal(text) => Ok(Some(text.into())),
+            Self::Program { engine, inputs } => {
+                Ok(Some(render(engine, inputs, variables)?).filter(|text| !text.is_empty()).map(Cow::from))
+            }
+        }
     }
 }
 
-fn render(engine: &Environment, inputs: &BTreeMap<String, Input>, view: &View) -> Result<String, Wish<'static>> {
-    let variables =
-        inputs.iter().map(|(name, input)| Some((name.as_str(), view.variable(name, &input.reads, &input.kept)?)));
-    let context = Value::from_pairs(variables.collect::<Option<Vec<_>>>().ok_or(Wish::Unknown)?);
+#[derive(Debug)]
+pub enum NoValue {
+    /// The template fails, for this reason.
+    Unresolved(String),
+    /// The template reads something that is not known yet.
+    Unknown,
+}
+
+fn render(engine: &Environment, inputs: &BTreeMap<String, Reads>, variables: &Variables) -> Result<String, NoValue> {
+    let values =
+        inputs.iter().map(|(name, input)| Some((name.as_str(), variables.get(name, &input.reads, &input.kept)?)));
+    let context = Value::from_pairs(values.collect::<Option<Vec<_>>>().ok_or(NoValue::Unknown)?);
     let cause = match engine::render(engine, context.clone()) {
         Ok(text) if text.len() <= LONGEST_OUTPUT => return Ok(text),
         Ok(_) => format!("the result is longer than {LONGEST_OUTPUT} bytes"),
@@ -92,7 +92,7 @@ fn render(engine: &Environment, inputs: &BTreeMap<String, Input>, view: &View) -
         }
         Err(error) => describe(&error),
     };
-    Err(Wish::Unresolved(cause))
+    Err(NoValue::Unresolved(cause))
 }
 
 fn list_undefined(path: &str, value: &Value, reads: &Paths, undefined: &mut Vec<String>) {

@@ -1,7 +1,7 @@
-//! Which paths a template reads, and whether it names only what exists.
+//! Finds which field paths a template reads, and checks that every name in it exists.
 //!
-//! This goes by the bytecode. minijinja's own `undeclared_variables` misses what is sliced
-//! (`a.b[:3]`) and stops at `a['b']`, and a missed path would read as absent.
+//! It reads the bytecode, because minijinja's `undeclared_variables` misses sliced values (`a.b[:3]`) and stops at
+//! `a['b']`. A missed path would not be cached, and the template would see it as absent.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,13 @@ use minijinja::{
     machinery::{Instruction, get_compiled_template},
 };
 
-use crate::cluster::Paths;
+use crate::k8s::Paths;
 
-/// Deeper than any field, and it keeps the recursion over paths shallow. Below it, all is kept.
-const DEEPEST_PATH: usize = 16;
+/// A path is cut at this depth, and everything below the cut counts as read. No real field is this deep, and the
+/// limit keeps recursion over paths shallow.
+const MAX_PATH_DEPTH: usize = 16;
 
+/// Returns the paths that the template reads under each of `variables`, or an error for an unknown name.
 pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Result<BTreeMap<String, Paths>, String> {
     let instructions = &get_compiled_template(template).instructions;
     let code: Vec<&Instruction> = (0..).map_while(|index| instructions.get(index)).collect();
@@ -54,10 +56,10 @@ pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Resu
     Ok(reads)
 }
 
-/// The constant attribute lookups that these instructions begin with.
+/// Returns the path formed by the constant attribute lookups at the start of `code`.
 fn path_at<'a>(mut code: &[&'a Instruction<'a>]) -> Vec<&'a str> {
     let mut path = Vec::new();
-    while path.len() < DEEPEST_PATH {
+    while path.len() < MAX_PATH_DEPTH {
         let (step, rest) = match code {
             [Instruction::GetAttr(name), rest @ ..] => (Some(*name), rest),
             [Instruction::LoadConst(key), Instruction::GetItem, rest @ ..] => (key.as_str(), rest),

@@ -4,8 +4,15 @@ use anyhow::Context;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Section, Survey, Text, nodes::Node};
-use crate::cluster::timed;
+use crate::{
+    k8s::timed,
+    report::{
+        bounded::Text,
+        context::ReportContext,
+        section::{Section, SectionStatus},
+        view::View,
+    },
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Cluster {
@@ -18,15 +25,20 @@ pub struct Cluster {
     pub nodes: Option<usize>,
 }
 
-pub async fn section(survey: &Survey<'_>, nodes: &anyhow::Result<Vec<Node>>) -> Section<Cluster> {
-    match timed(survey.client.apiserver_version()).await.context("cannot read the version") {
-        Ok(info) => {
-            let (version, platform) = (Text::of(info.git_version), Text::of(info.platform));
-            Section::partial(
-                Cluster { version, platform, nodes: nodes.as_ref().ok().map(Vec::len) },
-                nodes.as_ref().err(),
-            )
-        }
-        Err(error) => Section::failed(&error),
+pub struct ClusterSection;
+
+impl Section for ClusterSection {
+    const NAME: &'static str = "cluster";
+    const DESCRIPTION: &'static str = "Kubernetes.";
+    type Found = Cluster;
+
+    async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Cluster>> {
+        let info = timed(context.client.apiserver_version()).await.context("cannot read the version")?;
+        let (version, platform, nodes) = (Text::of(info.git_version), Text::of(info.platform), context.nodes.as_ref());
+        Ok(SectionStatus::new(Cluster { version, platform, nodes: nodes.ok().map(Vec::len) }, nodes.err()))
+    }
+
+    fn show(it: &Cluster, view: &mut View) {
+        view.installation.push(("Kubernetes", format!("{} on {}", it.version, it.platform)));
     }
 }

@@ -1,15 +1,21 @@
 //! `status.policies`: what each says in its status.
 
+use std::fmt::Display;
+
 use anyhow::anyhow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Section, Survey, Text};
 use crate::{
-    cluster::{Object, Objects},
+    k8s::{Object, Objects},
+    metrics::Gauges,
     policy::{PolicyId, api::PolicyStatus},
-    report::bounded::List,
-    rulebook::POLICY_RESOURCES,
+    report::{
+        bounded::{List, Text},
+        context::ReportContext,
+        section::{Section, SectionStatus},
+        view::{Table, Tone, View},
+    },
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -41,13 +47,44 @@ pub struct Policy {
     pub contested: i64,
 }
 
-pub fn section(survey: &Survey) -> Section<Policies> {
-    let objects = POLICY_RESOURCES.iter().flat_map(|resource| survey.caches.all(resource));
-    let policies = Vec::from_iter(objects.map(|object| row(&object)));
-    let unread = POLICY_RESOURCES.iter().find(|resource| !survey.caches.is_whole(resource));
-    let ready = policies.iter().filter(|policy| policy.ready).count();
-    let gap = unread.map(|resource| anyhow!("cannot read {resource}"));
-    Section::partial(Policies { ready, list: policies.into_iter().collect() }, gap.as_ref())
+pub struct PoliciesSection;
+
+impl Section for PoliciesSection {
+    const NAME: &'static str = "policies";
+    const DESCRIPTION: &'static str = "Policies of every kind.";
+    type Found = Policies;
+
+    async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Policies>> {
+        let objects = context.policy_set.policies.resources().flat_map(|resource| context.caches.all(resource));
+        let policies = Vec::from_iter(objects.map(|object| row(&object)));
+        let unread = context.policy_set.policies.resources().find(|resource| !context.caches.is_synced(resource));
+        let ready = policies.iter().filter(|policy| policy.ready).count();
+        let gap = unread.map(|resource| anyhow!("cannot read {resource}"));
+        Ok(SectionStatus::new(Policies { ready, list: policies.into_iter().collect() }, gap.as_ref()))
+    }
+
+    fn gauges(it: &Policies) -> Vec<Gauges> {
+        vec![
+            Gauges::new("report_policies", "Policies")
+                .by("state", [("ready", it.ready), ("not_ready", it.list.total - it.ready)]),
+        ]
+    }
+
+    fn show(Policies { ready, list }: &Policies, view: &mut View) {
+        let header = ["POLICY", "STATE", "MATCHED", "PENDING", "UNRESOLVED", "CONTESTED", ""];
+        let table = Table::of(header, list, |it| {
+            let message = it.message.as_ref().map_or::<&dyn Display, _>(&"", |message| message);
+            (
+                Tone::good_if(it.ready),
+                [&it.name, &it.reason, &it.matched, &it.pending, &it.unresolved, &it.contested, message],
+            )
+        });
+        view.add_part("Policies", vec![("Ready", format!("{ready} of {}", list.total))], vec![table]);
+        let (names, unready) =
+            (list.items.iter().filter(|it| !it.ready).map(|it| &it.name), list.total.saturating_sub(*ready));
+        view.name_problems(Tone::Bad, "Policies that are not ready", names, unready);
+        view.bars.push(("Policies", vec![("good", "ready", *ready), ("bad", "not ready", unready)]));
+    }
 }
 
 fn row(policy: &Object) -> Policy {

@@ -78,24 +78,17 @@ fn a_settled_or_restarted_trimtab_writes_nothing() {
     for policy in [POLICY, "BudgetPolicy/b"] {
         cluster.await_status(policy, "pending", 0);
     }
-    let barriers_events = |cluster: &Cluster| cluster.events(&cluster.get("MetadataPolicy/barrier")).len();
-    eventually(|| barriers_events(&cluster), 2);
+    cluster.settle();
     let events = |cluster: &Cluster| cluster.within("default").list("Event").len();
     let (requests_before, events_before) = (cluster.requests().len(), events(&cluster));
 
-    cluster.settle();
-    eventually(|| barriers_events(&cluster), 4);
     cluster.stop();
     cluster.start();
     cluster.settle();
-    eventually(|| barriers_events(&cluster), 6);
 
-    // `settle` itself causes a status and an Event in each round.
     let mut writes = cluster.requests().split_off(requests_before);
-    writes.retain(|it| {
-        it.is_write() && it.name != "barrier" && !["events", "leases", "trimtabreports"].contains(&&*it.resource)
-    });
-    assert_eq!((writes, events(&cluster) - events_before), (vec![], 4));
+    writes.retain(|it| it.is_write() && !["leases", "trimtabreports"].contains(&&*it.resource));
+    assert_eq!((writes, events(&cluster) - events_before), (vec![], 0));
 }
 
 #[test]

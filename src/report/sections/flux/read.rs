@@ -1,4 +1,4 @@
-//! What Flux's CRDs, controllers and objects say of themselves.
+//! Reads what the report needs from Flux's CRDs, its controllers' Deployments and its objects.
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -7,10 +7,10 @@ use regex_lite::Regex;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{Controller, Failure, KindCounts, RootState};
+use super::status::{Failure, FluxController, KindCounts, RootState};
 use crate::{
-    cluster::{Object, ResourceName},
-    report::sections::{Conditions, Text, name_of, parts},
+    k8s::{Conditions, Object, ResourceName},
+    report::bounded::Text,
 };
 
 pub struct FluxKind {
@@ -41,22 +41,23 @@ struct Subresources {
 
 impl FluxKind {
     pub fn of(crd: &Object) -> Self {
-        let (spec, IgnoredAny): (CrdSpec, _) = parts(crd);
+        let (spec, IgnoredAny): (CrdSpec, _) = crd.spec_and_status();
         let has_status = spec.versions.iter().any(|it| it.storage && it.subresources.status.is_some());
         Self { resource: ResourceName::from(&*crd.id.name), name: spec.names.kind, has_status }
     }
 }
 
-pub fn controller(deployment: &Object) -> Controller {
-    // Untyped, because k8s-openapi's reader of a Pod's spec is 300 KiB of code.
-    let (spec, status): (Value, DeploymentStatus) = parts(deployment);
+pub fn controller(deployment: &Object) -> FluxController {
+    // The spec is read as plain JSON, because k8s-openapi's deserialiser for a Pod's spec adds 300 KiB to the
+    // binary.
+    let (spec, status): (Value, DeploymentStatus) = deployment.spec_and_status();
     let wanted = spec["replicas"].as_i64().unwrap_or(1);
     let image = spec["template"]["spec"]["containers"][0]["image"].as_str();
-    Controller {
+    FluxController {
         ready: wanted > 0
             && status.observed_generation >= Some(deployment.generation)
             && status.ready_replicas.min(status.updated_replicas).map(i64::from) >= Some(wanted),
-        name: name_of(deployment),
+        name: Text::name_of(deployment),
         image: Text::of(image.unwrap_or_default()),
     }
 }
@@ -112,7 +113,7 @@ struct Artifact {
 
 impl FluxObject {
     pub fn of(object: &Object, kind: &FluxKind) -> Self {
-        let (spec, status): (Spec, Status) = parts(object);
+        let (spec, status): (Spec, Status) = object.spec_and_status();
         let is_never_reconciled = !kind.has_status || kind.name == "HelmRepository" && spec.type_ == "oci";
         let is_current = status.observed_generation.is_none_or(|observed| observed >= object.generation);
         let state = match status.conditions.get("Ready").map(|ready| (&*ready.status, &*ready.reason)) {
@@ -137,7 +138,7 @@ impl FluxObject {
 
     pub fn failure(&self, object: &Object) -> Option<Failure> {
         let kind = Text::of(&object.kind.api.kind);
-        (self.state == State::Failing).then(|| Failure { kind, name: name_of(object), message: self.message() })
+        (self.state == State::Failing).then(|| Failure { kind, name: Text::name_of(object), message: self.message() })
     }
 
     pub fn url(&self) -> Option<Text> {
@@ -147,7 +148,7 @@ impl FluxObject {
     pub fn as_root(&self, object: &Object) -> RootState {
         let Reference { kind, namespace, name } = &self.spec.source_ref;
         RootState {
-            name: name_of(object),
+            name: Text::name_of(object),
             state: Text::of(format_args!("{:?}", self.state)),
             message: self.message(),
             source: source_name(kind, namespace.as_deref().unwrap_or(&object.id.namespace), name),
@@ -157,7 +158,7 @@ impl FluxObject {
         }
     }
 
-    /// Flux quotes addresses in its messages.
+    /// Returns the message of the Ready condition. Flux quotes URLs in it, so their credentials are removed.
     fn message(&self) -> Text {
         let message = self.status.conditions.get("Ready").map_or("", |ready| &ready.message);
         Text::of(without_credentials(message))
@@ -168,7 +169,7 @@ pub fn source_name(kind: &str, namespace: &str, name: &str) -> Text {
     Text::of(format_args!("{kind}/{namespace}/{name}"))
 }
 
-/// Drops the user, the password and the query of each address, any of which can be a token.
+/// Removes the user, the password and the query from each URL in the text, because any of them can be a token.
 fn without_credentials(text: &str) -> Cow<'_, str> {
     static ADDRESS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"://(?:[^/\s]*@)?([^?\s"',]*)(?:\?[^\s"']*)?"#).expect("the pattern is valid"));

@@ -1,0 +1,18 @@
+//! `trimtab run`: what a feature is, the order in which the parts start, and the work that only the leader does.
+
+mod admin;
+mod feature;
+mod leader;
+mod ledger;
+mod manager;
+mod policy_tracker;
+mod report;
+mod run;
+mod statuses;
+mod sync_statuses;
+
+pub use self::{
+    feature::{Feature, Features},
+    manager::{Manager, Task},
+    run::{Settings, run},
+};

@@ -1,0 +1,24 @@
+//! What runs in the background: controllers with their work queues, retries and expectations, and leader
+//! election.
+
+mod contention;
+mod expectation;
+mod inputs;
+mod lease;
+mod progress;
+mod queue;
+mod reconciler;
+mod runner;
+mod singleton;
+mod writes;
+
+pub use self::{
+    contention::Contention,
+    expectation::Expectation,
+    inputs::{Inputs, changed},
+    lease::{LeaderElector, Leadership},
+    progress::{IdleAt, InputVersion, Progress},
+    reconciler::{Reconciler, Reconciliation, WriteResult, instant_of},
+    runner::Controller,
+    singleton::{Reconciled, Seen, Singleton, SyncStatus, keep_in_sync},
+};

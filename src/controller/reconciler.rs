@@ -1,0 +1,71 @@
+//! What a controller asks of a reconciler.
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::expectation::Expectation;
+use crate::{
+    k8s::{CacheEvent, Error, ObjectId},
+    policy::{Finding, Findings},
+    policy_set::{PolicyChanges, PolicySet},
+};
+
+/// Only `write` reaches the API server. The other methods read caches, and do not wait.
+pub trait Reconciler: Send + 'static {
+    /// This is the `reconciler` label of the metrics.
+    const NAME: &'static str;
+    /// If this is true, the policies' statuses wait until this reconciler has caught up.
+    const HAS_FINDINGS: bool = true;
+    type Write: Send;
+    /// What a finished write has to tell the reconciler.
+    type Outcome: Send + 'static;
+
+    /// This replica has gained or lost the right to write. A gain is followed by `resync`.
+    fn set_leading(&mut self, _is_leading: bool) {}
+
+    /// Returns every object that there is to reconcile.
+    fn resync(&mut self, policy_set: &PolicySet) -> Vec<ObjectId>;
+
+    /// Returns the objects that changes to policies may affect. The controller adds those that have a finding
+    /// for one of the policies.
+    fn map_policies(&mut self, _changes: &PolicyChanges, _findings: &Findings) -> Vec<ObjectId> {
+        Vec::new()
+    }
+
+    /// Returns the objects that an event may affect.
+    fn map_event(&mut self, event: &CacheEvent, policy_set: &PolicySet) -> Vec<ObjectId>;
+
+    fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Self::Write>;
+
+    fn write(&mut self, write: Self::Write) -> BoxFuture<'static, WriteResult<Self::Outcome>>;
+
+    fn after_write(&mut self, id: &ObjectId, outcome: Self::Outcome);
+
+    /// Forgets what has grown too old to matter. The controller calls it once a minute.
+    fn expire(&mut self, now: Instant);
+}
+
+pub struct Reconciliation<Write> {
+    pub findings: Vec<Finding>,
+    pub write: Option<Write>,
+    /// The object is reconciled again at this time, even if nothing changes.
+    pub requeue_at: Option<Instant>,
+}
+
+impl<Write> Default for Reconciliation<Write> {
+    fn default() -> Self {
+        Self { findings: Vec::new(), write: None, requeue_at: None }
+    }
+}
+
+pub struct WriteResult<Outcome> {
+    pub result: Result<(), Error>,
+    pub expectation: Option<Expectation>,
+    pub outcome: Option<Outcome>,
+}
+
+/// Converts a time of the wall clock for `requeue_at`. A time that has passed becomes the present.
+pub fn instant_of(time: Timestamp, now: Timestamp) -> Option<Instant> {
+    Instant::now().checked_add(time.duration_since(now).try_into().unwrap_or_default())
+}

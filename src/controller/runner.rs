@@ -1,0 +1,281 @@
+//! Runs one reconciler: queues the objects that events affect, collects the findings, and limits the writes.
+//!
+//! Reconciling is cheap and runs ahead of writing, so the counts in a status are complete long before a large
+//! resync has been written.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use futures::StreamExt;
+use tokio::{sync::watch, task::JoinSet, time::Instant};
+use tokio_util::time::{DelayQueue, delay_queue};
+use tracing::{Instrument, Span, debug_span, field};
+
+use super::{
+    lease::Leadership,
+    progress::{IdleAt, InputVersion, Progress},
+    queue::{Priority, WorkQueue},
+    reconciler::{Reconciler, Reconciliation, WriteResult},
+    writes::{Wait, WriteTracker},
+};
+use crate::{
+    k8s::{CacheEvent, Caches, Error, ObjectId, Subscription},
+    metrics::{Metrics, RepairMetrics, WriteOutcome},
+    policy::{Category, Finding, record_policies},
+    policy_set::PolicySet,
+};
+
+/// This many hide the latency of a call, and are a small share of what an API server allows at once.
+const CONCURRENT_LOW_PRIORITY_WRITES: usize = 8;
+/// The limit for all writes is higher, so that a fresh repair never waits for a resync's write to end.
+const CONCURRENT_WRITES: usize = CONCURRENT_LOW_PRIORITY_WRITES + 4;
+/// After this many reconciles the controller looks for new events.
+const BATCH: usize = 64;
+/// The timer wheel holds only two years, and an early reconcile does no harm.
+const LONGEST_TIMER: Duration = Duration::from_secs(24 * 3600);
+const EXPIRE_EVERY: Duration = Duration::from_secs(60);
+
+struct Finished<Outcome> {
+    id: ObjectId,
+    priority: Priority,
+    span: Span,
+    result: WriteResult<Outcome>,
+}
+
+pub struct Controller<R: Reconciler> {
+    reconciler: R,
+    caches: Arc<Caches>,
+    metrics: RepairMetrics,
+    /// Every replica reconciles, so that it can take over at once. Only the leader writes.
+    is_leader: bool,
+    events: Subscription,
+    policy_set: Arc<PolicySet>,
+    epoch: u64,
+    progress: watch::Sender<Progress>,
+    to_reconcile: WorkQueue,
+    to_write: WorkQueue,
+    writes: JoinSet<Finished<R::Outcome>>,
+    low_priority_writes: usize,
+    tracker: WriteTracker,
+    timers: DelayQueue<ObjectId>,
+    timer_keys: HashMap<ObjectId, delay_queue::Key>,
+}
+
+impl<R: Reconciler> Controller<R> {
+    /// It must be called before the caches start, so that the controller misses no event.
+    pub fn new(reconciler: R, caches: &Arc<Caches>, metrics: &Metrics) -> Self {
+        Self {
+            reconciler,
+            caches: caches.clone(),
+            metrics: metrics.of_reconciler(R::NAME),
+            is_leader: false,
+            events: caches.subscribe(),
+            policy_set: Arc::default(),
+            epoch: 0,
+            progress: watch::Sender::default(),
+            to_reconcile: WorkQueue::default(),
+            to_write: WorkQueue::default(),
+            writes: JoinSet::new(),
+            low_priority_writes: 0,
+            tracker: WriteTracker::default(),
+            timers: DelayQueue::new(),
+            timer_keys: HashMap::new(),
+        }
+    }
+
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    pub async fn run(
+        mut self,
+        mut policy_sets: watch::Receiver<Arc<PolicySet>>,
+        mut leadership: watch::Receiver<Leadership>,
+    ) -> anyhow::Result<Infallible> {
+        let mut expire = tokio::time::interval(EXPIRE_EVERY);
+        loop {
+            // Only the events that are waiting now are taken, or a flood would keep everything else waiting.
+            for _ in 0..self.events.waiting() {
+                let Some(event) = self.events.try_next() else { break };
+                self.on_event(&event);
+            }
+            // Leadership is read first, because a new leader publishes its policy set before its leadership.
+            let is_leader = leadership.borrow_and_update().is_held();
+            let policy_set = policy_sets.borrow_and_update().clone();
+            self.on_policy_set(policy_set);
+            self.on_leadership(is_leader);
+            self.reconcile_batch();
+            self.start_writes(*leadership.borrow());
+            self.publish_progress();
+            let has_work = self.can_start_a_write() || !self.to_reconcile.is_empty();
+            tokio::select! {
+                Some(event) = self.events.next() => self.on_event(&event),
+                changed = policy_sets.changed() => changed?,
+                changed = leadership.changed() => changed?,
+                Some(finished) = self.writes.join_next() => self.finish(finished.context("a write died")?),
+                Some(timer) = self.timers.next() => {
+                    self.timer_keys.remove(timer.get_ref());
+                    self.to_reconcile.push(timer.into_inner(), Priority::High);
+                }
+                now = expire.tick() => self.reconciler.expire(now),
+                () = tokio::task::yield_now(), if has_work => {}
+            }
+        }
+    }
+
+    fn on_leadership(&mut self, is_leader: bool) {
+        if std::mem::replace(&mut self.is_leader, is_leader) == is_leader {
+            return;
+        }
+        self.reconciler.set_leading(is_leader);
+        if is_leader {
+            let ids = self.reconciler.resync(&self.policy_set);
+            self.requeue(ids);
+        } else {
+            // Dropping the old set aborts the writes that are under way.
+            (self.writes, self.low_priority_writes, self.to_write, self.tracker) = Default::default();
+        }
+    }
+
+    fn on_policy_set(&mut self, new: Arc<PolicySet>) {
+        if new.revision == self.policy_set.revision {
+            return;
+        }
+        let old = std::mem::replace(&mut self.policy_set, new.clone());
+        let (changes, progress) = (new.changes_since(&old), self.progress.borrow());
+        let mut ids = self.reconciler.map_policies(&changes, &progress.findings);
+        ids.extend(changes.ids.iter().flat_map(|policy| progress.findings.objects_of(policy)).cloned());
+        drop(progress);
+        self.requeue(ids);
+    }
+
+    fn on_event(&mut self, event: &CacheEvent) {
+        let ids = self.reconciler.map_event(event, &self.policy_set);
+        match event {
+            CacheEvent::Resource { epoch, .. } => {
+                self.epoch = *epoch;
+                self.requeue(ids);
+            }
+            CacheEvent::Object { listed, .. } => {
+                let priority = if *listed { Priority::Low } else { Priority::High };
+                ids.into_iter().for_each(|id| self.to_reconcile.push(id, priority));
+            }
+        }
+    }
+
+    /// These objects' inputs have changed, so a write that failed under the old ones is tried again at once.
+    fn requeue(&mut self, ids: Vec<ObjectId>) {
+        for id in ids {
+            self.tracker.reset_backoff(&id);
+            self.to_reconcile.push(id, Priority::Low);
+        }
+    }
+
+    fn reconcile_batch(&mut self) {
+        for _ in 0..BATCH {
+            let Some((id, priority)) = self.to_reconcile.pop() else { break };
+            if self.reconcile(&id).is_some() && self.is_leader {
+                self.to_write.push(id, priority);
+            }
+        }
+    }
+
+    fn publish_progress(&self) {
+        self.metrics.queue_depth.set((self.to_reconcile.len() + self.to_write.len()) as i64);
+        let (revision, is_complete) = (self.policy_set.revision, self.to_reconcile.is_empty());
+        let (version, is_leader) = (InputVersion { revision, epoch: self.epoch }, self.is_leader);
+        let is_idle = is_complete && self.to_write.is_empty() && self.tracker.is_idle();
+        self.progress.send_if_modified(|progress| {
+            // Nothing waits for idleness, so a change in it alone wakes nobody.
+            progress.idle_at = is_idle.then_some(IdleAt { revision, event_count: self.events.seen, is_leader });
+            is_complete && std::mem::replace(&mut progress.complete_at, version) != version
+        });
+    }
+
+    fn has_a_low_priority_slot(&self) -> bool {
+        self.low_priority_writes < CONCURRENT_LOW_PRIORITY_WRITES
+    }
+
+    fn can_start_a_write(&self) -> bool {
+        let has_work = self.to_write.has_high_priority() || self.has_a_low_priority_slot() && !self.to_write.is_empty();
+        has_work && self.writes.len() < CONCURRENT_WRITES
+    }
+
+    fn start_writes(&mut self, leadership: Leadership) {
+        for _ in 0..BATCH {
+            let next = match self.writes.len() {
+                CONCURRENT_WRITES.. => None,
+                _ if self.has_a_low_priority_slot() => self.to_write.pop(),
+                _ => self.to_write.pop_at(Priority::High),
+            };
+            let Some((id, priority)) = next else { break };
+            // The object may have waited long for its turn, so the write is worked out again.
+            if let Some((write, span)) = self.reconcile(&id).filter(|_| leadership.is_held()) {
+                let result = self.reconciler.write(write).instrument(span.clone());
+                self.tracker.start(&id);
+                self.low_priority_writes += usize::from(priority == Priority::Low);
+                self.writes.spawn(async move { Finished { id, priority, span, result: result.await } });
+            }
+        }
+    }
+
+    /// Records the findings. If a write is due now, it returns that with the span to make it in.
+    fn reconcile(&mut self, id: &ObjectId) -> Option<(R::Write, Span)> {
+        let span = debug_span!("reconcile", reconciler = R::NAME, object = id.to_string(), policy = field::Empty);
+        let Reconciliation { mut findings, write, requeue_at } =
+            span.in_scope(|| self.reconciler.reconcile(id, &self.policy_set));
+        record_policies(&span, &findings);
+        let now = Instant::now();
+        let not_before = match self.tracker.wait(id, write.is_some(), &self.caches) {
+            None => Some(now),
+            Some(Wait::InFlight) => None,
+            Some(Wait::Expectation(expires)) => Some(expires),
+            Some(Wait::Retry(error, at)) => {
+                add_failure(&mut findings, error);
+                Some(at)
+            }
+        };
+        let is_due = not_before.is_some_and(|at| at <= now);
+        self.set_timer(id, requeue_at.into_iter().chain(not_before.filter(|_| !is_due)).min());
+        self.progress.send_if_modified(|progress| progress.findings.set(id, findings));
+        Some((write.filter(|_| is_due)?, span))
+    }
+
+    fn set_timer(&mut self, id: &ObjectId, at: Option<Instant>) {
+        if let Some(key) = self.timer_keys.remove(id) {
+            self.timers.try_remove(&key);
+        }
+        if let Some(at) = at {
+            let key = self.timers.insert_at(id.clone(), at.min(Instant::now() + LONGEST_TIMER));
+            self.timer_keys.insert(id.clone(), key);
+        }
+    }
+
+    fn finish(&mut self, Finished { id, priority, span, result }: Finished<R::Outcome>) {
+        let (WriteResult { result, expectation, outcome }, _entered) = (result, span.enter());
+        self.low_priority_writes -= usize::from(priority == Priority::Low);
+        self.metrics.count(match result {
+            Ok(()) => WriteOutcome::Written,
+            Err(Error::Stale(_) | Error::NotFound(_)) => WriteOutcome::Stale,
+            Err(Error::Forbidden(_)) => WriteOutcome::Forbidden,
+            Err(Error::Refused(_)) => WriteOutcome::Refused,
+            Err(Error::Unavailable(_)) => WriteOutcome::Unavailable,
+        });
+        outcome.into_iter().for_each(|outcome| self.reconciler.after_write(&id, outcome));
+        self.tracker.finish(&id, result, expectation);
+        self.to_reconcile.push(id, Priority::High);
+    }
+}
+
+/// Makes each pending change say why it has not been made. One that was refused also counts as unresolved.
+fn add_failure(findings: &mut Vec<Finding>, error: &Error) {
+    let mut refused = Vec::new();
+    for finding in findings.iter_mut().filter(|finding| finding.category == Category::Pending) {
+        let failed = Finding::new(&finding.policy, Category::Pending, format!("cannot {}: {error}", finding.message));
+        finding.message = failed.message;
+        if matches!(error, Error::Refused(_)) {
+            refused.push(Finding { category: Category::Unresolved, ..finding.clone() });
+        }
+    }
+    findings.extend(refused);
+}

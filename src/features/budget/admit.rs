@@ -1,0 +1,65 @@
+//! Takes budgets that users write to `user_budgets`, and asks for the Pods that are to get a label.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use parking_lot::RwLock;
+
+use super::{
+    api::BudgetPolicy,
+    context::{Context, namespace_of},
+    rules::{BudgetRules, indexed_resources},
+    user_budgets::admit_budget,
+};
+use crate::{
+    k8s::{Health, Paths, ResourceName},
+    policy_set::PolicySet,
+    webhook::{Mutator, Review, Rule},
+    workloads::{BUDGET_PATHS, Index},
+};
+
+pub struct BudgetMutator(pub Arc<RwLock<Index>>);
+
+impl Mutator for BudgetMutator {
+    fn rules(&self, PolicySet { policies, ledger, .. }: &PolicySet) -> Vec<Rule> {
+        let labelling =
+            policies.of::<BudgetRules>().filter(|(policy, rules)| policy.is_active() && rules.labels_pods());
+        // A policy's `selector` is for workloads, and says nothing about their Pods.
+        let for_pods = labelling.map(|(policy, _)| Rule {
+            namespace_selector: policy.scope.namespace_selector.clone(),
+            ..Rule::for_writes(ResourceName::PODS)
+        });
+        // Budgets are reviewed everywhere for as long as the ledger names them, because a default of Trimtab's
+        // that could not be dropped would make the user's later `minAvailable` fail.
+        let budgets = ResourceName::from(ResourceName::BUDGETS);
+        let has_defaults =
+            ledger.0.iter().any(|(id, entry)| id.is::<BudgetPolicy>() && entry.resources.contains(&budgets));
+        for_pods.chain(has_defaults.then(|| Rule::for_writes(budgets))).collect()
+    }
+
+    fn creates(&self) -> &'static [&'static str] {
+        &[ResourceName::BUDGETS]
+    }
+
+    fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>> {
+        (*resource == ResourceName::BUDGETS && !indexed_resources(policy_set).is_empty())
+            .then(|| BUDGET_PATHS.clone().into())
+    }
+
+    fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {
+        let Review { object, stored, policy_set, caches, .. } = *review;
+        Box::pin(async move {
+            let namespace = review.lookup.resolve(|find| namespace_of(&object.id, policy_set, find)).await;
+            let is_complete = (indexed_resources(policy_set).iter())
+                .all(|it| matches!(caches.health(it), Health::Synced | Health::Absent));
+            let index = self.0.read();
+            let context = Context::new(policy_set, &index, namespace, Timestamp::now());
+            let admitted = admit_budget(object, stored, is_complete.then_some(&context));
+            review.response.warnings.extend(admitted.warnings());
+            review.response.findings.extend(admitted.changes());
+            review.response.edits.extend(admitted.edits);
+            review.response.operations.extend(admitted.operations);
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! The budget that a workload is to have, and the write that gets there.
+
+use jiff::Timestamp;
+use json_patch::PatchOperation;
+use k8s_openapi::{
+    api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+};
+use serde_json::json;
+
+use super::rules::BudgetRules;
+use crate::{
+    k8s::{Digest, Edits, Field, Key, ResourceName, Selector, Strings, patch, validation},
+    keys::owners,
+    policy::PolicyMeta,
+    workloads::{
+        BUDGET_RECORD, Budget, BudgetRecord, BudgetSpec, Index, MADE_BY_PDB_CONTROLLER, MANAGED_BY, Workload,
+        WorkloadKind,
+    },
+};
+
+/// We write the first, and honour both.
+pub const NON_READY_SINCE: [&str; 2] = ["trimtab.dev/non-ready-since", "pdb-controller.zalando.org/non-ready-since"];
+
+/// By these a deployment tool knows its own objects; it would prune a budget that carried one.
+const TRACKING_LABELS: [&str; 3] = ["app.kubernetes.io/instance", MANAGED_BY.0, MADE_BY_PDB_CONTROLLER.0];
+const TRACKING_DOMAINS: [&str; 5] =
+    ["argocd.argoproj.io", "fluxcd.io", "helm.sh", "applyset.kubernetes.io", "kapp.k14s.io"];
+
+pub struct Desired<'a> {
+    pub workload: &'a Workload,
+    pub policy: &'a PolicyMeta,
+    pub spec: BudgetSpec,
+    /// Kept only while a TTL is running.
+    pub non_ready_since: Option<Timestamp>,
+}
+
+impl Desired<'_> {
+    pub fn create(&self, index: &Index, rules: &BudgetRules) -> PodDisruptionBudget {
+        let name = free_name(index, self.workload, &rules.spec.name_suffix);
+        let mut annotations = Strings::from([(BUDGET_RECORD.into(), self.record(&name))]);
+        annotations.extend(self.non_ready_since.map(|since| (NON_READY_SINCE[0].into(), since.to_string())));
+        PodDisruptionBudget {
+            metadata: ObjectMeta {
+                name: Some(name),
+                namespace: Some(self.workload.id().namespace.to_string()),
+                labels: Some(self.labels().map(|(key, value)| (key.into(), value.into())).collect()),
+                annotations: Some(annotations),
+                owner_references: Some(vec![self.owner()]),
+                ..Default::default()
+            },
+            spec: Some(self.api_spec()),
+            status: None,
+        }
+    }
+
+    /// `None` if the budget is as it should be. Other people's labels and annotations stay.
+    pub fn update(&self, budget: &Budget) -> Option<Vec<PatchOperation>> {
+        let object = &budget.object;
+        let mut edits = Edits::new();
+        edits.extend(budget.record().iter().flat_map(|record| &record.labels).map(|copied| (Key::label(copied), None)));
+        edits.extend(self.labels().map(|(key, value)| (Key::label(key), Some(value.into()))));
+        // A MetadataPolicy's labels are its own, or the two would fight.
+        for key in owners(object).into_keys().filter(|key| key.field == Field::Label) {
+            edits.remove(&key);
+        }
+        edits.insert(Key::annotation(BUDGET_RECORD), Some(self.record(budget.name())));
+        if self.non_ready_since.is_none() || self.non_ready_since != non_ready_since(budget) {
+            edits.extend(NON_READY_SINCE.map(|name| (Key::annotation(name), None)));
+            edits.insert(Key::annotation(NON_READY_SINCE[0]), self.non_ready_since.map(|since| since.to_string()));
+        }
+        edits.retain(|key, value| object.get(key) != value.as_deref());
+
+        let mut more = Vec::new();
+        if object.controller().is_none_or(|owner| owner.uid != self.workload.object.uid) {
+            more.push(patch::put(&["metadata", "ownerReferences"], json!([self.owner()])));
+        }
+        // Each change of the spec blocks evictions until the status has caught up.
+        if budget.spec != self.spec {
+            more.push(patch::put(&["spec"], json!(self.api_spec())));
+        }
+        (!edits.is_empty() || !more.is_empty()).then(|| [patch::guarded(object, &edits), more].concat())
+    }
+
+    fn copied_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let labels = self.workload.object.labels().iter();
+        labels.filter(|(key, _)| {
+            !TRACKING_LABELS.contains(key) && !TRACKING_DOMAINS.iter().any(|domain| validation::is_under(key, domain))
+        })
+    }
+
+    fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        // With its label, pdb-controller can take the budget back.
+        self.copied_labels().chain([MANAGED_BY]).chain(self.policy.adopt.then_some(MADE_BY_PDB_CONTROLLER))
+    }
+
+    fn record(&self, name: &str) -> String {
+        let record = BudgetRecord {
+            v: 1,
+            name: name.into(),
+            resource: self.workload.kind,
+            workload: self.workload.id().name.to_string(),
+            policy: self.policy.id.name().into(),
+            labels: self.copied_labels().map(|(key, _)| key.into()).collect(),
+        };
+        serde_json::to_string(&record).unwrap_or_default()
+    }
+
+    fn owner(&self) -> OwnerReference {
+        let workload = &self.workload.object;
+        OwnerReference {
+            api_version: workload.kind.api.api_version.clone(),
+            kind: workload.kind.api.kind.clone(),
+            name: workload.id.name.to_string(),
+            uid: workload.uid.to_string(),
+            controller: Some(true),
+            block_owner_deletion: None,
+        }
+    }
+
+    fn api_spec(&self) -> PodDisruptionBudgetSpec {
+        let BudgetSpec { selector, min_available, max_unavailable, unhealthy_pod_eviction_policy } = self.spec.clone();
+        PodDisruptionBudgetSpec {
+            selector: selector.as_ref().map(Into::into),
+            min_available,
+            max_unavailable,
+            unhealthy_pod_eviction_policy,
+        }
+    }
+}
+
+/// Changes the selector and nothing else.
+pub fn reselect(budget: &Budget, selector: &Selector) -> Vec<PatchOperation> {
+    patch::put_if_at(&budget.object.resource_version, &["spec", "selector"], json!(LabelSelector::from(selector)))
+}
+
+pub fn non_ready_since(budget: &Budget) -> Option<Timestamp> {
+    NON_READY_SINCE.iter().find_map(|name| budget.object.annotation(name)?.parse().ok())
+}
+
+/// `<workload>-<suffix>`, else `<workload>-<kind>-<suffix>`, else that with a hash.
+fn free_name(index: &Index, workload: &Workload, suffix: &str) -> String {
+    let id = workload.id();
+    let with_suffix = |stem: &str| if suffix.is_empty() { stem.to_owned() } else { format!("{stem}-{suffix}") };
+    // Among namesakes the plain name goes by kind, not by who is ready first.
+    let has_first_claim = !WorkloadKind::ALL
+        .iter()
+        .any(|kind| *kind < workload.kind && index.workload(&id.beside(kind.resource(), &id.name)).is_some());
+    let with_kind = with_suffix(&format!("{}-{}", id.name, workload.kind.name().to_lowercase()));
+    let hashed = (0u32..).map(|attempt| format!("{with_kind}-{}", Digest::of(&format!("{id}/{attempt}"))));
+    (has_first_claim.then(|| with_suffix(&id.name)).into_iter().chain([with_kind.clone()]).chain(hashed))
+        .find(|name| !index.has_budget(&id.beside(ResourceName::BUDGETS, name)))
+        .unwrap_or_default()
+}

@@ -1,0 +1,55 @@
+//! BudgetPolicy: a PodDisruptionBudget for every workload that needs one, and defaults for users' own budgets.
+//!
+//! `decide` picks the next write for one workload, and `user_budgets` decides what admission adds to a budget
+//! that a user writes. `reconcile`, `admit`, `plan` and `report` call those two.
+
+mod admit;
+mod affected;
+mod api;
+mod context;
+mod decide;
+mod desired;
+mod history;
+mod max_unavailable;
+mod overrides;
+mod plan;
+mod pod_label;
+mod reconcile;
+mod report;
+mod rules;
+mod separate;
+mod step;
+#[cfg(test)]
+mod tests;
+mod user_budgets;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use self::{
+    admit::BudgetMutator, plan::BudgetPlanner, pod_label::PodLabel, reconcile::BudgetReconciler,
+    report::BudgetsSection, rules::BudgetRules,
+};
+pub use self::{
+    api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
+    max_unavailable::MaxUnavailable,
+    overrides::parse_ttl,
+};
+use crate::{app::Feature, policy::PolicyKind, workloads::Index};
+
+pub fn feature() -> Feature {
+    // The reconciler keeps the index current. Admission and the report read it.
+    let index = Arc::<RwLock<Index>>::default();
+    Feature {
+        policy_kind: Some(PolicyKind::of::<BudgetRules>()),
+        keys: Some(Arc::new(PodLabel)),
+        planner: Some(Box::<BudgetPlanner>::default()),
+        report: Some(Arc::new(BudgetsSection(index.clone()))),
+        setup: Some(Box::new(|manager| {
+            manager.add_controller(BudgetReconciler::new(manager.client.clone(), &manager.inputs.caches, &index));
+            manager.mutators.push(Arc::new(BudgetMutator(index)));
+        })),
+        ..Feature::default()
+    }
+}

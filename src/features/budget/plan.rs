@@ -1,0 +1,225 @@
+//! The part of `plan` that makes and deletes budgets, and fills in defaults on users' budgets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    context::{Context, namespace_of},
+    decide::{Decision, decide},
+    history::History,
+    rules::{BudgetRules, indexed_resources},
+    step,
+    step::Step,
+    user_budgets::{Admitted, FieldChange, admit_budget},
+};
+use crate::{
+    k8s::{Field, Key, Kind, Object, ObjectId, Objects, Paths, ResourceName, Selector, Strings, patch},
+    keys::owners,
+    ledger::Ledger,
+    plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
+    policy::{MatchResult, Target, system_namespaces},
+    workloads::{Budget, Index, WorkloadKind},
+};
+
+#[derive(Default)]
+pub struct BudgetPlanner {
+    index: Index,
+    /// The index has seen this many of the simulation's writes.
+    seen: usize,
+    histories: HashMap<ObjectId, History>,
+    /// For each workload, this has the last step that was taken on each of its budgets.
+    steps: HashMap<ObjectId, BTreeMap<ObjectId, Step>>,
+    /// This has what admission does to each budget that a user is yet to write.
+    admissions: HashMap<ObjectId, Admitted>,
+}
+
+impl Planner for BudgetPlanner {
+    fn add_to_ledger(&self, object: &Arc<Object>, ledger: &mut Ledger) {
+        let budget = (object.id.resource == ResourceName::BUDGETS).then(|| Budget::read(object.clone()));
+        if let Some((policy, workload)) = budget.as_ref().and_then(|budget| budget.policy().zip(budget.workload())) {
+            ledger.0.entry(policy).or_default().add([&workload.resource], []);
+        }
+    }
+
+    fn reconcile(&mut self, simulation: &mut Simulation) -> anyhow::Result<()> {
+        let is_first_pass = self.seen == 0;
+        self.update_index(simulation);
+        if is_first_pass {
+            self.admit_new_budgets(simulation)?;
+        }
+        let indexed = indexed_resources(&simulation.input.policy_set);
+        for workload in
+            BTreeSet::from_iter(self.index.workload_ids().filter(|id| indexed.contains(&id.resource)).cloned())
+        {
+            let decision = self.decide(simulation, &workload);
+            self.histories.insert(workload.clone(), decision.history);
+            if let Some(step) = decision.step {
+                let budget = take(simulation, &step.action)?;
+                self.steps.entry(workload).or_default().insert(budget, step);
+                self.update_index(simulation);
+            }
+        }
+        Ok(())
+    }
+
+    fn describe(&self, end: &Simulation, object: &Arc<Object>, entry: &mut Entry) {
+        if end.is_deleted(object) {
+            // A deleted budget is listed under its workload, unless the workload is gone too.
+            let orphans = self.steps.iter().filter(|(workload, _)| end.objects.get(workload).is_none());
+            let steps = orphans.filter_map(|(_, steps)| steps.get(&object.id));
+            return entry.changes.extend(steps.filter_map(|step| budget_change(end, &object.id, step)));
+        }
+        if let Some((admitted, before)) = self.admissions.get(&object.id).zip(end.input.objects.get(&object.id)) {
+            entry.changes.extend(admitted.fields.iter().map(|field| field_change(field, &before, object)));
+            let problem =
+                |mistake| Note { topic: Topic::Problem, policy: None, message: format!("it {mistake}").into() };
+            entry.notes.extend(admitted.mistakes.iter().map(problem));
+        }
+        if WorkloadKind::of(&object.id.resource).is_some()
+            && indexed_resources(&end.input.policy_set).contains(&object.id.resource)
+        {
+            let steps = self.steps.get(&object.id).into_iter().flatten();
+            let changes = Vec::from_iter(steps.filter_map(|(budget, step)| budget_change(end, budget, step)));
+            entry.notes.extend(self.notes(end, object, changes.is_empty()));
+            entry.changes.extend(changes);
+        }
+    }
+}
+
+impl BudgetPlanner {
+    fn update_index(&mut self, simulation: &Simulation) {
+        let indexed = indexed_resources(&simulation.input.policy_set);
+        for id in simulation.written[self.seen..].iter().filter(|id| indexed.contains(&id.resource)) {
+            self.index.update(id, simulation.objects.get(id));
+        }
+        self.seen = simulation.written.len();
+    }
+
+    fn context<'a>(&'a self, simulation: &'a Simulation, id: &ObjectId) -> Context<'a> {
+        let policy_set = &simulation.input.policy_set;
+        Context::new(
+            policy_set,
+            &self.index,
+            namespace_of(id, policy_set, |id| simulation.objects.get(id)),
+            simulation.now,
+        )
+    }
+
+    fn decide(&self, simulation: &Simulation, workload: &ObjectId) -> Decision {
+        decide(
+            workload,
+            &self.histories.get(workload).cloned().unwrap_or_default(),
+            &self.context(simulation, workload),
+        )
+    }
+
+    fn admit_new_budgets(&mut self, simulation: &mut Simulation) -> anyhow::Result<()> {
+        let unwatched = system_namespaces(&simulation.input.own_namespace);
+        for budget in simulation.objects.all(&ResourceName::BUDGETS.into()) {
+            if budget.created.is_none() && !unwatched.contains(&&*budget.id.namespace) {
+                let admitted = admit_budget(&budget, None, Some(&self.context(simulation, &budget.id)));
+                simulation.patch(
+                    &budget,
+                    &[admitted.operations.clone(), patch::operations(&budget, &admitted.edits)].concat(),
+                )?;
+                self.admissions.insert(budget.id.clone(), admitted);
+                self.update_index(simulation);
+            }
+        }
+        Ok(())
+    }
+
+    fn notes(&self, end: &Simulation, workload: &Object, is_unchanged: bool) -> Vec<Note> {
+        let (decision, Context { policies, namespace, now, .. }) =
+            (self.decide(end, &workload.id), self.context(end, &workload.id));
+        let mut notes = Vec::from_iter(decision.findings.iter().filter_map(|it| Note::of_finding(policies, it)));
+        let (target, mut winner) = (Target::within(workload, namespace, now), None);
+        for (policy, rules) in policies.of::<BudgetRules>().filter(|(_, rules)| rules.names(&workload.id.resource)) {
+            let result = rules.evaluate(policy, &target);
+            notes.extend(Note::of_match(policy, workload, result));
+            winner = winner.or((result.may_match() && policy.is_active()).then_some((&policy.id, result)));
+        }
+        if let Some((policy, MatchResult::Matches)) = winner.filter(|_| is_unchanged) {
+            notes.extend(match (decision.no_budget, self.index.budgets_made_for(&workload.id).next()) {
+                // A reason that counts as unresolved is among the findings already.
+                (Some(why), _) => {
+                    (!why.is_unresolved()).then(|| Note::new(Topic::Declined, policy, format!("no budget: {why}")))
+                }
+                (None, Some(_)) => Some(Note::new(Topic::InPlace, policy, "its budget is in place")),
+                (None, None) => workload.deleting.then(|| Note::new(Topic::Unmatched, policy, "it is being deleted")),
+            });
+        }
+        notes
+    }
+}
+
+/// Makes the write in the simulation, and returns the budget's id.
+fn take(simulation: &mut Simulation, action: &step::Action) -> anyhow::Result<ObjectId> {
+    match action {
+        step::Action::Create(budget) => {
+            let kind = Arc::new(Kind::new(ResourceName::BUDGETS.into(), "v1", "PodDisruptionBudget"));
+            let budget = Arc::new(Object::parse(&serde_json::to_string(budget)?, &kind, &Arc::new(Paths::Whole))?);
+            simulation.store(budget.clone());
+            Ok(budget.id.clone())
+        }
+        step::Action::Patch(budget, operations) => simulation.patch(budget, operations).map(|()| budget.id.clone()),
+        step::Action::Delete { budget, .. } => {
+            simulation.delete(&budget.id);
+            Ok(budget.id.clone())
+        }
+    }
+}
+
+fn field_change(FieldChange { field, policy, .. }: &FieldChange, before: &Object, after: &Object) -> Change {
+    let [from, to] = [before, after].map(|budget| spec(budget).get(field).cloned());
+    let (action, reason) =
+        if to.is_some() { (Action::Set, "it is missing") } else { (Action::Withdraw, "minAvailable is set") };
+    let (name, policy) = (format!("spec.{field}").into(), Some(policy.clone()));
+    Change { action, what: "field", name, from, to, policy, reason: reason.into(), lines: None }
+}
+
+fn budget_change(end: &Simulation, id: &ObjectId, step: &Step) -> Option<Change> {
+    let (before, after) = (end.input.objects.get(id), end.objects.get(id));
+    // A MetadataPolicy's labels on it are told of under the budget itself.
+    let outline = |budget: &Arc<Object>| {
+        let (mut labels, owned) = (budget.labels().to_map(), owners(budget));
+        labels.retain(|name, _| !owned.contains_key(&Key::new(Field::Label, name)));
+        json!({"labels": labels, "spec": spec(budget)})
+    };
+    let (from, to) = (before.as_ref().map(outline), after.as_ref().map(outline));
+    let why_it_goes = match &step.action {
+        step::Action::Delete { why, .. } => why.to_string(),
+        _ => step.reason.clone(),
+    };
+    let (action, reason) = match (before, after) {
+        (None, None) => return None,
+        (None, Some(_)) => (Action::Set, "no budget covers the workload"),
+        (Some(_), None) => (Action::Withdraw, &*why_it_goes),
+        (Some(before), _) if !Budget::read(before.clone()).is_ours() => (Action::Adopt, "it was pdb-controller's"),
+        _ if from == to => (Action::Change, "its owner or its annotations are out of date"),
+        _ => (Action::Change, "it is not as the policy and the workload have it"),
+    };
+    let (name, policy) = (id.name.clone(), step.policy.clone());
+    let lines = [&from, &to].map(|it| it.as_ref().filter(|_| to.is_some()).map(budget_lines).unwrap_or_default());
+    Some(Change { action, what: "budget", lines: Some(lines), name, from, to, policy, reason: reason.into() })
+}
+
+fn spec(budget: &Object) -> Value {
+    budget.fields::<Value>().ok().and_then(|fields| fields.get("spec").cloned()).unwrap_or_default()
+}
+
+fn budget_lines(budget: &Value) -> BTreeSet<String> {
+    let spec = budget["spec"].as_object().into_iter().flatten().map(|(field, value)| match value {
+        Value::String(text) => format!("{field}: {text}"),
+        Value::Object(_) => format!("{field}: {}", Selector::deserialize(value).unwrap_or_default()),
+        _ => format!("{field}: {value}"),
+    });
+    let labels = Strings::deserialize(&budget["labels"]).unwrap_or_default();
+    let labels = Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}")));
+    spec.chain((!labels.is_empty()).then(|| format!("labels: {}", labels.join(",")))).collect()
+}

@@ -1,0 +1,108 @@
+//! Counts which workloads have a budget and which nodes can be drained, from a stream of objects.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::api::{Budgets, Cause, Nodes, Unprotected, Workloads};
+use crate::{
+    k8s::{Object, ObjectId},
+    report::Text,
+    terminal::listed,
+    workloads::{Budget, BudgetState, DrainOutcome, Evictions, Workload, WorkloadKind},
+};
+
+/// The reason why a node cannot be drained names at most this many budgets.
+const NAMED: usize = 3;
+
+/// It must be given all budgets, then the Pods, then the ReplicaSets, and then the workloads.
+#[derive(Default)]
+pub struct Coverage {
+    pub evictions: Evictions,
+    /// These workloads have a budget that Trimtab made.
+    budgeted: HashSet<ObjectId>,
+    /// These are the uids of the controllers that have a Pod under some budget.
+    pub covered: HashSet<Arc<str>>,
+    by_trimtab: usize,
+    by_others: usize,
+    unprotected: Vec<Unprotected>,
+}
+
+impl Coverage {
+    pub fn add_budget(&mut self, object: Object) {
+        let budget = Budget::read(Arc::new(object));
+        self.budgeted.extend(budget.workload().filter(|_| budget.is_ours()).cloned());
+        self.evictions.add_budget(budget);
+    }
+
+    pub fn add_pod(&mut self, pod: &Object) {
+        if self.evictions.add_pod(pod) {
+            self.covered.extend(pod.controller().map(|owner| owner.uid.clone()));
+        }
+    }
+
+    pub fn add_replica_set(&mut self, set: &Object) {
+        if self.covered.remove(&set.uid) {
+            self.covered.extend(set.controller().map(|owner| owner.uid.clone()));
+        }
+    }
+
+    pub fn add_workload(&mut self, object: Object, kind: WorkloadKind, why_not: impl FnOnce(&ObjectId) -> String) {
+        let Workload { object, replicas, template, .. } = Workload::read(&Arc::new(object), kind, |_| None);
+        if replicas == 0 || object.deleting {
+            return;
+        }
+        if self.budgeted.contains(&object.id) {
+            self.by_trimtab += 1;
+        } else if self.covered.contains(&object.uid)
+            || !self.evictions.over(&template.namespace, &template.labels).is_empty()
+        {
+            self.by_others += 1;
+        } else {
+            self.unprotected.push(Unprotected {
+                single_replica: replicas == 1,
+                name: Text::name_of(&object),
+                kind: Text::of(&object.kind.api.kind),
+                reason: Text::of(why_not(&object.id)),
+            });
+        }
+    }
+
+    /// Without the names of the `nodes`, only those that have a Pod under some budget can be counted.
+    pub fn conclude(self, nodes: Option<Vec<Arc<str>>>) -> Budgets {
+        let nodes = nodes.unwrap_or_else(|| self.evictions.nodes().cloned().collect());
+        let (mut blocked, mut waiting, budgets) = (Vec::new(), Vec::new(), &self.evictions.budgets);
+        for node in &nodes {
+            let (list, reasons) = match self.evictions.drain(node) {
+                DrainOutcome::Drainable => continue,
+                DrainOutcome::Waiting(reasons) => (&mut waiting, reasons),
+                DrainOutcome::Blocked(reasons) => (&mut blocked, reasons),
+            };
+            list.push(Cause {
+                name: Text::of(node),
+                reason: Text::of(listed(reasons.iter().take(NAMED), reasons.len())),
+            });
+        }
+        let causes = |reason: &dyn Fn(&BudgetState) -> Option<String>| {
+            budgets
+                .iter()
+                .filter_map(|it| Some(Cause { reason: Text::of(reason(it)?), name: Text::of(&it.name) }))
+                .collect()
+        };
+        Budgets {
+            total: budgets.len(),
+            blocking: causes(&|budget| budget.refusal().filter(|_| budget.refused_pods > 0)),
+            overlapping: causes(&|budget| Some(format!("shares a pod with {}", budgets[budget.overlaps?].name))),
+            selecting_nothing: budgets.iter().filter(|it| !it.selects_a_pod).map(|it| Text::of(&it.name)).collect(),
+            nodes: Nodes {
+                drainable: nodes.len() - blocked.len() - waiting.len(),
+                waiting: waiting.into_iter().collect(),
+                blocked: blocked.into_iter().collect(),
+            },
+            workloads: Workloads {
+                by_trimtab: self.by_trimtab,
+                by_others: self.by_others,
+                single_replicas: self.unprotected.iter().filter(|workload| workload.single_replica).count(),
+                unprotected: self.unprotected.into_iter().collect(),
+            },
+        }
+    }
+}

@@ -1,0 +1,153 @@
+use serde_json::{Value, json};
+
+use super::{
+    api::{Budgets, Cause},
+    coverage::Coverage,
+};
+use crate::{
+    k8s::{MIRROR, Object, ResourceName},
+    report::{List, Text},
+    workloads::WorkloadKind,
+};
+
+fn object(resource: &str, name: &str, base: Value, patch: Value) -> Object {
+    let mut manifest = json!({"metadata": {"namespace": "shop", "name": name, "uid": name, "generation": 1}});
+    json_patch::merge(&mut manifest, &base);
+    json_patch::merge(&mut manifest, &patch);
+    Object::from_manifest(resource, &manifest)
+}
+
+/// Over `app: web`, with three healthy pods.
+fn budget(name: &str, allowed: i64, patch: Value) -> Object {
+    let status = json!({
+        "observedGeneration": 1, "disruptionsAllowed": allowed,
+        "currentHealthy": 3, "desiredHealthy": 3 - allowed, "expectedPods": 3,
+    });
+    let base = json!({"spec": {"selector": {"matchLabels": {"app": "web"}}}, "status": status});
+    object(ResourceName::BUDGETS, name, base, patch)
+}
+
+fn pod(node: &str, patch: Value) -> Object {
+    let base = json!({
+        "metadata": {"labels": {"app": "web"}},
+        "spec": {"nodeName": node},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    object(ResourceName::PODS, "pod", base, patch)
+}
+
+fn owned_by(kind: &str, uid: &str) -> Value {
+    json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "uid": uid, "controller": true}]}})
+}
+
+fn fed(budgets: impl IntoIterator<Item = Object>, pods: &[Object]) -> Coverage {
+    let mut coverage = Coverage::default();
+    budgets.into_iter().for_each(|budget| coverage.add_budget(budget));
+    pods.iter().for_each(|pod| coverage.add_pod(pod));
+    coverage
+}
+
+fn conclude(budgets: impl IntoIterator<Item = Object>, pods: &[Object]) -> Budgets {
+    fed(budgets, pods).conclude(Some(vec!["a".into(), "b".into()]))
+}
+
+fn said(list: &List<Cause>) -> Vec<String> {
+    list.items.iter().map(|cause| format!("{}: {}", cause.name, cause.reason)).collect()
+}
+
+#[test]
+fn a_budget_with_no_room_blocks_the_nodes_of_its_pods() {
+    let found = conclude([budget("web", 0, json!({}))], &[pod("a", json!({})), pod("gone", json!({}))]);
+    assert_eq!(said(&found.nodes.blocked), ["a: shop/web never allows a disruption (needs 3 of 3 healthy)"]);
+    assert_eq!((found.nodes.drainable, found.blocking.total), (1, 1));
+}
+
+#[test]
+fn a_node_with_more_pods_than_may_go_at_once_waits() {
+    let found = conclude([budget("web", 1, json!({}))], &["a", "a", "b"].map(|node| pod(node, json!({}))));
+    assert_eq!(said(&found.nodes.waiting), ["a: shop/web lets 1 of its 2 pods here go at a time"]);
+    assert_eq!((found.nodes.drainable, found.nodes.blocked.total, found.blocking.total), (1, 0, 0));
+}
+
+#[test]
+fn two_budgets_block_a_pod_that_each_would_let_go() {
+    let all = json!({"spec": {"selector": {"matchLabels": null}}});
+    let found = conclude([budget("all", 2, all), budget("web", 2, json!({}))], &[pod("a", json!({}))]);
+    assert_eq!(said(&found.nodes.blocked), ["a: shop/all and shop/web share a pod"]);
+    assert_eq!(
+        said(&found.overlapping),
+        ["shop/all: shares a pod with shop/web", "shop/web: shares a pod with shop/all"]
+    );
+}
+
+#[test]
+fn a_status_from_before_the_last_edit_blocks() {
+    let found = conclude([budget("web", 1, json!({"metadata": {"generation": 2}}))], &[pod("a", json!({}))]);
+    assert_eq!(said(&found.blocking), ["shop/web: has not been seen by the disruption controller"]);
+}
+
+#[test]
+fn pods_that_a_drain_need_not_ask_about_block_nothing() {
+    for patch in [
+        json!({"status": {"phase": "Pending"}}),
+        json!({"status": {"phase": "Succeeded"}}),
+        json!({"status": {"phase": "Failed"}}),
+        json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}),
+        json!({"metadata": {"annotations": {MIRROR: "x"}}}),
+        owned_by("DaemonSet", "d"),
+    ] {
+        let found = conclude([budget("web", 0, json!({}))], &[pod("a", patch.clone())]);
+        assert_eq!((found.nodes.drainable, found.blocking.total, found.selecting_nothing.total), (2, 0, 0), "{patch}");
+    }
+}
+
+#[test]
+fn an_unready_pod_goes_if_the_budget_is_met_or_always_allows_it() {
+    let broken = json!({"status": {"currentHealthy": 1, "desiredHealthy": 2}});
+    let lenient = json!({"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}, "status": broken["status"]});
+    let empty = json!({"status": {"currentHealthy": 0, "desiredHealthy": 0}});
+    for (patch, blocked) in [(json!({}), 0), (broken, 1), (lenient, 0), (empty, 1)] {
+        let found = conclude([budget("web", 0, patch.clone())], &[pod("a", json!({"status": {"conditions": []}}))]);
+        assert_eq!(found.nodes.blocked.total, blocked, "{patch}");
+    }
+}
+
+#[test]
+fn a_budget_selects_nothing_without_a_selector_or_in_another_namespace() {
+    let budgets = [
+        budget("none", 0, json!({"spec": {"selector": null}})),
+        budget("web", 0, json!({"metadata": {"namespace": "other"}})),
+    ];
+    let found = conclude(budgets, &[pod("a", json!({}))]);
+    assert_eq!(found.selecting_nothing.items, ["other/web", "shop/none"].map(Text::of));
+    assert_eq!(found.nodes.drainable, 2);
+}
+
+#[test]
+fn workloads_are_counted_by_whose_budget_is_over_them() {
+    let record = json!({"v": 1, "name": "ours", "resource": "deployments.apps", "workload": "mine", "policy": "p"});
+    let ours =
+        json!({"metadata": {"annotations": {"trimtab.dev/budget": record.to_string()}}, "spec": {"selector": null}});
+    let mut coverage =
+        fed([budget("ours", 1, ours), budget("web", 1, json!({}))], &[pod("a", owned_by("ReplicaSet", "set"))]);
+    coverage.add_replica_set(&object(ResourceName::REPLICA_SETS, "set", json!({}), owned_by("Deployment", "by-pods")));
+    let workloads = [
+        ("mine", 2, "x"),
+        ("by-template", 2, "web"),
+        ("by-pods", 2, "x"),
+        ("a-single", 1, "x"),
+        ("bare", 2, "x"),
+        ("off", 0, "x"),
+    ];
+    for (name, replicas, app) in workloads {
+        let spec = json!({"spec": {"replicas": replicas, "template": {"metadata": {"labels": {"app": app}}}}});
+        let workload = object(ResourceName::DEPLOYMENTS, name, spec, json!({}));
+        coverage.add_workload(workload, WorkloadKind::Deployment, |id| format!("not {}", id.name));
+    }
+    let found = coverage.conclude(None).workloads;
+    assert_eq!((found.by_trimtab, found.by_others), (1, 2));
+    assert_eq!(
+        Vec::from_iter(found.unprotected.items.iter().map(|it| it.reason.to_string())),
+        ["not bare", "not a-single"]
+    );
+}

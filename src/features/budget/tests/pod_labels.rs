@@ -1,0 +1,39 @@
+//! The label that `selectPodsBy: ParentResourceHash` puts on pods.
+
+use serde_json::{Value, json};
+
+use super::manifests::{pod, replica_set, workload};
+use crate::{
+    k8s::Key,
+    keys::{Input, Phase},
+    ledger::Ledger,
+    policy_set::PolicySet,
+    testing::{NOW, decide_keys, object, policies},
+};
+
+/// What admission gives a new pod of `skipper-ingress`.
+fn hash_under(specs: &[(&str, Value)], is_deployment_known: bool) -> Option<String> {
+    let deployment = workload("Deployment", "skipper-ingress", json!({"app": "skipper"}));
+    let set = replica_set("skipper-ingress-1", Some(&deployment));
+    let around = Vec::from_iter([object(&set)].into_iter().chain(is_deployment_known.then(|| object(&deployment))));
+    let policy_set = PolicySet::new(1, policies("BudgetPolicy", specs.to_vec()), Ledger::default(), &[].into());
+    let pod = object(&pod("", json!({"app": "skipper"}), Some(&set)));
+    let input = Input::gather(&pod, &policy_set, NOW, |id| around.iter().find(|other| other.id == *id).cloned());
+    let mut decision = decide_keys(&input, &policy_set, Phase::Admission { stored: None, by_kubelet: false });
+    decision.edits.remove(&Key::label("parent-resource-hash"))?
+}
+
+fn by_hash() -> (&'static str, Value) {
+    ("b", json!({"selectPodsBy": "ParentResourceHash"}))
+}
+
+#[test]
+fn a_pod_gets_the_same_hash_as_from_pdb_controller() {
+    assert_eq!(hash_under(&[by_hash()], true).as_deref(), Some("71556441059f2d033fb06b1e73df03598c7ecaa6"));
+}
+
+#[test]
+fn a_pod_gets_no_hash_if_its_workload_is_unknown_or_goes_to_another_policy() {
+    assert_eq!(hash_under(&[by_hash()], false), None);
+    assert_eq!(hash_under(&[("a", json!({})), by_hash()], true), None);
+}

@@ -1,0 +1,74 @@
+//! A MetadataPolicy, checked and compiled.
+
+use std::collections::BTreeSet;
+
+use super::api::{MetadataPolicy, MetadataPolicySpec};
+use crate::{
+    k8s::{Needs, Paths, ResourceName, Verb},
+    keys::{Defaults, watch_keys},
+    policy::{
+        PolicyMeta, Rules, Scope, Template, Watches,
+        api::{Controls, DeletionPolicy, Invalid, Mode},
+    },
+};
+
+#[derive(Debug)]
+pub struct MetadataRules(pub Defaults);
+
+impl MetadataRules {
+    /// What its templates see.
+    pub const VARIABLES: &[&str] = &["object", "namespace", "workload"];
+}
+
+impl Rules for MetadataRules {
+    type Api = MetadataPolicy;
+    type Spec = MetadataPolicySpec;
+
+    fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy) {
+        (&spec.controls, spec.deletion_policy)
+    }
+
+    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
+        if let Some(name) = spec.r#match.resources.iter().find(|name| !is_a_resource_name(name)) {
+            return Err(Invalid::new(
+                "spec.match.resources",
+                format!("write {name:?} as lowercase plural[.group], such as deployments.apps"),
+            ));
+        }
+        let defaults = Defaults::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
+        meta.scope = Scope::compile(&spec.r#match.scope, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
+        meta.resources = spec.r#match.resources.iter().map(|name| name.as_str().into()).collect();
+        for resource in &meta.resources {
+            meta.needs.add(resource.clone(), &Paths::default(), &[Verb::Patch]);
+            defaults.templates.iter().for_each(|(_, template)| add_needs(&mut meta.needs, resource, template));
+        }
+        Ok(Self(defaults))
+    }
+
+    fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs) {
+        watch_keys(watches, resources, names_labels, &needs);
+    }
+}
+
+/// The CRD's own rule, for a policy that comes from a file.
+fn is_a_resource_name(name: &str) -> bool {
+    name.split('.')
+        .all(|part| !part.is_empty() && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')))
+}
+
+fn add_needs(needs: &mut Needs, resource: &ResourceName, template: &Template) {
+    if let Some(paths) = template.needs("object") {
+        needs.add(resource.clone(), paths, &[]);
+    }
+    if let Some(paths) = template.needs("namespace") {
+        needs.add(ResourceName::NAMESPACES, paths, &[]);
+    }
+    if let Some(paths) = template.needs("workload").filter(|_| *resource == ResourceName::PODS) {
+        needs.add(ResourceName::REPLICA_SETS, &Paths::default(), &[]);
+        for workload in
+            [ResourceName::DEPLOYMENTS, ResourceName::STATEFUL_SETS, ResourceName::DAEMON_SETS, ResourceName::JOBS]
+        {
+            needs.add(workload, paths, &[]);
+        }
+    }
+}

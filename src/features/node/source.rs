@@ -1,0 +1,80 @@
+//! Gives the decision on a Node its facts and its staggered delays, and says which Nodes an event affects.
+
+use jiff::Timestamp;
+use parking_lot::RwLock;
+
+use super::{
+    decide::desired_keys,
+    facts::{NODE_FACTS, facts_variable},
+    positions::Positions,
+};
+use crate::{
+    k8s::{CacheEvent, Caches, Key, ObjectId, Objects, ResourceName},
+    keys::{DesiredKeys, Input, KeySource, Phase, Round},
+    policy::Related,
+    policy_set::PolicySet,
+};
+
+#[derive(Default)]
+pub struct NodeKeys {
+    /// The reconciler keeps these current, and admission reads them too.
+    positions: RwLock<Positions>,
+}
+
+impl KeySource for NodeKeys {
+    fn prepare(&self, input: &mut Input, policy_set: &PolicySet, objects: &dyn Objects, phase: Phase) {
+        let node = &input.target.object.id;
+        if node.resource != ResourceName::NODES {
+            return;
+        }
+        let id = node.beside(NODE_FACTS, &node.name);
+        if policy_set.watches.reads(&node.resource, &id.resource) {
+            let (found, is_complete) = match phase {
+                // A Node that is already stored may have facts that this replica has yet to hear of.
+                Phase::Admission { stored, .. } => {
+                    (objects.get(&id), stored.is_none() && objects.is_synced(&id.resource))
+                }
+                Phase::Repair { .. } => (objects.get_synced(&id), objects.is_synced(&id.resource)),
+            };
+            let missing = if is_complete { Related::Absent } else { Related::Unknown };
+            input.target.variables.extend(facts_variable(&found.map_or(missing, Related::Known)));
+        }
+        input.values.extend(self.positions.read().delays(input, phase));
+    }
+
+    fn desired<'p>(&self, round: &Round<'_, 'p>, desired: &mut Vec<DesiredKeys<'p>>) {
+        desired.extend(round.candidates().filter_map(|(policy, rules)| desired_keys(policy, rules, round)));
+    }
+
+    fn resync(&self, policy_set: &PolicySet, objects: &dyn Objects, now: Timestamp) {
+        let resource = ResourceName::NODES.into();
+        // No position is given out before all Nodes are known.
+        let positions = objects.is_synced(&resource).then(|| {
+            let nodes = objects.all(&resource);
+            Positions::of(&policy_set.policies, nodes.iter().map(|node| Input::gather(node, policy_set, now, |_| None)))
+        });
+        *self.positions.write() = positions.unwrap_or_default();
+    }
+
+    fn map_event(&self, event: &CacheEvent, policy_set: &PolicySet, caches: &Caches) -> Vec<ObjectId> {
+        let names = match event {
+            CacheEvent::Resource { resource, .. } if *resource == ResourceName::NODES => {
+                self.resync(policy_set, caches, Timestamp::now());
+                Vec::new()
+            }
+            CacheEvent::Object { id, visible: true, .. } if id.resource == ResourceName::NODES => {
+                let node = caches.get(id);
+                let input = node.as_ref().map(|node| Input::gather(node, policy_set, Timestamp::now(), |_| None));
+                self.positions.write().update(&id.name, input.as_ref())
+            }
+            CacheEvent::Object { id, visible: true, .. } if id.resource == NODE_FACTS => vec![id.name.clone()],
+            _ => Vec::new(),
+        };
+        names.iter().map(|name| ObjectId::new(ResourceName::NODES, "", name)).collect()
+    }
+
+    /// An even delay changes whenever a Node joins or leaves.
+    fn is_volatile(&self, key: &Key) -> bool {
+        self.positions.read().staggers(key)
+    }
+}

@@ -1,0 +1,222 @@
+//! The Placement resource. A field that OCM's schema leaves as a free string is a string here too, so that a wrong
+//! value is reported in the status.
+
+#![expect(clippy::duplicated_attributes, reason = "each printed column has its own type")]
+
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{Condition, LabelSelector, LabelSelectorRequirement},
+    util::intstr::IntOrString,
+};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Effect, cluster::KEY};
+
+/// Which clusters to select. Empty, it selects all that are bound to the namespace.
+#[derive(Clone, Debug, Default, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "cluster.open-cluster-management.io",
+    version = "v1beta1",
+    kind = "Placement",
+    namespaced,
+    status = "PlacementStatus",
+    doc = "Selects ManagedClusters from the sets that are bound to its namespace, and lists them in PlacementDecisions.",
+    printcolumn(
+        name = "Succeeded",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"PlacementSatisfied\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"PlacementSatisfied\")].reason"
+    ),
+    printcolumn(name = "SelectedClusters", type_ = "integer", json_path = ".status.numberOfSelectedClusters")
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PlacementSpec {
+    /// The bound sets to select from. Empty, it is all of them.
+    pub cluster_sets: Vec<String>,
+    /// How many clusters to select, best total first. Absent, it is all that qualify.
+    pub number_of_clusters: Option<i32>,
+    /// A cluster must match one of these, if there are any.
+    pub predicates: Vec<Predicate>,
+    /// The taints that do not keep this Placement off a cluster.
+    pub tolerations: Vec<Toleration>,
+    /// How clusters are scored.
+    pub prioritizer_policy: PrioritizerPolicy,
+    /// How the selected clusters are divided.
+    pub decision_strategy: DecisionStrategy,
+    /// Accepted, and ignored.
+    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
+    pub spread_policy: Value,
+    /// Accepted, and ignored: a page is sorted by name.
+    pub sort_by: Option<String>,
+    /// Accepted, and ignored.
+    pub score_rate_limit: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Predicate {
+    /// Selectors that must all match.
+    pub required_cluster_selector: PredicateSelector,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PredicateSelector {
+    #[serde(flatten)]
+    pub selector: ClusterSelector,
+    /// Selects by CEL.
+    pub cel_selector: CelSelector,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSelector {
+    /// Selects by the cluster's labels.
+    pub label_selector: LabelSelector,
+    /// Selects by the cluster's claims.
+    pub claim_selector: ClaimSelector,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimSelector {
+    /// Requirements that must all hold, with a claim's name as the key.
+    pub match_expressions: Vec<LabelSelectorRequirement>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CelSelector {
+    /// Expressions on the variable managedCluster that must all be true.
+    pub cel_expressions: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Toleration {
+    /// The taint's key. Absent, with the operator Exists, it is any.
+    #[schemars(length(max = 316), regex(pattern = KEY))]
+    pub key: String,
+    /// Equal compares the value; Exists does not.
+    #[schemars(extend("default" = "Equal"))]
+    pub operator: String,
+    /// The taint's value, for Equal.
+    #[schemars(length(max = 1024))]
+    pub value: String,
+    /// The taint's effect. Absent, it is any.
+    pub effect: Option<Effect>,
+    /// For how long after the taint's timeAdded. Absent, it is for ever.
+    pub toleration_seconds: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PrioritizerPolicy {
+    /// Additive starts from Balance and Steady at weight 1; Exact starts from nothing.
+    #[schemars(extend("default" = "Additive"))]
+    pub mode: String,
+    /// The prioritizers and their weights.
+    pub configurations: Vec<PrioritizerConfiguration>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PrioritizerConfiguration {
+    /// The prioritizer.
+    #[schemars(required)]
+    pub score_coordinate: Option<ScoreCoordinate>,
+    /// What its scores are multiplied by, from -10 to 10; 0 turns it off.
+    #[serde(default = "one")]
+    #[schemars(range(min = -10, max = 10))]
+    pub weight: i32,
+}
+
+fn one() -> i32 {
+    1
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScoreCoordinate {
+    /// Whether builtIn or addOn names the prioritizer.
+    pub r#type: CoordinateType,
+    /// Balance, Steady, ResourceAllocatableCPU or ResourceAllocatableMemory.
+    pub built_in: String,
+    /// A score that an add-on publishes.
+    pub add_on: Option<AddOn>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub enum CoordinateType {
+    #[default]
+    BuiltIn,
+    AddOn,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AddOn {
+    /// The name of the AddOnPlacementScore in each cluster's namespace.
+    pub resource_name: String,
+    /// The name of the score within it.
+    pub score_name: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DecisionStrategy {
+    /// The groups, for a rollout in stages.
+    pub group_strategy: GroupStrategy,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupStrategy {
+    /// The size of a group: a number, or a percentage of the selected clusters.
+    #[schemars(extend("default" = "100%", "pattern" = "^((100|[1-9][0-9]?)%|[1-9][0-9]*)$"))]
+    pub clusters_per_decision_group: Option<IntOrString>,
+    /// Groups that come first, in this order. The other clusters follow in groups with no name.
+    pub decision_groups: Vec<NamedGroup>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NamedGroup {
+    /// The value of the label decision-group-name on the group's pages.
+    #[schemars(regex(pattern = r"^[a-zA-Z0-9][-A-Za-z0-9_.]{0,61}[a-zA-Z0-9]$"))]
+    pub group_name: String,
+    /// Which of the selected clusters it takes, unless an earlier group has.
+    pub group_cluster_selector: ClusterSelector,
+}
+
+/// What the scheduler has made of the Placement.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PlacementStatus {
+    /// How many clusters its PlacementDecisions list.
+    pub number_of_selected_clusters: i32,
+    /// The groups, in order.
+    pub decision_groups: Vec<GroupStatus>,
+    /// PlacementMisconfigured and PlacementSatisfied.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupStatus {
+    /// The group's place, from 0.
+    pub decision_group_index: i32,
+    /// The group's name, which may be empty.
+    pub decision_group_name: String,
+    /// The names of its PlacementDecisions.
+    pub decisions: Vec<String>,
+    /// How many clusters it has.
+    pub cluster_count: i32,
+}

@@ -1,0 +1,62 @@
+//! Makes one decision: it finds the candidate clusters, runs the stages and computes the conditions.
+
+use jiff::Timestamp;
+
+use super::{
+    Cluster, CycleState, Fleet, Misconfiguration, Page, PlacementConditions, Rules, Set, Stages, Trigger,
+    conditions::SelectionSummary,
+};
+use crate::k8s::{ObjectId, validation};
+
+/// The result of scheduling one Placement.
+pub struct Decision<'a> {
+    pub stages: Stages<'a>,
+    pub pages: Vec<Page>,
+    pub misconfiguration: Option<Misconfiguration>,
+    pub conditions: PlacementConditions,
+}
+
+/// Schedules one Placement. It fails if one of its sets has an invalid selector, because the members of that set
+/// are then unknown, which is not the same as none.
+pub fn decide<'a>(
+    placement: &ObjectId,
+    rules: &Rules,
+    fleet: &'a Fleet,
+    trigger: Trigger,
+    now: Timestamp,
+) -> Result<Decision<'a>, String> {
+    let sets = Vec::from_iter(fleet.bound_sets(&placement.namespace).filter(|(name, _)| rules.allows_set(name)));
+    for (name, set) in &sets {
+        if let Set::Invalid(why) = set {
+            return Err(format!("ManagedClusterSet {name} has an invalid selector: {why}"));
+        }
+    }
+    let is_candidate = |it: &&Cluster| !it.object.deleting && sets.iter().any(|(_, set)| set.has(it));
+    let mut stages = Stages { candidates: fleet.clusters.values().filter(is_candidate).collect(), ..Stages::default() };
+    let outcome = stages.run(&placement.name, rules, trigger, &CycleState::new(placement, fleet, now));
+    let misconfiguration = outcome.as_ref().err().cloned();
+    let pages = outcome.unwrap_or_else(|_| last_good_pages(placement, fleet));
+    let summary = SelectionSummary {
+        has_bindings: fleet.bound_sets(&placement.namespace).next().is_some(),
+        eligible_sets: sets.iter().map(|(name, _)| &***name).collect(),
+        has_candidates: !stages.candidates.is_empty(),
+        selected: pages.iter().map(|page| page.clusters.len()).sum(),
+        misconfiguration: misconfiguration.clone(),
+    };
+    Ok(Decision { stages, pages, misconfiguration, conditions: PlacementConditions::of(rules, summary) })
+}
+
+/// Returns the pages that a misconfigured Placement keeps. Emptying them would make consumers remove their
+/// workloads from every cluster.
+pub(super) fn last_good_pages(placement: &ObjectId, fleet: &Fleet) -> Vec<Page> {
+    if let Some(pages) = fleet.pages.desired(placement) {
+        return pages.to_vec();
+    }
+    let mut pages = Vec::from_iter(fleet.pages.of(placement).map(|stored| stored.to_page()));
+    // Names are compared by length first, so that page 10 follows page 9.
+    pages.sort_by_key(|page| (page.group_index, page.name.len(), page.name.clone()));
+    if pages.is_empty() && validation::is_label_value(&placement.name) {
+        pages.push(Page::empty(&placement.name));
+    }
+    pages
+}

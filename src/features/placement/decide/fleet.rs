@@ -1,0 +1,138 @@
+//! The fleet is everything that scheduling reads. Each object is parsed once, when its watch event arrives.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use serde::de::IgnoredAny;
+
+use super::{Cluster, Name, page_store::PageStore, selector};
+use crate::{
+    features::placement::{
+        api,
+        api::{ManagedClusterSetSpec, Scores, SelectorType},
+        mode::HubMode,
+    },
+    k8s::{Object, ObjectId, Operator, Requirement, Selector},
+};
+
+/// Which clusters belong to a ManagedClusterSet.
+#[derive(PartialEq)]
+pub enum Set {
+    Selects(Selector),
+    Nothing,
+    Invalid(String),
+}
+
+impl Set {
+    fn parse(object: &Object) -> Self {
+        let selector = match api::read::<ManagedClusterSetSpec, IgnoredAny>(object) {
+            Ok((spec, _)) => spec.cluster_selector,
+            Err(error) => return Self::Invalid(error.to_string()),
+        };
+        match (selector.selector_type, selector.label_selector) {
+            (SelectorType::ExclusiveClusterSetLabel, _) => Self::Selects(
+                [Requirement::new(api::SET_LABEL, Operator::In, [&*object.id.name])].into_iter().collect(),
+            ),
+            (SelectorType::LabelSelector, None) => Self::Nothing,
+            (SelectorType::LabelSelector, Some(labels)) => {
+                selector::of_labels(labels).map_or_else(Self::Invalid, Self::Selects)
+            }
+        }
+    }
+
+    pub fn has(&self, cluster: &Cluster) -> bool {
+        matches!(self, Self::Selects(selector) if selector.matches(cluster.labels()))
+    }
+}
+
+/// What an update to the fleet changed, as far as scheduling is concerned.
+pub enum FleetChange {
+    Nothing,
+    /// A cluster changed. This holds its previous version, unless the cluster is new.
+    Cluster(Option<Box<Cluster>>),
+    Set,
+    Binding,
+    Scores,
+    /// A page changed. This holds the Placements that it belongs to, belonged to, or is named after.
+    Page(Vec<ObjectId>),
+}
+
+pub struct Fleet {
+    pub mode: HubMode,
+    pub clusters: BTreeMap<Name, Cluster>,
+    pub sets: BTreeMap<Name, Set>,
+    /// The names of each namespace's bindings.
+    pub bindings: HashMap<Name, BTreeSet<Name>>,
+    /// The AddOnPlacementScores, by their name and then by their cluster's.
+    scores: HashMap<Name, HashMap<Name, Scores>>,
+    pub pages: PageStore,
+}
+
+impl Fleet {
+    pub fn new(mode: HubMode) -> Self {
+        let (clusters, sets, bindings, scores, pages) = Default::default();
+        Self { mode, clusters, sets, bindings, scores, pages }
+    }
+
+    /// Builds a fleet from these objects. Those of resources that scheduling does not read are ignored.
+    pub fn of(mode: HubMode, objects: impl IntoIterator<Item = Arc<Object>>) -> anyhow::Result<Self> {
+        let mut fleet = Self::new(mode);
+        for object in objects {
+            fleet.update(&object.id, Some(object.clone())).with_context(|| format!("cannot read {}", object.id))?;
+        }
+        Ok(fleet)
+    }
+
+    /// Takes in an object's new version, or its deletion. An object that cannot be parsed leaves the fleet
+    /// unchanged.
+    pub fn update(&mut self, id: &ObjectId, object: Option<Arc<Object>>) -> serde_json::Result<FleetChange> {
+        let (namespace, name) = (id.namespace.clone(), id.name.clone());
+        let (has_changed, change) = match (id.resource.as_str(), object) {
+            (api::CLUSTERS, Some(object)) => {
+                (true, FleetChange::Cluster(self.clusters.insert(name, Cluster::parse(object)?).map(Box::new)))
+            }
+            (api::CLUSTERS, None) => (true, FleetChange::Cluster(self.clusters.remove(&name).map(Box::new))),
+            (api::SETS, Some(object)) => {
+                let old = self.sets.insert(name, Set::parse(&object));
+                (old.as_ref() != self.sets.get(&id.name), FleetChange::Set)
+            }
+            (api::SETS, None) => (self.sets.remove(&name).is_some(), FleetChange::Set),
+            (api::BINDINGS, Some(_)) => {
+                (self.bindings.entry(namespace).or_default().insert(name), FleetChange::Binding)
+            }
+            (api::BINDINGS, None) => {
+                if self.bindings.get_mut(&namespace).is_some_and(|names| names.remove(&name) && names.is_empty()) {
+                    self.bindings.remove(&namespace);
+                }
+                (true, FleetChange::Binding)
+            }
+            (api::SCORES, Some(object)) => {
+                let (IgnoredAny, scores): (_, Scores) = api::read(&object)?;
+                let scores = Scores { conditions: Vec::new(), ..scores };
+                let old = self.scores.entry(name).or_default().insert(namespace, scores);
+                (old.as_ref() != self.scores(&id.namespace, &id.name), FleetChange::Scores)
+            }
+            (api::SCORES, None) => {
+                if self.scores.get_mut(&name).is_some_and(|all| all.remove(&namespace).is_some() && all.is_empty()) {
+                    self.scores.remove(&name);
+                }
+                (true, FleetChange::Scores)
+            }
+            (api::DECISIONS, object) => (true, FleetChange::Page(self.pages.update(id, object)?)),
+            _ => (false, FleetChange::Nothing),
+        };
+        Ok(if has_changed { change } else { FleetChange::Nothing })
+    }
+
+    pub fn scores(&self, cluster: &str, name: &str) -> Option<&Scores> {
+        self.scores.get(name)?.get(cluster)
+    }
+
+    /// Returns the sets that exist and are bound to the namespace, sorted by name.
+    pub fn bound_sets(&self, namespace: &str) -> impl Iterator<Item = (&Name, &Set)> {
+        self.bindings.get(namespace).into_iter().flatten().filter_map(|name| self.sets.get_key_value(name))
+    }
+}

@@ -1,0 +1,33 @@
+//! Decides which clusters a Placement selects and which pages list them. Nothing here has a client or a clock.
+
+mod cel;
+mod cluster;
+mod conditions;
+mod decision;
+pub mod explain;
+mod filter;
+mod fleet;
+mod misconfiguration;
+mod order;
+mod page;
+mod page_store;
+mod rules;
+pub mod score;
+mod selector;
+mod stages;
+mod state;
+mod taints;
+
+pub use self::{
+    cel::STACK_BYTES,
+    cluster::{Cluster, Name},
+    conditions::PlacementConditions,
+    decision::{Decision, decide},
+    fleet::{Fleet, FleetChange, Set},
+    misconfiguration::Misconfiguration,
+    order::{Step, next_step},
+    page::Page,
+    rules::{Rules, is_skipped},
+    stages::{Stages, Trigger},
+    state::CycleState,
+};

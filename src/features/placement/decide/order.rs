@@ -1,0 +1,80 @@
+//! Orders the writes to a Placement's pages, so that a cluster that stays selected is always listed in one of them.
+//!
+//! A cluster is removed from its old page only after it has been added to its new one. While the desired pages stay
+//! the same, that holds even with a stale cache, because no step removes a cluster from the page where it belongs.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    Name, Page,
+    page_store::{PageStore, StoredPage},
+};
+use crate::{
+    features::placement::api,
+    k8s::{Field, Object, ObjectId, Strings},
+    keys::owners,
+};
+
+/// One API call that changes a page.
+#[derive(Debug)]
+pub enum Step {
+    /// Creates an empty page with these labels. The clusters are in the status, which a create cannot set.
+    Create(ObjectId, Strings),
+    SetClusters(Arc<Object>, Vec<Name>),
+    SetLabels(Arc<Object>, Strings),
+    Delete(Arc<Object>),
+}
+
+/// Returns the next write, or `None` if the stored pages equal the desired ones.
+pub fn next_step(placement: &ObjectId, desired: &[Page], store: &PageStore) -> Option<Step> {
+    let mut pages = Vec::new();
+    for page in desired {
+        let id = placement.beside(api::DECISIONS, &page.name);
+        match store.get(&id) {
+            Some(stored) => pages.push((page, stored)),
+            None => return Some(Step::Create(id, page.labels(&placement.name))),
+        }
+    }
+    // Consumers find pages by the Placement's label, so a page without it does not count as listing its clusters.
+    let has_label = |stored: &StoredPage| stored.placement() == &*placement.name;
+    let has = |stored: &StoredPage, cluster: &Name| has_label(stored) && stored.clusters.binary_search(cluster).is_ok();
+    let moving: HashSet<&Name> =
+        pages.iter().flat_map(|(page, stored)| page.clusters.iter().filter(|it| !has(stored, it))).collect();
+    let must_keep = |stored: &StoredPage| {
+        Vec::from_iter(stored.clusters.iter().filter(|it| has_label(stored) && moving.contains(it)).cloned())
+    };
+    let (done, pending): (Vec<_>, Vec<_>) = pages.iter().partition(|(page, stored)| page.clusters == stored.clusters);
+
+    let relabel = done.iter().find_map(|(page, stored)| {
+        let labels = with_policy_labels(page.labels(&placement.name), &stored.object);
+        (labels != stored.object.labels().to_map()).then(|| Step::SetLabels(stored.object.clone(), labels))
+    });
+    let finish = || {
+        let (page, stored) = pending.iter().find(|(_, stored)| must_keep(stored).is_empty())?;
+        Some(Step::SetClusters(stored.object.clone(), page.clusters.clone()))
+    };
+    // Pages that swap clusters would wait for each other, so one of them briefly lists both its old and new ones.
+    let widen = || {
+        let (page, stored) = pending.iter().find(|(page, _)| page.clusters.iter().any(|it| moving.contains(it)))?;
+        let both = BTreeSet::from_iter(page.clusters.iter().cloned().chain(must_keep(stored)));
+        Some(Step::SetClusters(stored.object.clone(), Vec::from_iter(both)))
+    };
+    let delete = || {
+        let names: HashSet<_> = desired.iter().map(|page| &page.name).collect();
+        let surplus = store.of(placement).find(|it| !names.contains(&it.object.id.name) && !it.object.deleting)?;
+        Some(Step::Delete(surplus.object.clone()))
+    };
+    relabel.or_else(finish).or_else(widen).or_else(delete)
+}
+
+/// Adds the labels that a MetadataPolicy has set on the page. Any other extra label is removed, but the policy
+/// would only put these back.
+fn with_policy_labels(mut labels: Strings, page: &Object) -> Strings {
+    for key in owners(page).into_keys().filter(|key| key.field == Field::Label) {
+        labels.entry(key.name.to_string()).or_insert_with(|| page.get(&key).unwrap_or_default().into());
+    }
+    labels
+}

@@ -1,0 +1,67 @@
+//! Compiles a Placement's spec, once for each generation.
+//!
+//! Each stage's part is compiled separately, because an error in it counts only if that stage runs.
+
+use serde::de::IgnoredAny;
+
+use super::{Misconfiguration, filter::Predicates, page::Grouping, score::Weights, taints::Tolerations};
+use crate::{
+    features::placement::{api, api::PlacementSpec},
+    k8s::{Object, validation},
+};
+
+/// A Placement's spec, compiled.
+pub struct Rules {
+    /// The sets to select from. An empty list means every set that is bound to the namespace.
+    pub sets: Vec<String>,
+    /// How many clusters to select. `None` means every feasible cluster.
+    pub count: Result<Option<usize>, Misconfiguration>,
+    pub predicates: Result<Predicates, Misconfiguration>,
+    pub tolerations: Result<Tolerations, Misconfiguration>,
+    pub weights: Result<Weights, Misconfiguration>,
+    pub grouping: Result<Grouping, Misconfiguration>,
+    /// The fields that are set and have no effect.
+    pub ignored: Vec<&'static str>,
+}
+
+impl Rules {
+    pub fn compile(placement: &Object) -> Self {
+        let (spec, count) = match api::read::<PlacementSpec, IgnoredAny>(placement) {
+            Ok((spec, _)) => {
+                let count = spec.number_of_clusters.map(usize::try_from).transpose();
+                (spec, count.map_err(|_| "numberOfClusters must not be negative".to_owned()))
+            }
+            Err(error) => (PlacementSpec::default(), Err(format!("cannot read the spec: {error}"))),
+        };
+        let count = match validation::is_label_value(&placement.id.name) {
+            true => count,
+            false => Err("the name must be at most 63 characters, to fit in its decisions' label".into()),
+        };
+        let ignored = [
+            ("spreadPolicy", spec.spread_policy["spreadConstraints"].get(0).is_some()),
+            // OCM's CRD fills these two in.
+            ("sortBy", spec.sort_by.is_some_and(|order| order != "ClusterName")),
+            ("scoreRateLimit", spec.score_rate_limit.is_some_and(|limit| limit != "1m")),
+        ];
+        let unnamed = |message| Misconfiguration { stage: None, message };
+        Self {
+            sets: spec.cluster_sets,
+            count: count.map_err(unnamed),
+            predicates: Predicates::compile(spec.predicates).map_err(Predicates::misconfiguration),
+            tolerations: Tolerations::compile(spec.tolerations)
+                .map_err(|message| Misconfiguration { stage: Some("TaintToleration"), message: message.into() }),
+            weights: Weights::compile(spec.prioritizer_policy).map_err(unnamed),
+            grouping: Grouping::compile(spec.decision_strategy.group_strategy).map_err(unnamed),
+            ignored: ignored.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect(),
+        }
+    }
+
+    pub fn allows_set(&self, name: &str) -> bool {
+        self.sets.is_empty() || self.sets.iter().any(|set| set == name)
+    }
+}
+
+/// Whether the scheduler must leave the Placement and its pages alone.
+pub fn is_skipped(placement: &Object) -> bool {
+    placement.deleting || placement.annotation(api::DISABLE_ANNOTATION) == Some("true")
+}

@@ -1,0 +1,88 @@
+//! `status.placements`: which are satisfied, and which are not.
+
+use anyhow::ensure;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use super::api;
+use crate::{
+    k8s::{Conditions, Object, Objects},
+    metrics::Gauges,
+    report::{List, ReportContext, Section, SectionStatus, Table, Text, Tone, View},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Placements {
+    /// Whether Trimtab schedules Placements. If not, nothing is counted.
+    pub enabled: bool,
+    /// How many ManagedClusters there are.
+    pub clusters: usize,
+    /// How many Placements have what they ask for.
+    pub satisfied: usize,
+    /// The others.
+    pub unsatisfied: List<Unsatisfied>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Unsatisfied {
+    /// Namespace/name.
+    pub name: Text,
+    /// The reason of its condition, or Unobserved.
+    pub reason: Text,
+    /// The message of its condition.
+    pub message: Text,
+}
+
+pub struct PlacementsSection {
+    pub is_enabled: bool,
+}
+
+impl Section for PlacementsSection {
+    const NAME: &'static str = "placements";
+    const DESCRIPTION: &'static str = "Multi-cluster Placements.";
+    type Found = Placements;
+
+    async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Placements>> {
+        let enabled = self.is_enabled;
+        let all = |resource: &str| {
+            ensure!(!enabled || context.caches.is_synced(&resource.into()), "cannot read {resource}");
+            Ok(if enabled { context.caches.all(&resource.into()) } else { Vec::new() })
+        };
+        let placements = all(api::PLACEMENTS)?;
+        let unsatisfied = List::from_iter(placements.iter().filter_map(|placement| complaint(placement)));
+        let (clusters, satisfied) = (all(api::CLUSTERS)?.len(), placements.len() - unsatisfied.total);
+        Ok(SectionStatus::new(Placements { enabled, clusters, satisfied, unsatisfied }, None))
+    }
+
+    fn gauges(it: &Placements) -> Vec<Gauges> {
+        let counts = [("satisfied", it.satisfied), ("unsatisfied", it.unsatisfied.total)];
+        Vec::from_iter(it.enabled.then(|| Gauges::new("report_placements", "Placements").by("state", counts)))
+    }
+
+    fn show(Placements { enabled, clusters, satisfied, unsatisfied }: &Placements, view: &mut View) {
+        if *enabled {
+            let facts = vec![
+                ("Satisfied", format!("{satisfied} of {}", satisfied.saturating_add(unsatisfied.total))),
+                ("Clusters", clusters.to_string()),
+            ];
+            let table = Table::of(["UNSATISFIED", "REASON", "MESSAGE"], unsatisfied, |it| {
+                (Tone::Notable, [&it.name, &it.reason, &it.message])
+            });
+            view.add_part("Placements", facts, vec![table]);
+            let names = unsatisfied.items.iter().map(|placement| &placement.name);
+            view.name_problems(Tone::Notable, "Placements that are not satisfied", names, unsatisfied.total);
+        }
+    }
+}
+
+fn complaint(placement: &Object) -> Option<Unsatisfied> {
+    let (IgnoredAny, status): (_, Conditions) = placement.spec_and_status();
+    let condition = match (status.holds(api::MISCONFIGURED), status.holds(api::SATISFIED)) {
+        (true, _) => status.get(api::MISCONFIGURED),
+        (false, false) => status.get(api::SATISFIED),
+        (false, true) => return None,
+    };
+    let (reason, message) =
+        condition.map_or(("Unobserved", "It has not been scheduled"), |it| (&it.reason, &it.message));
+    Some(Unsatisfied { name: Text::name_of(placement), reason: Text::of(reason), message: Text::of(message) })
+}

@@ -1,0 +1,10 @@
+//! Tests of the scheduler. They feed it objects, and feed its writes back to it as new versions.
+
+mod affected;
+mod cel;
+mod hub;
+mod invariant;
+mod pages;
+mod scores;
+mod selection;
+mod world;

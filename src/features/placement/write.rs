@@ -1,0 +1,143 @@
+//! The scheduler's writes as data, and the code that sends one.
+//!
+//! A write to an existing object fails if that object has changed since the write was computed.
+
+use std::sync::Arc;
+
+use json_patch::PatchOperation;
+use kube::Client;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::{
+    api::{self, ClusterDecision, PlacementDecisionStatus},
+    decide::{Name, Step},
+};
+use crate::k8s::{Error, EventType, Kind, NewEvent, Object, ObjectId, Writer, events, patch};
+
+/// What the Events about a Placement's pages say about its scores.
+#[derive(Clone, Debug, Default)]
+pub struct ScoreNotes {
+    /// Each feasible cluster's total score, as the note of a ScoreUpdate Event.
+    pub totals: Option<Arc<str>>,
+    /// A warning about expired add-on scores.
+    pub warning: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Write {
+    Page {
+        placement: Arc<Object>,
+        step: Step,
+        notes: ScoreNotes,
+    },
+    Status(Arc<Object>, Value),
+    /// A patch to an object that Trimtab does not own.
+    Repair(Arc<Object>, Vec<PatchOperation>),
+    /// Warning Events to record on the object, each as its reason and its note.
+    Warnings(Arc<Object>, Vec<(&'static str, String)>),
+}
+
+impl Write {
+    pub(super) fn status(object: &Arc<Object>, status: &impl Serialize) -> Self {
+        Self::Status(object.clone(), json!(status))
+    }
+
+    /// Returns the id of the object to write, and its cached version unless it is to be created.
+    pub fn target(&self) -> (ObjectId, Option<Arc<Object>>) {
+        match self {
+            Self::Page { step: Step::Create(id, _), .. } => (id.clone(), None),
+            Self::Page { step: Step::SetClusters(it, _) | Step::SetLabels(it, _) | Step::Delete(it), .. }
+            | Self::Status(it, _)
+            | Self::Repair(it, _)
+            | Self::Warnings(it, _) => (it.id.clone(), Some(it.clone())),
+        }
+    }
+
+    pub async fn send(self, client: &Client) -> Result<(), Error> {
+        match self {
+            Self::Page { placement, step, notes } => apply_step(client, &placement, step, notes).await,
+            Self::Status(object, status) => put_status(client, &object, status).await,
+            Self::Repair(object, operations) => {
+                ensure_changed(&object, Writer::for_repairs(client.clone()).patch(&object, operations).await?)
+            }
+            Self::Warnings(object, warnings) => {
+                for (reason, note) in warnings {
+                    let notice = NewEvent { type_: EventType::Warning, reason: reason.into(), note };
+                    events::publish_once(client, &object, &notice).await;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Makes one write to a page, and records the Events that OCM records for it.
+async fn apply_step(client: &Client, placement: &Object, step: Step, notes: ScoreNotes) -> Result<(), Error> {
+    let writer = Writer::for_own_objects(client.clone());
+    let record_event = async |page: &Object, what: &str, warning: Option<String>| {
+        let (namespace, name) = (&placement.id.namespace, &placement.id.name);
+        let done = what.to_lowercase() + "d";
+        let note = format!("Decision {} is {done} with placement {name} in namespace {namespace}", page.id.name);
+        let notice = NewEvent {
+            type_: if warning.is_some() { EventType::Warning } else { EventType::Normal },
+            reason: format!("Decision{what}"),
+            note: [note].into_iter().chain(warning).collect::<Vec<_>>().join(": "),
+        };
+        events::publish_action(client, placement, &notice, &format!("Decision{what}d"), page).await;
+    };
+    match step {
+        Step::Create(id, labels) => {
+            let kind = Arc::new(Kind::new(id.resource.clone(), "v1beta1", "PlacementDecision"));
+            let owner = json!({
+                "apiVersion": placement.kind.api.api_version,
+                "kind": placement.kind.api.kind,
+                "name": placement.id.name,
+                "uid": placement.uid,
+                "controller": true,
+                "blockOwnerDeletion": true,
+            });
+            let metadata = json!({"name": id.name, "labels": labels, "ownerReferences": [owner]});
+            record_event(&writer.create_bare(&kind, &id, metadata).await?, "Create", None).await;
+        }
+        Step::SetClusters(page, clusters) => {
+            put_status(client, &page, json!(decision_status(&clusters))).await?;
+            info!(object = page.id.to_string(), clusters = clusters.join(","), "changed");
+            record_event(&page, "Update", notes.warning).await;
+            if let Some(totals) = notes.totals {
+                let notice =
+                    NewEvent { type_: EventType::Normal, reason: "ScoreUpdate".into(), note: totals.to_string() };
+                events::publish_action(client, placement, &notice, "ScoreUpdated", &page).await;
+            }
+        }
+        Step::SetLabels(page, labels) => {
+            let operations = patch::put_if_at(&page.resource_version, &["metadata", "labels"], json!(labels));
+            ensure_changed(&page, writer.patch(&page, operations).await?)?;
+        }
+        Step::Delete(page) => {
+            writer.delete(&page).await?;
+            info!(object = page.id.to_string(), "deleted");
+            record_event(&page, "Delete", None).await;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn decision_status(clusters: &[Name]) -> api::PlacementDecisionStatus {
+    let decision = |name: &Name| ClusterDecision { cluster_name: name.clone(), reason: String::new(), score: None };
+    PlacementDecisionStatus { decisions: clusters.iter().map(decision).collect() }
+}
+
+async fn put_status(client: &Client, object: &Object, status: Value) -> Result<(), Error> {
+    let operations = patch::put_if_at(&object.resource_version, &["status"], status);
+    ensure_changed(object, Writer::for_own_objects(client.clone()).patch_status(object, operations).await?)
+}
+
+/// Fails if a write changed nothing. Such a write causes no watch event, and would be repeated without end.
+fn ensure_changed(before: &Object, after: Object) -> Result<(), Error> {
+    match before.resource_version == after.resource_version {
+        true => Err(Error::Refused("the write changed nothing: an admission webhook or the CRD undoes it".into())),
+        false => Ok(()),
+    }
+}

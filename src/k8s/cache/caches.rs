@@ -1,0 +1,186 @@
+//! One cache for each resource that is needed, shared by the webhook and the reconcilers.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use parking_lot::RwLock;
+use tokio::sync::{Notify, mpsc, watch};
+
+use super::{
+    event::{CacheEvent, Subscription},
+    needs::{Need, Needs, Verb},
+    store::{Health, Store},
+};
+use crate::{
+    k8s::object::{Kind, Object, ObjectId, Paths, ResourceName},
+    metrics::Metrics,
+};
+
+#[derive(Default)]
+struct State {
+    stores: HashMap<ResourceName, Store>,
+    subscribers: Vec<mpsc::UnboundedSender<CacheEvent>>,
+    event_count: u64,
+}
+
+impl State {
+    fn announce(&mut self, event: &CacheEvent) {
+        self.event_count += 1;
+        self.subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
+    }
+}
+
+#[derive(Default)]
+pub struct Caches {
+    state: RwLock<State>,
+    pub(super) needs: watch::Sender<Needs>,
+    pub(super) epoch: watch::Sender<u64>,
+    reviewers: RwLock<HashMap<ResourceName, Arc<Notify>>>,
+}
+
+impl Caches {
+    /// Starts, widens and stops watches, so that exactly these resources are cached.
+    pub fn require(&self, needs: &Needs) {
+        let mut resources = BTreeSet::from_iter(self.needs.borrow().0.keys().cloned());
+        resources.extend(needs.0.keys().cloned());
+        for resource in resources {
+            // A store becomes usable without a new list if less of it is needed, or if it is needed again
+            // before its watch has stopped. Controllers that were waiting for it must hear of that.
+            self.update(&resource, |store| {
+                let before = store.health();
+                store.need = needs.0.get(&resource).cloned();
+                ![before, Health::Syncing].contains(&store.health())
+            });
+        }
+        self.needs.send_replace(needs.clone());
+    }
+
+    /// Delivers every event from now on.
+    pub fn subscribe(&self) -> Subscription {
+        let ((sender, events), mut state) = (mpsc::unbounded_channel(), self.state.write());
+        state.subscribers.push(sender);
+        Subscription { events, seen: state.event_count }
+    }
+
+    pub fn event_count(&self) -> u64 {
+        self.state.read().event_count
+    }
+
+    /// The epoch counts the [`CacheEvent::Resource`]s, so that a subscriber can say how far it has read.
+    pub fn epoch(&self) -> watch::Receiver<u64> {
+        self.epoch.subscribe()
+    }
+
+    pub fn measure(&self, metrics: &Metrics) {
+        for (resource, store) in &self.state.read().stores {
+            let labels = [("resource", resource.to_string())];
+            if let Some(answered) = store.answered {
+                metrics.cache_objects.get_or_create(&labels).set(store.ids().len() as i64);
+                metrics.cache_age.get_or_create(&labels).set(answered.elapsed().as_secs_f64());
+            } else {
+                metrics.cache_objects.remove(&labels);
+                metrics.cache_age.remove(&labels);
+            }
+            if store.health() == Health::Synced {
+                metrics.cache_version.get_or_create(&labels).set(store.progress);
+            } else {
+                metrics.cache_version.remove(&labels);
+            }
+        }
+    }
+
+    pub(super) fn read<T: Default>(&self, resource: &ResourceName, read: impl FnOnce(&Store) -> T) -> T {
+        self.state.read().stores.get(resource).map(read).unwrap_or_default()
+    }
+
+    /// Edits what is known of a resource, and announces that if `edit` returns true.
+    pub(super) fn update(&self, resource: &ResourceName, edit: impl FnOnce(&mut Store) -> bool) {
+        let mut state = self.state.write();
+        let store = state.stores.entry(resource.clone()).or_default();
+        if edit(store) {
+            self.epoch.send_modify(|epoch| *epoch += 1);
+            let (epoch, health) = (*self.epoch.borrow(), store.health());
+            state.announce(&CacheEvent::Resource { resource: resource.clone(), health, epoch });
+        }
+    }
+
+    /// Stores a version of an object, or with `None` removes the object, and announces that.
+    pub fn put(&self, id: ObjectId, object: Option<Object>, listed: bool) {
+        let mut state = self.state.write();
+        let store = state.stores.entry(id.resource.clone()).or_default();
+        let object = object.map(|object| Arc::new(store.compact(object)));
+        // The event carries the id that the store keeps, so that queues do not hold a second copy.
+        let id = object.as_ref().map_or(id, |object| object.id.clone());
+        let previous = match &object {
+            Some(object) => {
+                store.progress = store.progress.max(object.resource_version.parse().unwrap_or(0));
+                store.insert(object.clone())
+            }
+            None => store.remove(&id),
+        };
+        let visible =
+            previous.as_ref().zip(object.as_ref()).is_none_or(|(previous, object)| previous.differs_from(object));
+        state.announce(&CacheEvent::Object { id, previous, current: object, visible, listed });
+    }
+
+    /// Notes that a list which kept these paths is complete.
+    pub fn finish_list(&self, resource: &ResourceName, keep: &Arc<Paths>) {
+        self.update(resource, |store| {
+            let changed = store.health != Health::Synced || store.listed != *keep;
+            (store.health, store.listed) = (Health::Synced, keep.clone());
+            changed
+        });
+    }
+
+    pub fn health(&self, resource: &ResourceName) -> Health {
+        self.read(resource, Store::health)
+    }
+
+    pub fn kind(&self, resource: &ResourceName) -> Option<Arc<Kind>> {
+        self.read(resource, |store| store.kind.clone())
+    }
+
+    pub fn need(&self, resource: &ResourceName) -> Option<Need> {
+        self.read(resource, |store| store.need.clone())
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        self.read(&id.resource, |store| store.get(id).cloned())
+    }
+
+    pub fn ids(&self, resource: &ResourceName) -> Vec<ObjectId> {
+        self.read(resource, |store| store.ids().cloned().collect())
+    }
+
+    pub fn ids_in(&self, resource: &ResourceName, namespace: &str) -> Vec<ObjectId> {
+        let first = ObjectId::new(resource.clone(), namespace, "");
+        self.read(resource, |store| store.ids_from(&first).cloned().collect())
+    }
+
+    /// Whether the watch has got as far as this version. One that is no number counts as seen.
+    pub fn has_seen(&self, resource: &ResourceName, version: &str) -> bool {
+        version.parse().map_or(true, |version: u64| self.read(resource, |store| store.progress) >= version)
+    }
+
+    /// Asks the API server whether Trimtab may write this resource as it needs to.
+    pub fn review_access(&self, resource: &ResourceName) {
+        self.state.write().stores.entry(resource.clone()).or_default().awaits_access_review = true;
+        self.reviewer(resource).notify_one();
+    }
+
+    /// The writes that Trimtab is known to be denied; `None` while a review is under way.
+    pub fn denied(&self, resource: &ResourceName) -> Option<BTreeSet<Verb>> {
+        self.read(resource, |store| (!store.awaits_access_review).then(|| store.denied.clone()))
+    }
+
+    pub fn is_denied(&self, resource: &ResourceName, verb: Verb) -> bool {
+        self.read(resource, |store| store.denied.contains(&verb))
+    }
+
+    pub(super) fn reviewer(&self, resource: &ResourceName) -> Arc<Notify> {
+        self.reviewers.write().entry(resource.clone()).or_default().clone()
+    }
+}

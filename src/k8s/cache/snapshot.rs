@@ -1,0 +1,77 @@
+//! Objects that decisions are made from: the live caches, or a set that was read once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    caches::Caches,
+    store::{Health, Store},
+};
+use crate::k8s::object::{Object, ObjectId, ResourceName};
+
+pub trait Objects {
+    /// Whether an object that is not found is known not to exist.
+    fn is_synced(&self, resource: &ResourceName) -> bool;
+    fn get(&self, id: &ObjectId) -> Option<Arc<Object>>;
+    fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>>;
+    fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>>;
+
+    /// Returns the object only if its resource is synced, since a partly filled cache may hold an old version.
+    fn get_synced(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        self.get(id).filter(|_| self.is_synced(&id.resource))
+    }
+}
+
+impl Objects for Caches {
+    fn is_synced(&self, resource: &ResourceName) -> bool {
+        self.health(resource) == Health::Synced
+    }
+
+    fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        self.get(id)
+    }
+
+    fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {
+        self.read(resource, |store| store.objects().cloned().collect())
+    }
+
+    fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>> {
+        self.read(resource, |store| store.controlled_by(uid).cloned().collect())
+    }
+}
+
+#[derive(Default)]
+pub struct Snapshot(BTreeMap<ResourceName, Store>);
+
+impl Snapshot {
+    /// Returns the version that this one replaces.
+    pub fn insert(&mut self, object: Arc<Object>) -> Option<Arc<Object>> {
+        self.0.entry(object.id.resource.clone()).or_default().insert(object)
+    }
+
+    pub fn remove(&mut self, id: &ObjectId) -> Option<Arc<Object>> {
+        self.0.get_mut(&id.resource)?.remove(id)
+    }
+
+    /// In the order of their ids.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.0.values().flat_map(Store::objects)
+    }
+}
+
+impl Objects for Snapshot {
+    fn is_synced(&self, _: &ResourceName) -> bool {
+        true
+    }
+
+    fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        self.0.get(&id.resource)?.get(id).cloned()
+    }
+
+    fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {
+        self.0.get(resource).into_iter().flat_map(Store::objects).cloned().collect()
+    }
+
+    fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>> {
+        self.0.get(resource).into_iter().flat_map(|store| store.controlled_by(uid)).cloned().collect()
+    }
+}

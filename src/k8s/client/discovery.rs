@@ -1,0 +1,42 @@
+//! Asks the API server at which version it serves a resource.
+
+use kube::{
+    Client,
+    discovery::{self, verbs},
+    error::DiscoveryError,
+};
+
+use super::{connect::timed, error::Error};
+use crate::k8s::object::{Kind, ResourceName};
+
+pub enum Discovered {
+    Served(Kind, discovery::Scope),
+    /// Served, but not as stored objects that can be watched and patched.
+    Unsupported,
+    Absent,
+}
+
+/// Finds the resource at its group's preferred version, or else at the next that has it.
+pub async fn discover(client: &Client, resource: &ResourceName) -> Result<Discovered, Error> {
+    let group = timed(async {
+        match discovery::group(client, resource.group()).await {
+            Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Ok(None),
+            group => group.map(Some),
+        }
+    });
+    let Some(group) = group.await? else {
+        return Ok(Discovered::Absent);
+    };
+    let found = (group.preferred_version().into_iter().chain(group.versions()))
+        .flat_map(|version| group.versioned_resources(version))
+        .find(|(api, _)| api.plural == resource.plural());
+    Ok(match found {
+        None => Discovered::Absent,
+        Some((api, can))
+            if [verbs::LIST, verbs::WATCH, verbs::PATCH].iter().all(|verb| can.supports_operation(verb)) =>
+        {
+            Discovered::Served(Kind { resource: resource.clone(), api }, can.scope)
+        }
+        Some(_) => Discovered::Unsupported,
+    })
+}

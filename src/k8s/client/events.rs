@@ -1,0 +1,85 @@
+//! Kubernetes Events.
+
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+use kube::{Api, Client};
+use tracing::warn;
+
+use super::{connect::timed, writer::Writer};
+use crate::k8s::object::{Digest, Object};
+
+/// The API server refuses a longer note.
+const NOTE_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventType {
+    Normal,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewEvent {
+    pub type_: EventType,
+    pub reason: String,
+    pub note: String,
+}
+
+/// An Event that cannot be stored is logged and dropped: the status says the same.
+pub async fn publish(client: &Client, about: &Object, notice: &NewEvent) {
+    create(client, about, event(about, notice)).await;
+}
+
+/// About something that was done to `related` on its behalf.
+pub async fn publish_action(client: &Client, about: &Object, notice: &NewEvent, action: &str, related: &Object) {
+    let (action, related) = (Some(action.into()), Some(reference(related)));
+    create(client, about, Event { action, related, ..event(about, notice) }).await;
+}
+
+/// Unless the cluster still has the same Event, so that a restart does not repeat it.
+pub async fn publish_once(client: &Client, about: &Object, notice: &NewEvent) {
+    let name = format!("trimtab-{}-{}", about.uid, Digest::of(&notice.note));
+    if !matches!(timed(events(client, about).get_metadata_opt(&name)).await, Ok(Some(_))) {
+        let metadata = ObjectMeta { name: Some(name), ..Default::default() };
+        create(client, about, Event { metadata, ..event(about, notice) }).await;
+    }
+}
+
+/// Events about cluster-scoped objects belong in `default`, where kubectl looks for them.
+fn events(client: &Client, about: &Object) -> Api<Event> {
+    Api::namespaced(client.clone(), if about.id.namespace.is_empty() { "default" } else { &about.id.namespace })
+}
+
+fn reference(object: &Object) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(object.kind.api.api_version.clone()),
+        kind: Some(object.kind.api.kind.clone()),
+        namespace: Some(object.id.namespace.to_string()).filter(|namespace| !namespace.is_empty()),
+        name: Some(object.id.name.to_string()),
+        uid: Some(object.uid.to_string()),
+        ..Default::default()
+    }
+}
+
+fn event(about: &Object, notice: &NewEvent) -> Event {
+    Event {
+        metadata: ObjectMeta { generate_name: Some("trimtab-".into()), ..Default::default() },
+        event_time: Some(MicroTime(jiff::Timestamp::now())),
+        type_: Some(format!("{:?}", notice.type_)),
+        reason: Some(notice.reason.clone()),
+        action: Some("Reconcile".into()),
+        note: Some(notice.note[..notice.note.floor_char_boundary(NOTE_BYTES)].into()),
+        regarding: Some(reference(about)),
+        reporting_controller: Some("trimtab.dev/trimtab".into()),
+        reporting_instance: Some("trimtab".into()),
+        ..Default::default()
+    }
+}
+
+async fn create(client: &Client, about: &Object, event: Event) {
+    let params = Writer::for_own_objects(client.clone()).post_params();
+    if let Err(error) = timed(events(client, about).create(&params, &event)).await {
+        warn!(object = %about.id, error = error.to_string(), "cannot record an Event");
+    }
+}

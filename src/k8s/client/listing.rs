@@ -1,0 +1,47 @@
+//! Reads a resource once, a page at a time, so that no more than a page is in memory as text.
+
+use std::sync::Arc;
+
+use kube::{Client, api::ListParams, discovery::Scope};
+
+use super::{
+    discovery::{Discovered, discover},
+    error::Error,
+    raw,
+};
+use crate::k8s::object::{Object, Paths, ResourceName};
+
+pub struct Listing<'a> {
+    pub resource: ResourceName,
+    pub keep: Arc<Paths>,
+    /// Without effect on a cluster-scoped resource.
+    pub namespace: Option<&'a str>,
+    /// A label selector.
+    pub labels: Option<&'a str>,
+}
+
+impl Listing<'_> {
+    /// All objects, cut down to these dotted paths.
+    pub fn of(resource: impl Into<ResourceName>, paths: &[&str]) -> Self {
+        Self { resource: resource.into(), keep: Arc::new(Paths::of(paths)), namespace: None, labels: None }
+    }
+
+    /// Says whether the cluster has the resource.
+    pub async fn each(&self, client: &Client, mut take: impl FnMut(Object)) -> Result<bool, Error> {
+        let Discovered::Served(kind, scope) = discover(client, &self.resource).await? else { return Ok(false) };
+        let (kind, namespace) = (Arc::new(kind), self.namespace.filter(|_| scope == Scope::Namespaced));
+        let mut params = ListParams { label_selector: self.labels.map(Into::into), ..Default::default() };
+        params.limit = Some(raw::PAGE);
+        loop {
+            let (page, next) = raw::list(client, &kind, &self.keep, namespace, &params).await?;
+            for raw in page {
+                let unreadable = |error| Error::Unavailable(format!("cannot read {}: {error}", raw.id(&self.resource)));
+                take(Object::parse(raw.json.get(), &kind, &self.keep).map_err(unreadable)?);
+            }
+            params.continue_token = next.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(true);
+            }
+        }
+    }
+}

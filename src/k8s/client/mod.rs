@@ -1,0 +1,21 @@
+//! Calls to the API server. Each has a timeout, and none is retried unless its caller does so.
+
+mod backoff;
+mod connect;
+mod discovery;
+mod error;
+pub mod events;
+mod installation;
+mod listing;
+pub mod raw;
+mod writer;
+
+pub use self::{
+    backoff::backoff,
+    connect::{ClusterArgs, LONGEST_RETRY, timed, watch_one},
+    discovery::{Discovered, discover},
+    error::Error,
+    installation::{Installation, cluster_uid},
+    listing::Listing,
+    writer::{Writer, fetch},
+};

@@ -1,0 +1,68 @@
+//! The conditions in a status. All of the code that sets or reads one does so through this file.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde::Deserialize;
+
+/// A condition's message is for people; the API server allows 32 KiB.
+const LONGEST_MESSAGE: usize = 4096;
+
+/// What a condition is to say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConditionValue {
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl ConditionValue {
+    pub fn new(holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        Self { holds, reason, message }
+    }
+
+    /// Other conditions stay, and this one keeps its time unless its status changes.
+    pub fn set(&self, type_: &str, conditions: &mut Vec<Condition>, observed_generation: Option<i64>, now: Timestamp) {
+        let mut new = Condition {
+            type_: type_.into(),
+            status: if self.holds { "True" } else { "False" }.into(),
+            reason: self.reason.into(),
+            message: self.message.clone(),
+            observed_generation,
+            last_transition_time: Time(now),
+        };
+        let Some(old) = conditions.iter_mut().find(|old| old.type_ == type_) else { return conditions.push(new) };
+        if old.status == new.status {
+            new.last_transition_time = old.last_transition_time.clone();
+        }
+        *old = new;
+    }
+}
+
+/// The conditions in the status of an object of any kind. A field that is missing is read as empty.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    conditions: Vec<ObservedCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ObservedCondition {
+    #[serde(rename = "type")]
+    type_: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Conditions {
+    pub fn get(&self, type_: &str) -> Option<&ObservedCondition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    pub fn holds(&self, type_: &str) -> bool {
+        self.get(type_).is_some_and(|condition| condition.status == "True")
+    }
+}

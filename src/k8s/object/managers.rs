@@ -1,0 +1,98 @@
+//! What `managedFields` says about an object's labels and annotations.
+
+use std::{
+    borrow::Cow,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use serde::Deserialize;
+
+use super::{
+    digest::Digest,
+    json::Members,
+    key::{Field, Key},
+};
+
+/// The field manager of repairs to other people's objects. Its entries are removed again.
+pub const REPAIR_MANAGER: &str = "trimtab";
+/// The field manager of Trimtab's own objects: budgets, statuses, the ledger.
+pub const CONTROLLER_MANAGER: &str = "trimtab-controller";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<Entry<'de>>")]
+pub struct Managers {
+    /// Hashes, because a copy of every key would double what a cached object costs.
+    declared: Box<[(u64, Digest)]>,
+    /// Where in `managedFields` a repair has left its entry.
+    pub repair_entry: Option<usize>,
+    pub entries: usize,
+    /// Whether Trimtab made the object, or wrote some of it as its own.
+    pub includes_trimtab: bool,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    #[serde(borrow, default)]
+    manager: Cow<'a, str>,
+    #[serde(borrow, default)]
+    operation: Cow<'a, str>,
+    #[serde(borrow, rename = "fieldsV1")]
+    fields: Option<Fields<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Fields<'a> {
+    #[serde(borrow, rename = "f:metadata", default)]
+    metadata: MetadataFields<'a>,
+}
+
+#[derive(Default, Deserialize)]
+struct MetadataFields<'a> {
+    #[serde(borrow, rename = "f:labels", default)]
+    labels: Members<'a>,
+    #[serde(borrow, rename = "f:annotations", default)]
+    annotations: Members<'a>,
+}
+
+impl Entry<'_> {
+    fn is_a_repair(&self) -> bool {
+        self.manager == REPAIR_MANAGER && self.operation == "Update"
+    }
+}
+
+impl From<Vec<Entry<'_>>> for Managers {
+    fn from(entries: Vec<Entry>) -> Self {
+        let mut claims = Vec::new();
+        for entry in entries.iter().filter(|entry| !entry.is_a_repair()) {
+            let Some(Fields { metadata }) = &entry.fields else { continue };
+            for (field, names) in [(Field::Label, &metadata.labels), (Field::Annotation, &metadata.annotations)] {
+                let names = names.keys().filter_map(|name| name.0.strip_prefix("f:"));
+                claims.extend(names.map(|name| (hash(field, name), &*entry.manager)));
+            }
+        }
+        claims.sort_unstable();
+        let declared = claims.chunk_by(|a, b| a.0 == b.0).map(|claims| {
+            (claims[0].0, Digest::of(&Vec::from_iter(claims.iter().map(|(_, manager)| *manager)).join("\n")))
+        });
+        Self {
+            declared: declared.collect(),
+            repair_entry: entries.iter().position(Entry::is_a_repair),
+            entries: entries.len(),
+            includes_trimtab: entries.iter().any(|entry| entry.manager == CONTROLLER_MANAGER),
+        }
+    }
+}
+
+impl Managers {
+    /// A digest of the other field managers that declare this key, if any does.
+    pub fn declaring(&self, key: &Key) -> Option<Digest> {
+        let found = self.declared.binary_search_by_key(&hash(key.field, &key.name), |&(key, _)| key);
+        found.ok().map(|index| self.declared[index].1)
+    }
+}
+
+fn hash(field: Field, name: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (field, name).hash(&mut hasher);
+    hasher.finish()
+}

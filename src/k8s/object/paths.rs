@@ -1,0 +1,132 @@
+//! Which parts of an object someone reads, so that caches keep only those.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::json::Members;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Paths {
+    /// The value here, with all that is below it.
+    Whole,
+    Within(BTreeMap<String, Paths>),
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self::Within(BTreeMap::new())
+    }
+}
+
+impl Paths {
+    /// From dotted paths, such as `spec.replicas`.
+    pub fn of(dotted: &[&str]) -> Self {
+        let mut paths = Self::default();
+        dotted.iter().for_each(|path| paths.insert(path.split('.')));
+        paths
+    }
+
+    pub fn insert<'a>(&mut self, path: impl IntoIterator<Item = &'a str>) {
+        let mut node = self;
+        for step in path {
+            match node {
+                Self::Whole => return,
+                Self::Within(children) => node = children.entry(step.to_owned()).or_default(),
+            }
+        }
+        *node = Self::Whole;
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        match (self, other) {
+            (Self::Whole, _) => {}
+            (this, Self::Whole) => *this = Self::Whole,
+            (Self::Within(ours), Self::Within(theirs)) => {
+                for (name, below) in theirs {
+                    ours.entry(name.clone()).or_default().extend(below);
+                }
+            }
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        match self {
+            Self::Whole => Some(self),
+            Self::Within(children) => children.get(name),
+        }
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Whole, _) => true,
+            (Self::Within(_), Self::Whole) => false,
+            (Self::Within(ours), Self::Within(theirs)) => {
+                theirs.iter().all(|(name, below)| ours.get(name).is_some_and(|kept| kept.covers(below)))
+            }
+        }
+    }
+
+    /// Without what every cached object has anyway, so that reading a label asks nothing of a cache.
+    pub fn beyond_basics(mut self) -> Self {
+        if let Self::Within(top) = &mut self {
+            top.retain(|name, below| match (name.as_str(), below) {
+                ("apiVersion" | "kind", _) => false,
+                ("metadata", Self::Within(metadata)) => {
+                    metadata
+                        .retain(|name, _| !matches!(name.as_str(), "name" | "namespace" | "labels" | "annotations"));
+                    !metadata.is_empty()
+                }
+                _ => true,
+            });
+        }
+        self
+    }
+
+    pub fn is_only_metadata(&self) -> bool {
+        matches!(self, Self::Within(top) if top.keys().all(|name| name == "metadata"))
+    }
+
+    /// The members that these paths reach, as JSON text.
+    pub(super) fn keep<'a>(
+        &self,
+        members: impl Iterator<Item = (&'a str, &'a RawValue)>,
+    ) -> serde_json::Result<Box<RawValue>> {
+        let mut kept = BTreeMap::new();
+        for (name, value) in members {
+            match self.get(name) {
+                Some(below @ Self::Within(_)) if value.get().starts_with('{') => {
+                    kept.insert(name, Cow::Owned(below.keep_of(value)?))
+                }
+                Some(_) => kept.insert(name, Cow::Borrowed(value)),
+                None => None,
+            };
+        }
+        to_raw_value(&kept)
+    }
+
+    fn keep_of(&self, object: &RawValue) -> serde_json::Result<Box<RawValue>> {
+        let members: Members = serde_json::from_str(object.get())?;
+        self.keep(members.iter().map(|(name, value)| (&*name.0, *value)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_covers_what_is_below_it_and_not_what_is_above() {
+        let (spec, replicas) = (Paths::of(&["spec"]), Paths::of(&["spec.replicas"]));
+        assert!(spec.covers(&replicas));
+        assert!(!replicas.covers(&spec));
+        assert!(!replicas.covers(&Paths::of(&["spec.paused"])));
+        assert_eq!(Paths::of(&["spec.replicas", "spec", "spec.paused"]), spec);
+    }
+
+    #[test]
+    fn labels_and_names_ask_nothing_of_a_cache() {
+        let reads = Paths::of(&["kind", "metadata.name", "metadata.labels.team"]);
+        assert_eq!(reads.beyond_basics(), Paths::default());
+    }
+}

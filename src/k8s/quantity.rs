@@ -1,0 +1,62 @@
+//! Parses Kubernetes resource quantities, such as `1500m` or `4Gi`.
+
+/// A quantity as `mantissa × 10^exponent`. It is not normalised, because that would change how it rounds to a
+/// float, and placement scores depend on that.
+#[derive(Clone, Copy, Debug)]
+pub struct Quantity {
+    mantissa: i128,
+    exponent: i32,
+}
+
+impl Quantity {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (number, suffix) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..).find(|(name, _)| *name == suffix);
+        let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
+        let (factor, exponent) = match (binary, decimal.into_iter().find(|(name, _)| *name == suffix)) {
+            (Some((_, power)), _) => (1024i128.pow(power), 0),
+            (_, Some((_, thousands))) => (1, 3 * thousands),
+            _ => (1, suffix.strip_prefix(['e', 'E'])?.parse::<i8>().ok()?.into()),
+        };
+        let mantissa = format!("{whole}{fraction}").parse::<i128>().ok()?.checked_mul(factor)?;
+        Some(Self { mantissa, exponent: exponent - i32::from(u8::try_from(fraction.len()).ok()?) })
+    }
+
+    pub fn to_f64(self) -> f64 {
+        let power = 10f64.powi(self.exponent.abs());
+        self.mantissa as f64 * if self.exponent < 0 { 1.0 / power } else { power }
+    }
+
+    /// Returns the quantity in billionths, or `None` on overflow. Kubernetes has no finer unit, and rounds the rest
+    /// away from zero.
+    pub fn nanos(self) -> Option<i128> {
+        let shift = self.exponent + 9;
+        let power = 10i128.checked_pow(shift.unsigned_abs())?;
+        match shift {
+            0.. => self.mantissa.checked_mul(power),
+            _ => Some(self.mantissa / power + (self.mantissa % power).signum()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_notation_is_read_and_nothing_else() {
+        for (text, value) in
+            [("1500m", 1.5), ("4Gi", 4294967296.0), ("+.5Ki", 512.0), ("-2k", -2e3), ("1E", 1e18), ("12E3", 12e3)]
+        {
+            assert_eq!(Quantity::parse(text).map(Quantity::to_f64), Some(value), "{text}");
+        }
+        assert_eq!(Quantity::parse("0.1n").and_then(Quantity::nanos), Some(1));
+        for text in ["", "Gi", "1K", "1.2.3", ".-5", "1e", "1e999", "1 Gi", &"9".repeat(50)] {
+            assert!(Quantity::parse(text).is_none(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Labels and annotations from templates, on the objects in a scope.
+
+use super::{
+    desired::{DesiredKeys, DesiredValue},
+    source::Round,
+};
+use crate::{
+    k8s::{Field, Key, LAST_APPLIED, Strings, validation},
+    policy::{
+        IGNORE, MatchResult, PolicyMeta, Template,
+        api::{Invalid, Mode, RECORD},
+    },
+};
+
+const RESERVED_ANNOTATIONS: [&str; 3] = [RECORD, IGNORE, LAST_APPLIED];
+
+#[derive(Debug)]
+pub struct Defaults {
+    pub mode: Mode,
+    pub templates: Vec<(Key, Template)>,
+}
+
+impl Defaults {
+    /// Compiles the templates, which see these variables, and marks the policy as one that sets their keys.
+    pub fn compile(
+        meta: &mut PolicyMeta,
+        mode: Mode,
+        [labels, annotations]: [&Strings; 2],
+        variables: &[&str],
+    ) -> Result<Self, Invalid> {
+        let mut templates = Vec::new();
+        for (field, sources) in [(Field::Label, labels), (Field::Annotation, annotations)] {
+            for (name, source) in sources {
+                let key = Key::new(field, name);
+                let template = Self::check_key(&key).and_then(|()| Template::compile(source, variables));
+                let invalid = |cause| Invalid::new(format!("spec.{}[{name:?}]", field.plural()), cause);
+                templates.push((key, template.map_err(invalid)?));
+            }
+        }
+        meta.sets_keys = true;
+        meta.keys.extend(templates.iter().map(|(key, _)| key.clone()));
+        Ok(Self { mode, templates })
+    }
+
+    pub fn check_key(Key { field, name }: &Key) -> Result<(), String> {
+        match field {
+            Field::Annotation if RESERVED_ANNOTATIONS.contains(&&**name) => {
+                Err("no policy may set this annotation".into())
+            }
+            // Unlike a label's, an annotation's prefix may have capitals.
+            Field::Annotation => validation::check_key(&name.to_ascii_lowercase()),
+            Field::Label | Field::Taint => validation::check_key(name),
+        }
+    }
+
+    /// Returns `None` if the policy does not match.
+    pub fn desired<'a>(&'a self, policy: &'a PolicyMeta, round: &Round) -> Option<DesiredKeys<'a>> {
+        let (result, templates) = (round.draft.evaluate(policy, round.input), self.templates.iter());
+        let values = match result {
+            MatchResult::Differs(_) => return None,
+            MatchResult::Unknown => templates.map(|(key, _)| (key, DesiredValue::Unknown)).collect(),
+            MatchResult::Matches => templates
+                .filter_map(|(key, template)| Some((key, DesiredValue::render(template, key.field, round.variables)?)))
+                .collect(),
+        };
+        Some(DesiredKeys { policy, mode: self.mode, matched: result == MatchResult::Matches, values })
+    }
+}

@@ -1,0 +1,49 @@
+//! What a feature asks of an object's keys. `merge` settles who gets them.
+
+use std::borrow::Cow;
+
+use crate::{
+    k8s::{Field, Key, validation},
+    policy::{NoValue, PolicyMeta, Template, Variables, api::Mode},
+};
+
+/// What one policy wants of one object.
+pub struct DesiredKeys<'a> {
+    pub policy: &'a PolicyMeta,
+    pub mode: Mode,
+    /// False where it is not known whether the policy matches.
+    pub matched: bool,
+    pub values: Vec<(&'a Key, DesiredValue<'a>)>,
+}
+
+impl PartialEq for DesiredKeys<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.policy.id, self.matched, &self.values) == (&other.policy.id, other.matched, &other.values)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DesiredValue<'a> {
+    Value(Cow<'a, str>),
+    /// A staggered delay, with the slot to record for it.
+    Slot(u32, String),
+    /// There is no value, for this reason. The key stays as it is.
+    Unresolved(String),
+    /// There is no value until more is known. The key stays as it is.
+    Unknown,
+}
+
+impl<'a> DesiredValue<'a> {
+    /// Returns `None` if the template's result is empty, which means that the key is not wanted.
+    pub fn render(template: &'a Template, field: Field, variables: &Variables) -> Option<Self> {
+        Some(match template.render(variables).transpose()? {
+            Err(NoValue::Unknown) => Self::Unknown,
+            Err(NoValue::Unresolved(cause)) => Self::Unresolved(cause),
+            Ok(text) if field == Field::Annotation => Self::Value(text),
+            Ok(text) => validation::to_label_value(text).map_or_else(
+                || Self::Unresolved("the value has no letter or digit that a label may hold".into()),
+                Self::Value,
+            ),
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! An object's labels, annotations and taints as they are about to be.
+
+use std::collections::BTreeMap;
+
+use super::{
+    input::Input,
+    record::{Origin, Record, RecordEntry},
+};
+use crate::{
+    k8s::{Digest, Field, Key, Object, validation::ANNOTATION_BYTES},
+    policy::{MatchResult, PolicyId, PolicyMeta, Target, api::RECORD},
+};
+
+#[derive(Clone, Debug)]
+pub struct Draft<'a> {
+    pub(super) object: &'a Object,
+    /// Only what differs from the object; `None` removes the key.
+    pub(super) edits: BTreeMap<Key, (Option<String>, PolicyId)>,
+    pub(super) record: Record,
+}
+
+impl<'a> Draft<'a> {
+    /// The stored version's record counts too, so that a write which drops or rolls back the
+    /// record does not turn our keys into the user's.
+    pub(super) fn new(input: &Input<'a>, record: &Record, stored: Option<&Object>) -> Self {
+        let (object, mut entries) = (input.object, BTreeMap::new());
+        if let Some(stored) = stored.filter(|stored| stored.annotation(RECORD) != object.annotation(RECORD))
+            && !record.is_newer
+        {
+            entries.extend(Record::of(stored, input.seal.as_ref()).verified(object));
+        }
+        entries.extend(record.verified(object));
+        Self { object, edits: BTreeMap::new(), record: record.with_entries(entries) }
+    }
+
+    /// With no edit yet.
+    pub fn of(input: &Input<'a>) -> Self {
+        Self::new(input, &input.record(), None)
+    }
+
+    pub(super) fn get(&self, key: &Key) -> Option<&str> {
+        self.edits.get(key).map_or_else(|| self.object.get(key), |(value, _)| value.as_deref())
+    }
+
+    pub(super) fn differs_at(&self, key: &Key, other: &Self) -> bool {
+        self.edits.get(key) != other.edits.get(key) || self.record.entries.get(key) != other.record.entries.get(key)
+    }
+
+    /// A label as the policy's selectors see it. What the policy added is hidden from them, or
+    /// one that matches objects without a label would unmatch itself by setting it.
+    fn label_for(&self, policy: &PolicyId, name: &str) -> Option<&str> {
+        let key = Key::label(name);
+        let entry = self.record.entries.get(&key);
+        self.get(&key).filter(|_| !entry.is_some_and(|entry| entry.policy == *policy && entry.origin == Origin::Added))
+    }
+
+    /// Says whether the policy matches the object with the labels that it is about to have.
+    pub fn evaluate(&self, policy: &PolicyMeta, target: &Target) -> MatchResult {
+        policy.scope.evaluate(target, |name| self.label_for(&policy.id, name))
+    }
+
+    /// As they are and as they will be, so some may be there twice.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let edits = self.edits.iter().filter(|(key, _)| key.field == Field::Label);
+        self.object.labels().iter().chain(edits.filter_map(|(key, (value, _))| Some((&*key.name, value.as_deref()?))))
+    }
+
+    /// The keys that are not ours, which is what templates see.
+    pub(super) fn theirs(&self, field: Field) -> impl Iterator<Item = (&str, &str)> {
+        let edited = self.edits.keys().filter(move |key| key.field == field && self.object.get(key).is_none());
+        let names = self.object.strings(field).keys().chain(edited.map(|key| &*key.name));
+        names.filter_map(move |name| {
+            let key = Key::new(field, name);
+            self.get(&key).filter(|_| !self.record.entries.contains_key(&key)).map(|value| (name, value))
+        })
+    }
+
+    pub(super) fn set(&mut self, key: &Key, value: &str, policy: &PolicyId, origin: Origin) {
+        // What cannot be recorded will not be ours at the next decision, so it is not at this one.
+        if !self.record.is_newer {
+            self.record.entries.insert(
+                key.clone(),
+                RecordEntry { policy: policy.clone(), value: Digest::of(value), origin, slot: None },
+            );
+        }
+        self.edit(key, Some(value), policy);
+    }
+
+    pub(super) fn remove(&mut self, key: &Key, policy: &PolicyId) {
+        self.disown(key);
+        self.edit(key, None, policy);
+    }
+
+    /// Leaves the key, and stops calling it ours.
+    pub(super) fn disown(&mut self, key: &Key) {
+        self.record.entries.remove(key);
+    }
+
+    fn edit(&mut self, key: &Key, value: Option<&str>, policy: &PolicyId) {
+        if self.object.get(key) == value {
+            self.edits.remove(key);
+        } else {
+            self.edits.insert(key.clone(), (value.map(String::from), policy.clone()));
+        }
+    }
+
+    /// The size of all annotations with the edits made and the record rewritten. Far from the limit,
+    /// it may be too high.
+    pub(super) fn annotation_bytes(&self) -> usize {
+        let bytes = |name: &str, value: Option<&str>| value.map_or(0, |value| name.len() + value.len());
+        let mut total = self.object.annotation_bytes();
+        for (key, (value, _)) in self.edits.iter().filter(|(key, _)| key.field == Field::Annotation) {
+            total = total + bytes(&key.name, value.as_deref()) - bytes(&key.name, self.object.get(key));
+        }
+        if self.record.is_newer {
+            return total;
+        }
+        let at_most = total
+            + self
+                .record
+                .entries
+                .iter()
+                .map(|(key, entry)| 2 * RecordEntry::most_bytes(key, &entry.policy))
+                .sum::<usize>();
+        if at_most < ANNOTATION_BYTES / 16 {
+            return at_most;
+        }
+        total + bytes(RECORD, self.record.to_annotation().as_deref()) - bytes(RECORD, self.object.annotation(RECORD))
+    }
+}

@@ -1,0 +1,201 @@
+//! The changes that must not be made, whatever a policy says.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Deserialize;
+
+use super::{input::Input, record::Origin};
+use crate::{
+    k8s::{Digest, Field, Key, Object, Paths, ResourceName, Selector, validation},
+    policy::Related,
+};
+
+/// Kubernetes validates these annotations against the rest of the object, or forbids changing them.
+/// They are left to the repair loop, where a refusal costs nobody their write.
+const VALIDATED_ANNOTATIONS: [&str; 17] = [
+    "apf.kubernetes.io/",
+    "api-approved.kubernetes.io",
+    "autoscaling.alpha.kubernetes.io/",
+    "container.apparmor.security.beta.kubernetes.io/",
+    "container.seccomp.security.alpha.kubernetes.io/",
+    "controller.kubernetes.io/pod-deletion-cost",
+    "deprecated.daemonset.template.generation",
+    "deprecated.deployment.rollback.to",
+    "kubernetes.io/config.mirror",
+    "kubernetes.io/ingress.class",
+    "kubernetes.io/service-account.",
+    "scheduler.alpha.kubernetes.io/",
+    "seccomp.security.alpha.kubernetes.io/",
+    "service.beta.kubernetes.io/load-balancer-source-ranges",
+    "service.kubernetes.io/topology-",
+    "volume.beta.kubernetes.io/mount-options",
+    "volume.beta.kubernetes.io/storage-class",
+];
+
+/// By these a controller tells its Pods' revision or place; with another value it replaces the Pod.
+const CONTROLLERS_LABELS: [&str; 6] = [
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+    "controller-revision-hash",
+    "pod-template-generation",
+    "pod-template-hash",
+    "statefulset.kubernetes.io/pod-name",
+];
+
+/// The labels in Kubernetes' own domains that NodeRestriction lets a kubelet set, besides two prefixes.
+const KUBELETS_LABELS: [&str; 10] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Phase<'a> {
+    /// Someone's write is waiting, and this replica's caches may lag: nothing is withdrawn.
+    Admission {
+        stored: Option<&'a Object>,
+        by_kubelet: bool,
+    },
+    Repair {
+        holds: &'a Holds,
+    },
+}
+
+/// What the repair loop has learnt not to try on one object for now.
+pub type Holds = BTreeMap<Key, Hold>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// Another controller keeps reverting the key.
+    Contested,
+    /// The API server refused this value, or with `None` the removal.
+    Refused { value: Option<Digest>, cause: String },
+}
+
+impl Hold {
+    pub fn contested_message(what: impl fmt::Display) -> String {
+        format!("another controller keeps reverting {what}, so Trimtab repairs it ever more rarely")
+    }
+}
+
+pub(super) enum Veto {
+    /// The repair loop will see to it.
+    Later,
+    Contested,
+    Impossible(String),
+}
+
+/// Objects on their way out, and those whose labels or annotations a controller copies from another.
+pub fn is_left_alone(object: &Object) -> bool {
+    object.deleting
+        || match object.id.resource.as_str() {
+            ResourceName::REPLICA_SETS | "controllerrevisions.apps" | "endpointslices.discovery.k8s.io" => {
+                object.controller().is_some()
+            }
+            "endpoints" => object.labels().contains_key("endpoints.kubernetes.io/managed-by"),
+            _ => false,
+        }
+}
+
+pub(super) struct Guard<'a> {
+    input: &'a Input<'a>,
+    phase: Phase<'a>,
+    controllers_selector: Option<Selector>,
+}
+
+impl<'a> Guard<'a> {
+    pub fn new(input: &'a Input, phase: Phase<'a>) -> Self {
+        Self { input, phase, controllers_selector: selector_of(&input.controller) }
+    }
+
+    /// Why changing this label could orphan or restart the Pod, if it could. `origin` is that of
+    /// our entry for the key.
+    pub fn pin(&self, key: &Key, origin: Option<Origin>) -> Option<&'static str> {
+        if key.field != Field::Label || matches!(self.input.controller, Related::Absent) {
+            return None;
+        }
+        let came_with_it = self.input.object.get(key).is_some() && origin != Some(Origin::Added);
+        match &self.controllers_selector {
+            _ if CONTROLLERS_LABELS.contains(&&*key.name) => Some("the Pod's controller depends on it"),
+            // Adding one can orphan the Pod too, under NotIn or DoesNotExist.
+            Some(selector) => selector.mentions(&key.name).then_some("the Pod's controller selects by it"),
+            None => came_with_it.then_some("the Pod came with it, and its controller's selector is not known"),
+        }
+    }
+
+    /// `value` is `None` for a removal.
+    pub fn veto(&self, key: &Key, value: Option<&str>) -> Option<Veto> {
+        if self.input.is_a_namespace()
+            && key.field == Field::Label
+            && value.is_some_and(|value| breaks_pod_security(&key.name, value))
+        {
+            return Some(Veto::Impossible("Pod Security admission does not accept this label with this value".into()));
+        }
+        if value.is_none() && self.input.relied_on.contains(key) {
+            return Some(Veto::Later);
+        }
+        match self.phase {
+            Phase::Admission { by_kubelet, stored } => {
+                let must_wait = match (value, key.field) {
+                    (None, _) => self.input.object.get(key).is_some(),
+                    (_, Field::Annotation) => VALIDATED_ANNOTATIONS.iter().any(|prefix| key.name.starts_with(prefix)),
+                    // NodeRestriction lets a kubelet register with taints, and never change them.
+                    (_, Field::Taint) => by_kubelet && stored.is_some(),
+                    (_, Field::Label) => {
+                        by_kubelet
+                            && self.input.object.id.resource == ResourceName::NODES
+                            && !kubelet_may_set(&key.name)
+                    }
+                };
+                must_wait.then_some(Veto::Later)
+            }
+            Phase::Repair { holds } => match holds.get(key)? {
+                Hold::Contested => Some(Veto::Contested),
+                Hold::Refused { value: refused, cause } => (*refused == value.map(Digest::of))
+                    .then(|| Veto::Impossible(format!("the API server refuses it: {cause}"))),
+            },
+        }
+    }
+}
+
+fn selector_of(controller: &Related) -> Option<Selector> {
+    #[derive(Deserialize)]
+    struct Controller {
+        spec: Spec,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        selector: Selector,
+    }
+    let Related::Known(controller) = controller else { return None };
+    let is_synced = controller.kept.get("spec")?.get("selector")? == &Paths::Whole;
+    Some(controller.fields::<Controller>().ok().filter(|_| is_synced)?.spec.selector)
+}
+
+fn kubelet_may_set(label: &str) -> bool {
+    let is_under = |domain| validation::is_under(label, domain);
+    !(is_under("kubernetes.io") || is_under("k8s.io"))
+        || is_under("kubelet.kubernetes.io")
+        || is_under("node.kubernetes.io")
+        || KUBELETS_LABELS.contains(&label)
+}
+
+/// These labels are checked by value, because a Namespace needs them before its first Pod.
+fn breaks_pod_security(label: &str, value: &str) -> bool {
+    let is_version = |minor: &str| minor.parse::<u32>().is_ok_and(|number| number.to_string() == minor);
+    match label.strip_prefix("pod-security.kubernetes.io/") {
+        None => false,
+        Some("enforce" | "audit" | "warn") => !matches!(value, "privileged" | "baseline" | "restricted"),
+        Some("enforce-version" | "audit-version" | "warn-version") => {
+            value != "latest" && !value.strip_prefix("v1.").is_some_and(is_version)
+        }
+        Some(_) => true,
+    }
+}

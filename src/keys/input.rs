@@ -1,0 +1,50 @@
+//! All that a decision on an object's keys knows, besides the policies.
+
+use std::{ops::Deref, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{desired::DesiredValue, record::Record, seal::Seal};
+use crate::{
+    k8s::{Key, Object, ObjectId, ResourceName},
+    policy::{PolicyId, Target},
+    policy_set::PolicySet,
+};
+
+pub struct Input<'a> {
+    pub target: Target<'a>,
+    /// A Node's ownership record must be sealed with this.
+    pub seal: Option<Seal>,
+    /// Something else of Trimtab's still relies on these keys, so they are not withdrawn yet.
+    pub relied_on: Vec<Key>,
+    /// A feature has worked these values out from other objects, each for one of its policies.
+    pub values: Vec<(PolicyId, DesiredValue<'static>)>,
+}
+
+impl<'a> Deref for Input<'a> {
+    type Target = Target<'a>;
+
+    fn deref(&self) -> &Target<'a> {
+        &self.target
+    }
+}
+
+impl<'a> Input<'a> {
+    /// `find` is asked only for objects that some policy reads.
+    pub fn gather(
+        object: &'a Object,
+        policy_set: &PolicySet,
+        now: Timestamp,
+        mut find: impl FnMut(&ObjectId) -> Option<Arc<Object>>,
+    ) -> Self {
+        let is_read = |id: &ObjectId| policy_set.watches.reads(&object.id.resource, &id.resource);
+        let target = Target::gather(object, now, |id| if is_read(id) { find(id) } else { None });
+        let cluster_uid = policy_set.cluster_uid.as_ref().filter(|_| object.id.resource == ResourceName::NODES);
+        let seal = cluster_uid.map(|uid| Seal::new(uid, &object.id.name));
+        Self { target, seal, relied_on: Vec::new(), values: Vec::new() }
+    }
+
+    pub fn record(&self) -> Record {
+        Record::of(self.object, self.seal.as_ref())
+    }
+}

@@ -1,0 +1,37 @@
+//! Keys are labels, annotations and taints. Several features can want keys on one object, so they only say
+//! what they want, through a [`KeySource`]. This module merges that, records which keys are Trimtab's, and is
+//! the one mutator, reconciler and planner for all of them.
+
+mod admit;
+mod affected;
+mod decide;
+mod defaults;
+mod desired;
+mod draft;
+mod guard;
+mod input;
+mod merge;
+mod plan;
+mod reconcile;
+mod record;
+mod seal;
+mod source;
+#[cfg(test)]
+pub(crate) mod tests;
+mod watch;
+mod write;
+
+pub use self::{
+    decide::KeySources,
+    defaults::Defaults,
+    desired::{DesiredKeys, DesiredValue},
+    draft::Draft,
+    guard::{Hold, Holds, Phase},
+    input::Input,
+    merge::Decision,
+    plan::KeyPlanner,
+    reconcile::KeyReconciler,
+    record::owners,
+    source::{KeySource, Round},
+    watch::watch_keys,
+};

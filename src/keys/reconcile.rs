@@ -1,0 +1,218 @@
+//! Keeps labels, annotations and taints true on existing objects.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+use kube::Client;
+use tokio::time::Instant;
+
+use super::{
+    decide::KeySources,
+    guard::{Hold, Holds},
+    write::{KeyOutcome, Write},
+};
+use crate::{
+    controller::{Contention, Expectation, Reconciler, Reconciliation, WriteResult},
+    k8s::{CacheEvent, Caches, Digest, Error, Health, Key, ObjectId, ResourceName, Verb, Writer},
+    policy::{Category, Finding, Findings, PolicyId, api::RECORD},
+    policy_set::{PolicyChanges, PolicySet},
+    workloads::pods_of,
+};
+
+/// Whatever refused a value, such as a validating webhook, may change its mind.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(300);
+
+pub struct KeyReconciler {
+    writer: Writer,
+    caches: Arc<Caches>,
+    sources: KeySources,
+    memories: HashMap<ObjectId, Memory>,
+}
+
+/// What the last minutes' writes to one object have taught.
+#[derive(Default)]
+struct Memory {
+    uid: Arc<str>,
+    /// A list, because a sweep leaves one for each object, and a map would take ten times as much.
+    contentions: Vec<KeyContention>,
+    refusals: Option<Refusals>,
+}
+
+struct KeyContention {
+    key: Key,
+    contention: Contention,
+    author: Option<PolicyId>,
+}
+
+struct Refusals {
+    holds: Holds,
+    until: Instant,
+}
+
+impl KeyReconciler {
+    pub fn new(client: Client, caches: Arc<Caches>, sources: KeySources) -> Self {
+        Self { writer: Writer::for_repairs(client), caches, sources, memories: HashMap::new() }
+    }
+
+    /// Returns the objects of `resource` whose decisions read the changed object, a Namespace or a Pod's owner.
+    fn readers(&self, resource: &ResourceName, changed: &ObjectId) -> Vec<ObjectId> {
+        match changed.resource.as_str() {
+            ResourceName::NAMESPACES => self.caches.ids_in(resource, &changed.name),
+            _ => self.caches.get(changed).map(|owner| pods_of(&*self.caches, &owner.uid)).unwrap_or_default(),
+        }
+    }
+
+    /// A decision on a part of what it reads would be followed by a second write, so it waits for the caches.
+    fn is_ready_for(&self, resource: &ResourceName, policy_set: &PolicySet) -> bool {
+        policy_set.watches.keyed.get(resource).is_some_and(|reads| {
+            self.caches.health(resource) == Health::Synced
+                && reads.iter().all(|other| self.caches.health(other) != Health::Syncing)
+        })
+    }
+}
+
+impl Memory {
+    fn holds(&self, now: Instant) -> Holds {
+        let paused = self.contentions.iter().filter(|it| it.contention.paused_until(now).is_some());
+        let refused = self.refusals.iter().filter(|it| it.until > now).flat_map(|it| it.holds.clone());
+        paused.map(|it| (it.key.clone(), Hold::Contested)).chain(refused).collect()
+    }
+
+    fn contested(&self, now: Instant) -> impl Iterator<Item = Finding> {
+        self.contentions.iter().filter_map(move |KeyContention { key, contention, author }| {
+            contention.reported_until(now)?;
+            Some(Finding::new(author.as_ref()?, Category::Contested, Hold::contested_message(key)).about(key))
+        })
+    }
+
+    fn next_change(&self, now: Instant) -> Option<Instant> {
+        let contentions = self
+            .contentions
+            .iter()
+            .filter_map(|it| it.contention.paused_until(now).or(it.contention.reported_until(now)));
+        contentions.chain(self.refusals.iter().map(|it| it.until).filter(|until| *until > now)).min()
+    }
+}
+
+impl Reconciler for KeyReconciler {
+    const NAME: &'static str = "keys";
+    type Write = Write;
+    type Outcome = KeyOutcome;
+
+    fn resync(&mut self, policy_set: &PolicySet) -> Vec<ObjectId> {
+        self.memories.values_mut().for_each(|memory| memory.refusals = None);
+        self.sources.resync(policy_set, &*self.caches, Timestamp::now());
+        policy_set.watches.keyed.keys().flat_map(|resource| self.caches.ids(resource)).collect()
+    }
+
+    fn map_policies(&mut self, changes: &PolicyChanges, findings: &Findings) -> Vec<ObjectId> {
+        self.sources.resync(changes.new, &*self.caches, Timestamp::now());
+        let ids = self.sources.affected_by(changes, findings, &*self.caches, Timestamp::now());
+        // Someone who edits a policy after a refusal expects its values to be tried again.
+        for id in &ids {
+            self.memories.get_mut(id).into_iter().for_each(|memory| memory.refusals = None);
+        }
+        ids
+    }
+
+    fn map_event(&mut self, event: &CacheEvent, policy_set: &PolicySet) -> Vec<ObjectId> {
+        let mut ids =
+            Vec::from_iter(self.sources.0.iter().flat_map(|it| it.map_event(event, policy_set, &self.caches)));
+        for (keyed, reads) in &policy_set.watches.keyed {
+            match event {
+                CacheEvent::Resource { resource, .. } if resource == keyed || reads.contains(resource) => {
+                    ids.extend(self.caches.ids(keyed));
+                }
+                CacheEvent::Resource { .. } => {}
+                CacheEvent::Object { id, visible, .. } => {
+                    ids.extend((id.resource == *keyed).then(|| id.clone()));
+                    if *visible && reads.contains(&id.resource) {
+                        ids.extend(self.readers(keyed, id));
+                    }
+                }
+            }
+        }
+        ids
+    }
+
+    fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Write> {
+        let Some(object) = self.caches.get(id).filter(|_| self.is_ready_for(&id.resource, policy_set)) else {
+            return Reconciliation::default();
+        };
+        let (now, nothing) = (Instant::now(), Memory::default());
+        let memory = self.memories.get(id).filter(|memory| memory.uid == object.uid).unwrap_or(&nothing);
+        let holds = memory.holds(now);
+        let (_, mut decision) =
+            self.sources.decide_repair(&object, policy_set, &*self.caches, &holds, Timestamp::now());
+        if decision.authors.is_empty() && holds.contains_key(&Key::annotation(RECORD)) {
+            decision.edits.clear();
+        }
+        let is_in_force =
+            |finding: &&Finding| policy_set.policies.meta(&finding.policy).is_none_or(|meta| meta.is_active());
+        let must_write = !decision.edits.is_empty() || object.managers.repair_entry.is_some() && !object.deleting;
+        let write = (must_write && !self.caches.is_denied(&id.resource, Verb::Patch)).then(|| {
+            let pending = decision.findings.iter().filter(|finding| finding.category == Category::Pending);
+            let reasons = pending.filter(is_in_force).cloned().collect();
+            Write { object, edits: decision.edits, authors: decision.authors, reasons }
+        });
+        decision.findings.extend(memory.contested(now));
+        Reconciliation { findings: decision.findings, write, requeue_at: memory.next_change(now) }
+    }
+
+    fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<KeyOutcome>> {
+        let (writer, caches) = (self.writer.clone(), self.caches.clone());
+        async move {
+            let attempt = write.perform(&writer).await;
+            if let (Err(Error::Forbidden(_)), Some(Expectation::Replaced(id, _))) =
+                (&attempt.result, &attempt.expectation)
+            {
+                caches.review_access(&id.resource);
+            }
+            attempt
+        }
+        .boxed()
+    }
+
+    fn after_write(&mut self, id: &ObjectId, outcome: KeyOutcome) {
+        let now = Instant::now();
+        let (KeyOutcome::Written(Write { object, .. }) | KeyOutcome::Refused(object, _)) = &outcome;
+        let memory = self.memories.entry(id.clone()).or_default();
+        if memory.uid != object.uid {
+            *memory = Memory { uid: object.uid.clone(), ..Memory::default() };
+        }
+        match outcome {
+            KeyOutcome::Refused(_, mut holds) => {
+                holds.extend(
+                    memory.holds(now).into_iter().filter(|(key, _)| !holds.contains_key(key)).collect::<Holds>(),
+                );
+                holds.retain(|_, hold| *hold != Hold::Contested);
+                memory.refusals = Some(Refusals { holds, until: now + REFUSAL_MEMORY });
+            }
+            KeyOutcome::Written(Write { edits, authors, .. }) => {
+                // The record changes with every key, so it counts only when it is all that changed.
+                for (key, value) in edits.into_iter().filter(|(key, _)| authors.is_empty() || authors.contains_key(key))
+                {
+                    let what = Some(Digest::of(&format!("{value:?}")));
+                    // An even delay changes with every join, which is no sign of a loop.
+                    let goes_on = |contention: &&Contention| {
+                        contention.what == what || !self.sources.0.iter().any(|it| it.is_volatile(&key))
+                    };
+                    let before = memory.contentions.extract_if(.., |it| it.key == key).next().map(|it| it.contention);
+                    let (contention, author) =
+                        (Contention::after(before.as_ref().filter(goes_on), what, now), authors.get(&key).cloned());
+                    memory.contentions.reserve_exact(1);
+                    memory.contentions.push(KeyContention { key, contention, author });
+                }
+            }
+        }
+    }
+
+    fn expire(&mut self, now: Instant) {
+        self.memories.retain(|_, memory| {
+            memory.contentions.retain(|it| !it.contention.is_over(now));
+            !memory.contentions.is_empty() || memory.next_change(now).is_some()
+        });
+        self.memories.shrink_to_fit();
+    }
+}

@@ -1,0 +1,145 @@
+//! What templates see, and how they print it.
+
+use serde_json::{Value, json};
+
+use super::fixture::{Cluster, Outcome, config_map, pod, replica_set};
+use crate::{
+    features::metadata::MetadataRules,
+    k8s::LAST_APPLIED,
+    policy::{Category, Template},
+    testing::{NOW, controlled_by, with},
+};
+
+fn admit(source: &str, manifest: &Value) -> Outcome {
+    Template::compile(source, MetadataRules::VARIABLES).unwrap();
+    Cluster::of(json!({"annotations": {"out": source}})).admit(manifest)
+}
+
+/// The value, or why there is none.
+pub fn render(source: &str) -> Result<String, String> {
+    let spec = json!({"on": true, "off": false, "nothing": null, "items": [{"on": true}, {"on": false}]});
+    let mut manifest = config_map(json!({"app": "web"}));
+    manifest["spec"] = spec;
+    manifest["metadata"]["creationTimestamp"] = json!(NOW);
+    let outcome = admit(source, &manifest);
+    outcome.annotation("out").map(String::from).ok_or_else(|| outcome.said(Category::Unresolved))
+}
+
+#[test]
+fn an_undefined_name_or_none_leaves_the_key_as_it_is_and_an_empty_default_withdraws_it() {
+    let cluster = Cluster::of(json!({"labels": {"team": "a"}}));
+    let ours = cluster.admit(&config_map(Value::Null)).manifest;
+    let under = |source| cluster.then(&[("p", json!({"labels": {"team": source}}))]).repair(&ours);
+    for source in ["{{ object.spec.team }}", "{{ none }}", "東京"] {
+        assert!(under(source).is_quiet(), "{source}");
+        assert!(under(source).said(Category::Unresolved).starts_with("label team: "), "{source}");
+    }
+    assert_eq!(under("{{ object.spec.team | default('') }}").label("team"), None);
+    assert_eq!(under("").label("team"), Some(""));
+}
+
+#[test]
+fn an_undefined_path_is_named() {
+    for source in ["{{ object.spec.a.b }}", "x{{ object.spec.a.b ~ 'x' }}", "{{ object.spec['a'].b | lower }}"] {
+        assert_eq!(render(source).unwrap_err(), "annotation out: undefined: object.spec.a.b");
+    }
+}
+
+#[test]
+fn neither_none_nor_undefined_is_ever_printed() {
+    for value in ["object.spec.nothing", "object.spec.missing", "object.spec['no' ~ object.kind[:0] ~ 'thing']"] {
+        for source in ["a{{ X }}", "{{ 'a' ~ X }}", "{{ ['a', X] | join('-') }}", "a{{ X | string }}"] {
+            let source = source.replace('X', value);
+            assert!(render(&source).unwrap_err().starts_with("annotation out: "), "{source}");
+        }
+    }
+}
+
+#[test]
+fn booleans_print_as_yaml_spells_them() {
+    for source in [
+        "{{ object.spec.on }}-{{ object.spec.off }}",
+        "{{ 1 < 2 }}-{{ object.spec.off | string }}",
+        "{{ object.spec.on ~ '-' ~ object.spec.off }}",
+        "{{ (object.kind is defined) ~ '-' ~ (object.kind == 'Pod') }}",
+        "{{ [object.spec.on, false] | join('-') }}",
+        "{{ object.spec.items | join(d='-', attribute='on') }}",
+        "{{ object.spec.items | join('-', 'on') }}",
+    ] {
+        assert_eq!(render(source).as_deref(), Ok("true-false"), "{source}");
+    }
+}
+
+#[test]
+fn paths_are_found_however_they_are_read() {
+    for source in [
+        "{{ object.metadata.name[:3] }}",
+        "{{ object['metadata']['labels']['app'] }}",
+        "{% set m = object.metadata %}{{ m.name }}",
+        "{% for key, value in object.metadata.labels | items %}{{ value }}{% endfor %}",
+        "{{ (object.metadata if object.spec.on else object.spec).name }}",
+        "{{ (object.spec if object.spec.off else object.metadata).name }}",
+        "{{ (object.metadata or object.spec).name }}",
+        "{{ object.metadata['name' if object.spec.on else 'namespace'] }}",
+        "{{ 'web' if object.metadata.annotations | length == 0 }}",
+    ] {
+        assert_eq!(render(source).as_deref(), Ok("web"), "{source}");
+    }
+}
+
+#[test]
+fn a_condition_without_else_yields_nothing() {
+    assert_eq!(render("web{{ '-x' if object.spec.off }}").as_deref(), Ok("web"));
+    assert_eq!(render("{{ object.metadata.name ~ ('-x' if object.spec.off) }}").as_deref(), Ok("web"));
+}
+
+#[test]
+fn templates_see_no_secret_nothing_that_each_write_changes_and_none_of_our_keys() {
+    let metadata = json!({
+        "name": "web", "namespace": "shop", "resourceVersion": "7", "generation": 7, "managedFields": [{"manager": "m"}],
+        "creationTimestamp": NOW, "labels": {"app": "web"}, "annotations": {LAST_APPLIED: "hunter2"},
+    });
+    let secret =
+        json!({"kind": "Secret", "metadata": metadata, "data": {"a": "hunter2"}, "stringData": {"a": "hunter2"}});
+    let cluster = Cluster::of(json!({"labels": {"team": "a"}, "annotations": {"out": "{{ object | tojson }}"}}));
+    let outcome = cluster.repair(&cluster.admit(&secret).manifest);
+    let seen = json!({"name": "web", "namespace": "shop", "creationTimestamp": NOW, "labels": {"app": "web"}, "annotations": {}});
+    assert_eq!(
+        serde_json::from_str::<Value>(outcome.annotation("out").unwrap()).unwrap(),
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": seen})
+    );
+}
+
+#[test]
+fn a_name_that_is_yet_to_be_generated_is_waited_for_without_a_warning() {
+    let unnamed = with(config_map(Value::Null), json!({"metadata": {"name": null, "generateName": "web-"}}));
+    let outcome = admit("{{ object.metadata.name | default('none') }}", &unnamed);
+    assert!(outcome.is_quiet() && outcome.decision.warnings.is_empty());
+}
+
+#[test]
+fn a_pods_workload_is_found_through_its_replica_set() {
+    let metadata = json!({"name": "web", "namespace": "shop", "uid": "deployment"});
+    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata});
+    let set = with(replica_set(json!({})), json!({"metadata": {"ownerReferences": controlled_by(&deployment)}}));
+    let cluster =
+        Cluster::of(json!({"labels": {"of": "{{ workload.kind }}/{{ workload.metadata.name }}"}})).knowing(&set);
+    assert!(cluster.admit(&pod(Value::Null)).is_quiet());
+    assert_eq!(cluster.knowing(&deployment).admit(&pod(Value::Null)).label("of"), Some("Deployment_web"));
+}
+
+#[test]
+fn what_does_not_exist_is_refused_at_compile_time() {
+    for (source, cause) in [
+        ("{{ objet.kind }}", "unknown name `objet`"),
+        ("{{ object.kind | lowercase }}", "unknown filter `lowercase`"),
+        ("{{ object.kind is nice }}", "unknown test `nice`"),
+        ("{{ debug() }}", "unknown function `debug`"),
+        ("{{ object.kind.lower() }}", "unknown method `lower`"),
+        ("{% include 'other' %}", "syntax error"),
+        ("{{ object.kind", "syntax error"),
+    ] {
+        let error = Template::compile(source, MetadataRules::VARIABLES).unwrap_err();
+        assert!(error.contains(cause), "{source}: {error}");
+    }
+}

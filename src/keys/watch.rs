@@ -1,0 +1,38 @@
+//! What must be cached to keep keys on a resource.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    k8s::{Needs, Paths, ResourceName, Verb},
+    policy::{Target, Watches},
+};
+
+/// A decision on a Pod can read these, besides its Namespace.
+const POD_OWNERS: [&str; 6] = [
+    ResourceName::REPLICA_SETS,
+    ResourceName::DEPLOYMENTS,
+    ResourceName::STATEFUL_SETS,
+    ResourceName::DAEMON_SETS,
+    ResourceName::JOBS,
+    ResourceName::ROLLOUTS,
+];
+
+/// Implements [`crate::policy::Rules::watch`] for the keys that a policy sets on these resources.
+pub fn watch_keys(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: &Needs) {
+    watches.needs.extend(needs);
+    for resource in resources {
+        let (is_pods, is_nodes) = (*resource == ResourceName::PODS, *resource == ResourceName::NODES);
+        // A Node has one record for all of its keys, so no decision on it can do without its taints.
+        watches.needs.add(resource.clone(), &Paths::of(if is_nodes { &["spec.taints"] } else { &[] }), &[Verb::Patch]);
+        let is_read = |other: &&ResourceName| {
+            **other == ResourceName::NAMESPACES || is_pods && POD_OWNERS.contains(&other.as_str())
+        };
+        let reads = watches.keyed.entry(resource.clone()).or_default();
+        reads.extend(needs.0.keys().filter(is_read).cloned());
+        // A policy works without the selectors of Pods' controllers, but it can then change fewer labels.
+        for (_, controller) in Target::POD_CONTROLLERS.into_iter().filter(|_| is_pods && names_labels) {
+            watches.needs.add(controller, &Paths::of(&["spec.selector"]), &[]);
+            reads.insert(controller.into());
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Sends one repair of an object's keys, and finds out which values the API server refuses.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::guard::{Hold, Holds};
+use crate::{
+    controller::{Expectation, WriteResult},
+    k8s::{Digest, Edits, Error, Key, Object, Writer, patch},
+    policy::{Finding, PolicyId, log_changes},
+};
+
+pub struct Write {
+    pub object: Arc<Object>,
+    /// With none, only a repair's entry in `managedFields` is left to remove.
+    pub edits: Edits,
+    pub authors: BTreeMap<Key, PolicyId>,
+    pub reasons: Vec<Finding>,
+}
+
+pub enum KeyOutcome {
+    Written(Write),
+    Refused(Arc<Object>, Holds),
+}
+
+impl Write {
+    pub async fn perform(self, writer: &Writer) -> WriteResult<KeyOutcome> {
+        let mut latest = self.object.clone();
+        let mut outcome = None;
+        if !self.edits.is_empty() {
+            match writer.patch(&latest, patch::guarded(&latest, &self.edits)).await {
+                Ok(patched) => latest = Arc::new(patched),
+                Err(error) => {
+                    if matches!(error, Error::Refused(_)) {
+                        outcome = Some(KeyOutcome::Refused(latest.clone(), self.find_refused(writer).await));
+                    }
+                    return WriteResult {
+                        result: Err(error),
+                        expectation: Some(Expectation::Replaced(latest.id.clone(), Some(latest))),
+                        outcome,
+                    };
+                }
+            }
+            log_changes("changed", &latest.id, &self.reasons);
+            outcome = Some(KeyOutcome::Written(self));
+        }
+        let released = match patch::drop_repair_entry(&latest) {
+            Some(release) => writer.patch(&latest, release).await.map(|released| released.resource_version),
+            None => Ok(latest.resource_version.clone()),
+        };
+        let expectation = match (&released, &outcome) {
+            (Ok(version), _) => Expectation::Version(latest.id.resource.clone(), version.to_string()),
+            (Err(_), Some(_)) => Expectation::Version(latest.id.resource.clone(), latest.resource_version.to_string()),
+            (Err(_), None) => Expectation::Replaced(latest.id.clone(), Some(latest)),
+        };
+        WriteResult { result: released.map(drop), expectation: Some(expectation), outcome }
+    }
+
+    /// Tries each key alone in a dry run, so that a refused value costs only its own key.
+    async fn find_refused(&self, writer: &Writer) -> Holds {
+        let mut holds = Holds::new();
+        for (key, value) in self.edits.iter().filter(|(key, _)| self.authors.contains_key(key)) {
+            let alone = patch::guarded(&self.object, &Edits::from([(key.clone(), value.clone())]));
+            if let Err(Error::Refused(cause)) = writer.dry_run().patch(&self.object, alone).await {
+                holds.insert(key.clone(), Hold::Refused { value: value.as_deref().map(Digest::of), cause });
+            }
+        }
+        holds
+    }
+}

@@ -1,0 +1,161 @@
+//! What `/metrics` shows. Labels have fixed values, but for `resource` and Flux's `kind`, which are few.
+
+mod gauges;
+
+use std::{sync::atomic::AtomicU64, time::Duration};
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+        info::Info,
+    },
+    registry::{Metric, Registry},
+};
+
+use self::gauges::GaugeSet;
+pub use self::gauges::Gauges;
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+type ByResource<M> = Family<[(&'static str, String); 1], M>;
+
+/// How a review ended.
+#[derive(Clone, Copy)]
+pub enum ReviewOutcome {
+    Patched,
+    Unchanged,
+    Malformed,
+    Shed,
+    Denied,
+}
+
+/// In the order of the variants.
+const REVIEW_OUTCOMES: [&str; 5] = ["patched", "unchanged", "malformed", "shed", "denied"];
+
+/// Where an API call failed, other than in a repair.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Watch,
+    Lease,
+    Status,
+    Ledger,
+    Registration,
+    Certificate,
+    Report,
+}
+
+/// In the order of the variants.
+const SOURCES: [&str; 7] = ["watch", "lease", "status", "ledger", "registration", "certificate", "report"];
+
+/// How a background write ended.
+#[derive(Clone, Copy)]
+pub enum WriteOutcome {
+    Written,
+    Stale,
+    Forbidden,
+    Refused,
+    Unavailable,
+}
+
+/// These are the labels of the variants, in order.
+const WRITE_OUTCOMES: [&str; 5] = ["written", "stale", "forbidden", "refused", "unavailable"];
+
+pub struct Metrics {
+    registry: Registry,
+    admissions: [Counter; REVIEW_OUTCOMES.len()],
+    admission_duration: Histogram,
+    errors: [Counter; SOURCES.len()],
+    repairs: Family<Labels<2>, Counter>,
+    queue_depth: Family<Labels<1>, Gauge>,
+    pub cache_objects: ByResource<Gauge>,
+    pub cache_age: ByResource<Gauge<f64, AtomicU64>>,
+    pub cache_version: ByResource<Gauge<u64, AtomicU64>>,
+    pub idle: Gauge,
+    pub policies: Family<Labels<1>, Gauge>,
+    pub scheduling_duration: Histogram,
+    pub leader: Gauge,
+    pub certificate_expiry: Gauge,
+    pub report: GaugeSet,
+}
+
+/// One reconciler's share.
+pub struct RepairMetrics {
+    outcomes: [Counter; WRITE_OUTCOMES.len()],
+    pub queue_depth: Gauge,
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Default for Metrics {
+    /// Every counter exists from the start, so that a rate sees its first rise.
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("trimtab");
+        let r = &mut registry;
+        r.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        let admissions: Family<Labels<1>, Counter> = add(r, "admissions", "Admission reviews answered");
+        let admission_duration = Histogram::new(exponential_buckets(0.0001, 2.0, 15));
+        r.register("admission_duration_seconds", "From a review's header to its answer", admission_duration.clone());
+        let scheduling_duration = Histogram::new(exponential_buckets(0.0001, 10.0, 6));
+        r.register("scheduling_duration_seconds", "Time to decide one Placement", scheduling_duration.clone());
+        let errors: Family<Labels<1>, Counter> = add(r, "errors", "Failures other than those of repairs");
+        let report = GaugeSet::default();
+        r.register_collector(Box::new(report.clone()));
+        Self {
+            report,
+            admissions: REVIEW_OUTCOMES.map(|outcome| admissions.get_or_create_owned(&[("outcome", outcome)])),
+            admission_duration,
+            scheduling_duration,
+            errors: SOURCES.map(|source| errors.get_or_create_owned(&[("source", source)])),
+            repairs: add(r, "repairs", "Background writes attempted"),
+            queue_depth: add(r, "queue_depth", "Objects waiting to be reconciled or written"),
+            cache_objects: add(r, "cache_objects", "Objects in the cache"),
+            cache_age: add(r, "cache_age_seconds", "Time since the API server last answered the cache's watch"),
+            cache_version: add(r, "cache_resource_version", "The newest resourceVersion in a cache that is synced"),
+            idle: add(r, "idle", "1 while this replica has acted on every event that it has received"),
+            policies: add(r, "policies", "Policies, by what their status says"),
+            leader: add(r, "leader", "1 while this replica holds the Lease"),
+            certificate_expiry: add(r, "certificate_expiry_timestamp_seconds", "When the served certificate expires"),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn count_admission(&self, outcome: ReviewOutcome, took: Duration) {
+        self.admissions[outcome as usize].inc();
+        self.admission_duration.observe(took.as_secs_f64());
+    }
+
+    pub fn count_error(&self, source: Source) {
+        self.errors[source as usize].inc();
+    }
+
+    pub fn of_reconciler(&self, name: &'static str) -> RepairMetrics {
+        RepairMetrics {
+            outcomes: WRITE_OUTCOMES
+                .map(|outcome| self.repairs.get_or_create_owned(&[("reconciler", name), ("outcome", outcome)])),
+            queue_depth: self.queue_depth.get_or_create_owned(&[("reconciler", name)]),
+        }
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+}
+
+impl RepairMetrics {
+    pub fn count(&self, outcome: WriteOutcome) {
+        self.outcomes[outcome as usize].inc();
+    }
+}

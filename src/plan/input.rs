@@ -1,0 +1,35 @@
+//! What a plan is made from.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    k8s::{ObjectId, Snapshot},
+    policy_set::PolicySet,
+};
+
+pub struct PlanInput {
+    pub policy_set: PolicySet,
+    pub objects: Snapshot,
+    /// These objects from `--policy` are not policies, and are new or differ from the ones that they replace.
+    pub edited: BTreeSet<ObjectId>,
+    pub focus: Focus,
+    pub own_namespace: String,
+    pub warnings: Vec<String>,
+}
+
+/// What is reported on. The other objects still count in the decisions.
+pub enum Focus {
+    Everything,
+    Namespace(String),
+    Object(ObjectId),
+}
+
+impl Focus {
+    pub fn includes(&self, id: &ObjectId) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Namespace(name) => id.namespace_id().is_some_and(|namespace| *namespace.name == **name),
+            Self::Object(target) => target == id,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! One object, as kubectl names it: `deployment/web`.
+
+use std::{fmt, str::FromStr};
+
+use kube::api::ApiResource;
+
+const SHORT_NAMES: [(&str, &str); 16] = [
+    ("cj", "cronjobs"),
+    ("cm", "configmaps"),
+    ("deploy", "deployments"),
+    ("ds", "daemonsets"),
+    ("hpa", "horizontalpodautoscalers"),
+    ("ing", "ingresses"),
+    ("no", "nodes"),
+    ("ns", "namespaces"),
+    ("pdb", "poddisruptionbudgets"),
+    ("po", "pods"),
+    ("pv", "persistentvolumes"),
+    ("pvc", "persistentvolumeclaims"),
+    ("rs", "replicasets"),
+    ("sa", "serviceaccounts"),
+    ("sts", "statefulsets"),
+    ("svc", "services"),
+];
+
+#[derive(Clone, Debug)]
+pub struct KindAndName {
+    /// A kind, a plural or a short name, in lowercase.
+    pub kind: String,
+    group: Option<String>,
+    pub name: String,
+}
+
+impl KindAndName {
+    pub fn is_of(&self, api: &ApiResource) -> bool {
+        let is_short = SHORT_NAMES.contains(&(&self.kind, &api.plural));
+        (is_short || self.kind == api.plural || self.kind.eq_ignore_ascii_case(&api.kind))
+            && self
+                .group
+                .as_ref()
+                .is_none_or(|group| *group == api.group || *group == format!("{}.{}", api.version, api.group))
+    }
+}
+
+impl FromStr for KindAndName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
+        let (kind, name) = parts.ok_or("write KIND/NAME, such as deployment/web")?;
+        let kind = kind.to_ascii_lowercase();
+        let (kind, group) = kind.split_once('.').map_or((&*kind, None), |(kind, group)| (kind, Some(group.into())));
+        Ok(Self { kind: kind.into(), group, name: name.into() })
+    }
+}
+
+impl fmt::Display for KindAndName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}

@@ -1,0 +1,97 @@
+//! How a feature declares its kind of policy.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{CustomResourceExt, Resource};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    api,
+    api::{Controls, DeletionPolicy, Invalid},
+    id::PolicyId,
+    meta::{Policy, PolicyMeta, State},
+    scope::Scope,
+    watches::Watches,
+};
+use crate::k8s::{Needs, Object, ResourceName};
+
+/// The part of a compiled policy that is particular to its kind.
+pub trait Rules: Sized + Send + Sync + 'static {
+    type Api: Resource<DynamicType = ()> + CustomResourceExt;
+    type Spec: DeserializeOwned;
+
+    /// Whether the ledger goes on naming a policy that was deleted with `Keep`, because what the policy made
+    /// still needs care.
+    const OUTLIVES_DELETION: bool = false;
+    /// While one of these resources cannot be read, finding nothing left of a policy's work proves nothing.
+    const EVIDENCE: &'static [&'static str] = &[];
+
+    fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy);
+
+    /// Compiles the spec, and fills in the scope, resources, keys and needs of `meta`.
+    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid>;
+
+    /// Adds what must be watched to keep or withdraw a policy's work on these resources. It is called for each
+    /// valid policy with the policy's needs, and for each entry of the ledger with none.
+    fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs);
+}
+
+/// An implementation of [`Rules`] as a value, so that kinds can be kept in a list.
+#[derive(Clone, Debug)]
+pub struct PolicyKind {
+    pub name: Arc<str>,
+    pub resource: ResourceName,
+    pub outlives_deletion: bool,
+    pub evidence: &'static [&'static str],
+    pub crd: fn() -> CustomResourceDefinition,
+    pub compile: fn(&Object, &str) -> Policy,
+    pub watch: fn(&mut Watches, &BTreeSet<ResourceName>, bool, Needs),
+}
+
+impl PolicyKind {
+    pub fn of<R: Rules>() -> Self {
+        Self {
+            name: R::Api::kind(&()).into(),
+            resource: ResourceName::of::<R::Api>(),
+            outlives_deletion: R::OUTLIVES_DELETION,
+            evidence: R::EVIDENCE,
+            crd: api::crd::<R::Api>,
+            compile: compile::<R>,
+            watch: R::watch,
+        }
+    }
+}
+
+fn compile<R: Rules>(object: &Object, own_namespace: &str) -> Policy {
+    #[derive(Deserialize)]
+    struct Manifest<Spec> {
+        spec: Spec,
+    }
+    let spec = object.fields::<Manifest<R::Spec>>().map(|manifest| manifest.spec);
+    let unreadable = (&Controls::default(), DeletionPolicy::Keep);
+    let (controls, deletion) = spec.as_ref().map_or(unreadable, R::common);
+    let mut meta = PolicyMeta {
+        id: PolicyId::of::<R::Api>(&object.id.name),
+        uid: object.uid.clone(),
+        generation: object.generation,
+        state: match controls {
+            Controls { suspend: true, .. } => State::Suspended,
+            Controls { dry_run: true, .. } => State::DryRun,
+            _ => State::Active,
+        },
+        priority: controls.priority,
+        adopt: controls.adopt,
+        deletion,
+        scope: Scope::default(),
+        sets_keys: false,
+        resources: BTreeSet::new(),
+        keys: BTreeSet::new(),
+        needs: Needs::default(),
+    };
+    let spec = spec.map_err(|error| Invalid::new("spec", error));
+    match spec.and_then(|spec| R::compile(&spec, &mut meta, own_namespace)) {
+        Ok(rules) => Policy { meta, rules: Some(Box::new(rules)) },
+        Err(why) => Policy { meta: PolicyMeta { state: State::Invalid(why), sets_keys: false, ..meta }, rules: None },
+    }
+}

@@ -1,0 +1,34 @@
+//! Which resources must be cached for the policies and the ledger, and which decisions read them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::meta::PolicyMeta;
+use crate::k8s::{Needs, ResourceName};
+
+#[derive(Debug, Default)]
+pub struct Watches {
+    pub needs: Needs,
+    /// The resources on which keys are set or withdrawn, each with the other resources that this reads.
+    pub keyed: BTreeMap<ResourceName, BTreeSet<ResourceName>>,
+    /// By kind of policy, the resources that the kind's own controller needs together before it can decide.
+    pub indexed: BTreeMap<String, BTreeSet<ResourceName>>,
+}
+
+impl Watches {
+    /// Whether deciding the keys of an object of `resource` looks at objects of `other`.
+    pub fn reads(&self, resource: &ResourceName, other: &ResourceName) -> bool {
+        self.keyed.get(resource).is_some_and(|reads| reads.contains(other))
+    }
+
+    /// The set is empty if neither the policies nor the ledger have anything of that kind.
+    pub fn indexed_for(&self, kind: &str) -> &BTreeSet<ResourceName> {
+        static NONE: BTreeSet<ResourceName> = BTreeSet::new();
+        self.indexed.get(kind).unwrap_or(&NONE)
+    }
+
+    /// While any of these resources is being listed, the controllers put off this policy's objects.
+    pub fn awaited_by<'a>(&'a self, policy: &'a PolicyMeta) -> impl Iterator<Item = &'a ResourceName> {
+        let for_keys = policy.resources.iter().filter_map(|resource| self.keyed.get(resource)).flatten();
+        for_keys.chain(self.indexed_for(policy.id.kind()))
+    }
+}

@@ -1,0 +1,87 @@
+//! All policies at one moment, with the ledger and what is derived from the two. Every decision is made
+//! against one policy set, which never changes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::{
+    k8s::Needs,
+    ledger::{Ledger, LedgerEntry, Retention, Retentions},
+    policy::{Candidates, Policies, Policy, PolicyId, PolicyMeta, State, Watches},
+};
+
+#[derive(Debug, Default)]
+pub struct PolicySet {
+    /// The revision rises with every change. At 0, no policy has been read yet.
+    pub revision: u64,
+    pub policies: Policies,
+    pub ledger: Ledger,
+    pub retentions: Retentions,
+    pub watches: Watches,
+    pub candidates: Candidates,
+    /// These are the dry-run and suspended policies that set keys, each with the retentions as they would be
+    /// if it were in force.
+    pub dry_runs: Vec<(Arc<Policy>, Retentions)>,
+    /// Nodes' ownership records are signed with this. A plan from files has none, and takes the records on trust.
+    pub cluster_uid: Option<Arc<str>>,
+}
+
+/// How one policy set differs from an earlier one.
+pub struct PolicyChanges<'a> {
+    pub old: &'a PolicySet,
+    pub new: &'a PolicySet,
+    /// These policies were created, edited or deleted, or have a different entry in the ledger.
+    pub ids: BTreeSet<&'a PolicyId>,
+}
+
+impl PolicySet {
+    /// `withdrawn` names the deleted policies whose work is to be removed.
+    pub fn new(revision: u64, policies: Policies, mut ledger: Ledger, withdrawn: &BTreeSet<PolicyId>) -> Self {
+        policies.metas().for_each(|meta| ledger.note(meta));
+        let withdraw = |id: &PolicyId, current| {
+            (id.clone(), Retention::Withdraw { ledger: ledger.0.get(id).cloned().unwrap_or_default(), current })
+        };
+        let in_force = |meta: &PolicyMeta| withdraw(&meta.id, LedgerEntry::of(meta));
+        let mut retentions: Retentions = withdrawn.iter().map(|id| withdraw(id, LedgerEntry::default())).collect();
+        retentions.extend(policies.iter().filter_map(|policy| match policy.meta.state {
+            State::Active => Some(in_force(&policy.meta)),
+            State::Suspended | State::Invalid(_) => Some((policy.meta.id.clone(), Retention::Hold(policy.clone()))),
+            State::DryRun => None,
+        }));
+        let dry_runs = (policies.iter().filter(|policy| policy.meta.sets_keys && !policy.meta.is_active()))
+            .map(|policy| (policy.clone(), retentions.clone().into_iter().chain([in_force(&policy.meta)]).collect()))
+            .collect();
+        let (watches, candidates) = (watches(&policies, &ledger), Candidates::of(&policies));
+        Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, cluster_uid: None }
+    }
+
+    pub fn changes_since<'a>(&'a self, old: &'a Self) -> PolicyChanges<'a> {
+        let state = |set: &'a Self, id| {
+            (set.policies.get(id).map(Arc::as_ptr), set.ledger.0.get(id), set.retentions.contains_key(id))
+        };
+        let ids =
+            [old, self].into_iter().flat_map(|set| set.policies.metas().map(|it| &it.id).chain(set.ledger.0.keys()));
+        PolicyChanges { old, new: self, ids: ids.filter(|id| state(old, *id) != state(self, *id)).collect() }
+    }
+}
+
+impl PolicyChanges<'_> {
+    /// Lists the old and the new version of each changed policy, as far as they exist and are valid.
+    pub fn versions(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        let versions = self.ids.iter().flat_map(|id| [self.old, self.new].map(|set| set.policies.get(id)));
+        versions.flatten().filter(|policy| policy.is_valid())
+    }
+}
+
+fn watches(policies: &Policies, ledger: &Ledger) -> Watches {
+    let mut watches = Watches { needs: policies.needs(), ..Watches::default() };
+    let mut watch = |id, entry: &LedgerEntry, needs| {
+        if let Some(kind) = policies.kind_of(id) {
+            (kind.watch)(&mut watches, &entry.resources, entry.labels().next().is_some(), needs);
+        }
+    };
+    for Policy { meta, .. } in policies.iter().map(Arc::as_ref).filter(|policy| policy.is_valid()) {
+        watch(&meta.id, &LedgerEntry::of(meta), meta.needs.clone());
+    }
+    ledger.0.iter().for_each(|(id, entry)| watch(id, entry, Needs::default()));
+    watches
+}

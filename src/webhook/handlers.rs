@@ -1,0 +1,86 @@
+//! What a feature implements to take part in admission.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use json_patch::PatchOperation;
+use serde_json::Value;
+
+use super::lookup::Lookup;
+use crate::{
+    k8s::{Caches, Edits, Object, Paths, ResourceName, Selector},
+    metrics::ReviewOutcome,
+    policy::Finding,
+    policy_set::PolicySet,
+};
+
+pub const MUTATE_PATH: &str = "/mutate";
+
+/// All mutators share one MutatingWebhookConfiguration, which fails open, and one patch for each review.
+pub trait Mutator: Send + Sync {
+    /// Says which writes the API server is to send.
+    fn rules(&self, policy_set: &PolicySet) -> Vec<Rule>;
+
+    /// Names the resources that the feature itself creates, so that those creates can bypass the webhook.
+    fn creates(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Returns the paths that `mutate` reads of such an object, or `None` if it is not to be called for one.
+    /// Reading a path here does not make any cache keep it.
+    fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>>;
+
+    fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()>;
+}
+
+/// A validator has a ValidatingWebhookConfiguration and a path of its own.
+pub trait Validator: Send + Sync {
+    fn configuration_name(&self) -> &'static str;
+
+    fn path(&self) -> &'static str;
+
+    /// Returns the entries of the configuration, without their `clientConfig`.
+    fn webhooks(&self) -> Vec<Value>;
+
+    /// Returns the AdmissionReview to answer with. It fails only if the body is not a review at all.
+    fn validate<'a>(&'a self, body: &'a [u8]) -> BoxFuture<'a, serde_json::Result<(ReviewOutcome, String)>>;
+}
+
+pub struct Rule {
+    /// A subresource is written as in RBAC, such as `pods/eviction`.
+    pub resource: ResourceName,
+    pub operations: &'static [&'static str],
+    pub namespace_selector: Selector,
+    pub object_selector: Selector,
+}
+
+impl Rule {
+    /// Asks for every create and update of the resource.
+    pub fn for_writes(resource: impl Into<ResourceName>) -> Self {
+        let (namespace_selector, object_selector) = Default::default();
+        Self { resource: resource.into(), operations: &["CREATE", "UPDATE"], namespace_selector, object_selector }
+    }
+}
+
+/// One write that is waiting for an answer.
+pub struct Review<'a> {
+    pub object: &'a Object,
+    /// On an update, this is the object as it is stored now.
+    pub stored: Option<&'a Object>,
+    pub by_kubelet: bool,
+    pub policy_set: &'a PolicySet,
+    pub caches: &'a Caches,
+    pub lookup: Lookup<'a>,
+    pub response: Mutation,
+}
+
+/// What the mutators have made of a write so far.
+#[derive(Default)]
+pub struct Mutation {
+    /// Changes to keys are kept apart from `operations`, because only one operation may create a missing map.
+    pub edits: Edits,
+    pub operations: Vec<PatchOperation>,
+    pub warnings: Vec<String>,
+    /// The pending ones are logged as the changes that were made.
+    pub findings: Vec<Finding>,
+}

@@ -1,0 +1,110 @@
+//! Something scarce that peers share. When it runs out, whoever holds most loses some, so a greedy
+//! peer can neither exhaust it nor keep others from it.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+pub struct PeerQuota {
+    capacity: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    next_id: u64,
+    total: usize,
+    holdings: BTreeMap<u64, Holding>,
+}
+
+struct Holding {
+    peer: IpAddr,
+    amount: usize,
+    revoked: CancellationToken,
+}
+
+/// Given back when dropped.
+pub struct Share {
+    quota: Arc<PeerQuota>,
+    id: u64,
+    /// The holder must then let go of what the share stands for.
+    pub revoked: CancellationToken,
+}
+
+impl PeerQuota {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, state: Mutex::default() })
+    }
+
+    pub fn take(self: &Arc<Self>, peer: IpAddr, amount: usize) -> Share {
+        let revoked = CancellationToken::new();
+        let mut state = self.state.lock();
+        state.next_id += 1;
+        let id = state.next_id;
+        state.holdings.insert(id, Holding { peer, amount: 0, revoked: revoked.clone() });
+        state.grow(id, amount, self.capacity);
+        Share { quota: self.clone(), id, revoked }
+    }
+}
+
+impl Share {
+    pub fn grow(&self, amount: usize) {
+        self.quota.state.lock().grow(self.id, amount, self.quota.capacity);
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.quota.state.lock().revoke(self.id);
+    }
+}
+
+impl State {
+    fn grow(&mut self, id: u64, amount: usize, capacity: usize) {
+        let Some(holding) = self.holdings.get_mut(&id) else { return };
+        holding.amount += amount;
+        self.total += amount;
+        while self.total > capacity {
+            let mut totals = HashMap::<IpAddr, usize>::new();
+            self.holdings.values().for_each(|holding| *totals.entry(holding.peer).or_default() += holding.amount);
+            // Of the greediest peer's holdings the largest, and of those the oldest.
+            let loser = self.holdings.iter().max_by_key(|(id, it)| (totals[&it.peer], it.amount, Reverse(**id)));
+            let Some((&loser, _)) = loser else { break };
+            self.revoke(loser);
+        }
+    }
+
+    fn revoke(&mut self, id: u64) {
+        if let Some(holding) = self.holdings.remove(&id) {
+            self.total -= holding.amount;
+            holding.revoked.cancel();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_peer_that_holds_most_loses_its_largest_share() {
+        let (quota, modest, greedy) = (PeerQuota::new(10), [127, 0, 0, 1].into(), [127, 0, 0, 2].into());
+        let shares =
+            [(modest, 4), (greedy, 2), (greedy, 3), (greedy, 1)].map(|(peer, amount)| quota.take(peer, amount));
+        let revoked = || shares.each_ref().map(|share| share.revoked.is_cancelled());
+        assert_eq!(revoked(), [false; 4]);
+
+        shares[0].grow(1);
+        assert_eq!(revoked(), [false, false, true, false]);
+
+        drop(shares);
+        assert!(!quota.take(greedy, 10).revoked.is_cancelled());
+        assert!(quota.take(greedy, 11).revoked.is_cancelled());
+    }
+}

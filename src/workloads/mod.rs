@@ -1,0 +1,20 @@
+//! Workloads, their Pods and the PodDisruptionBudgets over those Pods, for any feature that needs them.
+
+mod budget;
+mod eviction;
+mod index;
+mod pods;
+mod workload;
+
+pub use self::{
+    budget::{
+        BUDGET_PATHS, BUDGET_RECORD, Budget, BudgetRecord, BudgetSpec, CreatedBy, MADE_BY_PDB_CONTROLLER, MANAGED_BY,
+    },
+    eviction::{BudgetState, DrainOutcome, EVICTION_POD_PATHS, Evictions},
+    index::{Index, Parent},
+    pods::pods_of,
+    workload::{
+        PARENT_HASH_LABEL, PodGroup, PodSource, UNKNOWN_VALUE, WORKLOAD_PATHS, Workload, WorkloadKind,
+        WorkloadManifest, parent_hash,
+    },
+};
