@@ -9,8 +9,11 @@ demo:
 	@$(TARGET)/debug/examples/demo $(TARGET)/debug/trimtab
 
 # End-to-end tests mostly wait, so four run at once even on two cores. ONLY picks tests by name.
+# The tests are compiled before the release is, so that the release can reuse their dependencies.
 test:
 	@tests/plane/fetch.sh >/dev/null
+	cargo test --locked --no-run
+	@tests/release.sh >/dev/null
 	cargo test --locked -- --test-threads 4 $(ONLY)
 
 # Needs wrk. ONLY picks benchmarks by name.
