@@ -16,4 +16,5 @@ mod placement;
 mod plan;
 mod production;
 mod report;
+mod upgrade;
 mod webhook;
