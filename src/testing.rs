@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     features,
     k8s::{Object, ObjectId},
-    keys::{Input, Phase},
+    keys::{Decision, Input, Phase},
     policy::{Policies, PolicyId, PolicyMeta},
     policy_set::PolicySet,
 };

@@ -26,12 +26,13 @@ pub use self::{
     defaults::Defaults,
     desired::{DesiredKeys, DesiredValue},
     draft::Draft,
-    guard::{Hold, Holds, Phase},
+    guard::{Hold, Phase},
     input::Input,
-    merge::Decision,
     plan::KeyPlanner,
     reconcile::KeyReconciler,
     record::owners,
     source::{KeySource, Round},
     watch::watch_keys,
 };
+#[cfg(test)]
+pub use self::{guard::Holds, merge::Decision};

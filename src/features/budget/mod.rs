@@ -34,7 +34,7 @@ use self::{
 pub use self::{
     api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
     max_unavailable::MaxUnavailable,
-    overrides::parse_ttl,
+    rules::parse_ttl,
 };
 use crate::{app::Feature, policy::PolicyKind, workloads::Index};
 

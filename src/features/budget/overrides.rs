@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::{max_unavailable::MaxUnavailable, rules::BudgetRules};
-use crate::k8s::{Object, parse_duration};
+use super::{
+    max_unavailable::MaxUnavailable,
+    rules::{BudgetRules, parse_ttl},
+};
+use crate::k8s::Object;
 
 const MAX_UNAVAILABLE: [&str; 1] = ["trimtab.dev/max-unavailable"];
 /// The first that is present counts.
@@ -43,10 +46,4 @@ fn overwrite<T>(
     let cause = parse(text).map(|value| *term = value).err()?;
     let shown = &text[..text.floor_char_boundary(40)];
     Some(format!("annotation {name}: {shown:?} is refused, as {cause}; the policy's value applies"))
-}
-
-/// In Go's syntax. Zero means no limit.
-pub fn parse_ttl(text: &str) -> Result<Option<Duration>, String> {
-    let ttl = parse_duration(text.trim()).ok_or("it is not a duration such as 90s, 15m or 1h30m")?;
-    Ok(Some(ttl).filter(|ttl| !ttl.is_zero()))
 }

@@ -8,10 +8,9 @@ use kube::Resource;
 use super::{
     api::{BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
     max_unavailable::MaxUnavailable,
-    overrides::parse_ttl,
 };
 use crate::{
-    k8s::{Key, Needs, Paths, ResourceName, Verb},
+    k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration},
     keys::watch_keys,
     policy::{
         MatchResult, PolicyMeta, Rules, Scope, Target, Watches,
@@ -113,4 +112,10 @@ fn add_needs<'a>(needs: &mut Needs, resources: impl IntoIterator<Item = &'a Reso
     // Only the pods themselves show the labels that they gain at run time.
     needs.add(ResourceName::PODS, &Paths::default(), &[]);
     needs.add(ResourceName::REPLICA_SETS, &Paths::default(), &[]);
+}
+
+/// In Go's syntax. Zero means no limit.
+pub fn parse_ttl(text: &str) -> Result<Option<Duration>, String> {
+    let ttl = parse_duration(text.trim()).ok_or("it is not a duration such as 90s, 15m or 1h30m")?;
+    Ok(Some(ttl).filter(|ttl| !ttl.is_zero()))
 }

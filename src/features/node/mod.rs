@@ -15,8 +15,10 @@ use std::sync::Arc;
 
 use kube::CustomResourceExt;
 
+#[cfg(test)]
+pub use self::facts::facts_variable;
 pub use self::{
-    facts::{NodeFacts, facts_variable},
+    facts::NodeFacts,
     rules::{EFFECTS, NodeRules},
 };
 use self::{report::NodesSection, source::NodeKeys};

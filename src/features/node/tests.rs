@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{facts::facts_variable, positions::Positions};
 use crate::{
     k8s::{Digest, Object, patch},
-    keys::{Input, Phase, tests::fixture::Outcome},
+    keys::{Holds, Input, Phase, tests::fixture::Outcome},
     ledger::Ledger,
     policy::{Category, Related, State, api::RECORD},
     policy_set::PolicySet,

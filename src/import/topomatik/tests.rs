@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::*;
 use crate::{
     agent::ConfigFile,
-    features::node,
+    features::node::facts_variable,
     k8s::Object,
     policy::{Related, Target, Variables},
     testing::{NOW, check, object},

@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Context;
 use parking_lot::RwLock;
 use tokio::sync::{Notify, mpsc, watch};
 
