@@ -11,7 +11,7 @@ pub struct LogArgs {
     /// [default: text on a terminal, else json]
     #[arg(long, env = "TRIMTAB_LOG_FORMAT", value_name = "FORMAT")]
     log_format: Option<Format>,
-    /// debug adds retries and closed connections; trace adds the libraries' own logs
+    /// debug adds retries, closed connections and spans; trace adds the libraries' own logs
     #[arg(long, env = "TRIMTAB_LOG_LEVEL", value_name = "LEVEL", default_value = "info", ignore_case = true)]
     log_level: Level,
 }
@@ -45,7 +45,7 @@ impl LogArgs {
         let layer = fmt::layer().with_writer(stderr).with_target(false);
         let layer = match self.log_format.unwrap_or(if on_terminal { Format::Text } else { Format::Json }) {
             Format::Text => layer.with_ansi(on_terminal).boxed(),
-            Format::Json => layer.json().flatten_event(true).boxed(),
+            Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
         };
         tracing_subscriber::registry().with(layer.with_filter(filter)).init();
     }

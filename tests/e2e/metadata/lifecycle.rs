@@ -176,3 +176,37 @@ fn a_deleted_or_damaged_ledger_is_mended_and_nothing_is_lost() {
     eventually(|| own.get("ConfigMap/trimtab-ledger")["data"]["unreadable.json"].take(), "[1]");
     assert_eq!(cluster.ledger(), ledger);
 }
+
+/// A refused value is not tried again for minutes, unless a change to a policy queues its object.
+#[test]
+fn an_edit_requeues_only_the_objects_that_the_policy_can_match() {
+    let cluster = Cluster::running();
+    let for_app = |app: &str, keys: &str| {
+        format!("{{match: {{resources: [pods], selector: {{matchLabels: {{app: {app}}}}}}}, {keys}}}")
+    };
+    let refused = "annotations: {controller.kubernetes.io/pod-deletion-cost: cheap}";
+    for app in ["stuck", "web", "api"] {
+        cluster.create(&format!("Pod/{app}"), pod(json!({"app": app})));
+    }
+    cluster.policy(POLICY, &for_app("web", "labels: {team: blue}"));
+    cluster.policy("MetadataPolicy/refused", &for_app("stuck", refused));
+    cluster.await_status("MetadataPolicy/refused", "unresolved", 1);
+    cluster.settle();
+    let attempts = || {
+        cluster
+            .requests()
+            .iter()
+            .filter(|it| it.is_write() && it.name == "stuck" && it.namespace == cluster.namespace)
+            .count()
+    };
+    let before = attempts();
+
+    cluster.policy(POLICY, &for_app("api", "labels: {team: green}"));
+    cluster.await_label("Pod/api", "team", "green");
+    cluster.await_label("Pod/web", "team", NULL);
+    cluster.settle();
+    assert_eq!(attempts(), before);
+
+    cluster.policy("MetadataPolicy/refused", &for_app("stuck", &format!("priority: 1, {refused}")));
+    until(attempts, |attempts| *attempts > before);
+}

@@ -40,3 +40,24 @@ fn the_dashboard_and_alerts_name_metrics_that_exist_and_each_change_is_logged() 
         eventually(lines, [json!([how, "MetadataPolicy/p", "set label team"])]);
     }
 }
+
+#[test]
+fn a_review_and_a_reconcile_run_in_a_span_that_names_the_object_and_the_policy() {
+    let cluster = Cluster::running();
+    cluster.create("ConfigMap/old", json!({}));
+    cluster.policy("MetadataPolicy/p", "{match: {resources: [configmaps]}, labels: {team: blue}}");
+    cluster.create("ConfigMap/new", json!({}));
+
+    for (name, span) in [("old", "reconcile"), ("new", "review")] {
+        let object = format!("configmaps/{}/{name}", cluster.namespace);
+        let spans = || {
+            let log = cluster.replica().process.log();
+            let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            let lines = lines.filter(|line| line["object"] == object && line["level"] == "INFO");
+            Vec::from_iter(
+                lines.map(|line| json!([line["span"]["name"], line["span"]["object"], line["span"]["policy"]])),
+            )
+        };
+        eventually(spans, [json!([span, object, "MetadataPolicy/p"])]);
+    }
+}
