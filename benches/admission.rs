@@ -1,4 +1,4 @@
-//! The webhook: its throughput under wrk, and the time that it adds to a write.
+//! Measures the webhook's throughput under wrk, and the time that it adds to a write.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -15,7 +15,7 @@ use crate::{
 
 const ROUNDS: usize = 5;
 const CREATES: usize = 1500;
-/// Each has another kind of admission.
+/// Each of these namespaces has a different kind of admission, and `nobody` has none.
 const NAMESPACES: [&str; 5] = ["nobody", "baseline", "lookalike", "built-in", "trimtab"];
 const PATCHED: &str = "trimtab_admissions_total{outcome=\"patched\"}";
 const WRK_SCRIPT: &str = r#"
@@ -31,7 +31,7 @@ pub fn defaults() -> Map<String, Value> {
     (0..10).map(|number| (format!("default-{number}"), json!(format!("value-{number}")))).collect()
 }
 
-/// Trimtab and the baseline with one certificate, each called for the namespace of its name.
+/// Trimtab and the baseline webhook, which share a certificate. Each is called only for the namespace with its name.
 struct Rivals {
     trimtab: Replica,
     baseline: Process,
@@ -82,7 +82,7 @@ impl Rivals {
             .create(&format!("MetadataPolicy/{name}"), json!({"spec": {"match": matching, "labels": defaults()}}));
     }
 
-    /// Whether it came back with every default.
+    /// Creates the Deployment as a dry run, and returns whether admission added every default.
     fn dry_run(&self, namespace: &str, deployment: &Value) -> bool {
         let created = self.cluster.within(namespace).call("POST", "Deployment?dryRun=All", "json", deployment).unwrap();
         defaults().iter().all(|(key, value)| label(&created, key) == *value)
@@ -92,7 +92,7 @@ impl Rivals {
         eventually(|| self.dry_run(namespace, &manifest("Deployment/web", realistic_deployment("web"))), true);
     }
 
-    /// Reviews a second, and the 99th percentile in milliseconds.
+    /// Runs wrk, and returns the reviews per second and the 99th percentile of latency in milliseconds.
     fn wrk(&self, port: u16) -> [f64; 2] {
         let mut wrk = Command::new("wrk");
         wrk.current_dir(&self.dir).args([
@@ -109,7 +109,8 @@ impl Rivals {
         [requests / micros * 1e6, p99 / 1000.0]
     }
 
-    /// Turn by turn, so that a noisy neighbour costs both. Returns the median share of the baseline's throughput.
+    /// Measures the baseline and Trimtab in turns, so that other load on the machine affects both.
+    /// Returns the median ratio of Trimtab's throughput to the baseline's.
     fn race(&self, what: &str) -> f64 {
         let before = self.trimtab.metric(PATCHED);
         let rounds = [(); ROUNDS].map(|()| [self.baseline_port, self.cluster.webhook_port].map(|port| self.wrk(port)));
@@ -130,7 +131,7 @@ impl Rivals {
 
 pub fn throughput() {
     let rivals = Rivals::start();
-    // The API server's own review, as a real write to Trimtab's namespace.
+    // wrk sends a review that the baseline got from the API server, changed into a real write that Trimtab matches.
     let sample = rivals.dir.join(fixed_patch::REVIEW);
     let review = fs::read_to_string(&sample).unwrap();
     let review = review.replace("\"baseline\"", "\"trimtab\"").replace("\"dryRun\":true", "\"dryRun\":false");
@@ -166,7 +167,8 @@ pub fn latency() {
     rivals.cluster.create("MutatingAdmissionPolicyBinding/defaults", json!({"spec": {"policyName": "defaults"}}));
     rivals.await_defaults("built-in");
 
-    // The fixed patch behind the match condition that updates and Pods have shows what that costs the API server.
+    // Trimtab's webhooks for updates and Pods have a match condition.
+    // Putting the fixed patch behind the same condition shows what it costs the API server.
     let [mut lookalike, baseline] =
         [CONFIGURATION, "MutatingWebhookConfiguration/baseline"].map(|it| rivals.cluster.get(it)["webhooks"][0].take());
     assert_eq!(lookalike["matchConditions"][0]["name"], "not-by-trimtab");

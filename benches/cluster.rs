@@ -1,4 +1,4 @@
-//! The reconcilers in a large cluster: from a cold start, under a backlog, through a relist, and settled.
+//! Measures the reconcilers in a large cluster: on a cold start, under a backlog, during a relist and at rest.
 
 use std::{
     collections::BTreeSet,
@@ -23,7 +23,7 @@ use crate::{
 
 const ROUNDS: usize = 3;
 const SAMPLES: usize = 200;
-/// Two renewals of every watch.
+/// How long an idle Trimtab is observed. It is long enough for every watch to be renewed twice.
 const QUIET: Duration = Duration::from_secs(45);
 
 struct Bench {
@@ -37,10 +37,10 @@ struct Cost {
     servers_cpu: f64,
 }
 
-/// One round: every budget, made in three ways.
+/// The results of one round, in which every budget is created three times: twice by a bare client, and once by Trimtab.
 struct ColdStart {
     bare: Cost,
-    /// With the webhook's configuration in place, as Trimtab has it.
+    /// The bare client's cost while Trimtab's webhook configuration exists, as it does for Trimtab's own writes.
     bare_registered: Cost,
     ours: Cost,
     cpu: f64,
@@ -67,7 +67,7 @@ impl Bench {
         spawn(&self.cluster, self.cluster.webhook_port, &[])
     }
 
-    /// Milliseconds from the start of `act` until a watch has seen `count` changes that are `awaited`.
+    /// Returns the milliseconds from the start of `act` until a watch has seen `count` events that `awaited` accepts.
     fn time<K>(
         &self,
         api: kube::Api<K>,
@@ -106,7 +106,7 @@ impl Bench {
         Cost { seconds: took / 1000.0, servers_cpu: self.cluster.plane.api_server().cpu_seconds() - before }
     }
 
-    /// Returns them as they were created.
+    /// Deletes every budget, and returns manifests that create them again.
     fn take_budgets(&self) -> Vec<Value> {
         let mut budgets = Vec::new();
         for namespace in (0..self.size.namespaces).map(|number| self.cluster.within(&self.size.namespace_of(number))) {
@@ -198,14 +198,14 @@ impl Bench {
         })
     }
 
-    /// Where Trimtab is not called, which shows how busy the API server is.
+    /// Times a create for which Trimtab is not called, which shows how busy the API server is.
     fn bare_write(&self) -> f64 {
         let (within, deployment) =
             (self.cluster.within("kube-system"), manifest("Deployment/new", realistic_deployment("new")));
         milliseconds(|| drop(within.call("POST", "Deployment?dryRun=All", "json", &deployment).unwrap()))
     }
 
-    /// Until a policy's status counts these objects, and nothing is left to do.
+    /// Waits until the policy's status counts `matched` objects and Trimtab has no work left.
     fn await_settled(&self, trimtab: &Replica, policy: &str, matched: usize) {
         patiently(|| {
             let status = self.cluster.get(policy)["status"].take();
@@ -275,7 +275,7 @@ impl Bench {
             "json",
         ]);
         let made = || self.cluster.get("TrimtabReport/cluster")["status"].take();
-        // So that the request does not wait for one that is under way.
+        // Wait for the first report, so that the measured refresh does not queue behind it.
         patiently(|| made().is_object());
         milliseconds(|| assert!(report.output().unwrap().status.success())) / 1000.0
     }

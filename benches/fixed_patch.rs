@@ -1,4 +1,5 @@
-//! The baseline for admission: Trimtab's libraries, reading only the uid and answering with a fixed patch.
+//! The baseline for the admission benchmarks: a webhook that uses Trimtab's libraries, but reads only the review's uid
+//! and answers with a fixed patch.
 
 use std::{
     fs,
@@ -21,12 +22,12 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::{admission::defaults, fixture::*, plane::Process};
 
-/// The argument that makes this program that server.
+/// This argument makes the benchmark binary run as the baseline webhook.
 pub const ROLE: &str = "serve-fixed-patch";
-/// The first review that it gets is kept in its directory, under this name.
+/// The webhook saves the first review that it gets in its directory, under this name.
 pub const REVIEW: &str = "review.json";
 
-/// `dir` holds `tls.crt` and `tls.key`.
+/// Starts the webhook in a process of its own. `dir` must hold `tls.crt` and `tls.key`.
 pub fn spawn(port: u16, dir: &Path) -> Process {
     let mut command = Command::new(std::env::current_exe().unwrap());
     let process =

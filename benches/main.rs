@@ -1,5 +1,5 @@
-//! `make bench`: the release binary on a local control plane, each figure beside its baseline.
-//! Arguments pick benchmarks by name. `docs/performance.md` has the method.
+//! `make bench` runs the release build on a local control plane, and prints each figure beside its baseline.
+//! Arguments select benchmarks by name. `docs/performance.md` describes the method.
 
 #[allow(dead_code, unused_imports, reason = "the tests share this module, and each uses a part of it")]
 #[path = "../tests/e2e/fixture/mod.rs"]

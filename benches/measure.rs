@@ -1,4 +1,4 @@
-//! What every benchmark needs: Trimtab as it is installed, and ways to wait and to count.
+//! Helpers that the benchmarks share, to start Trimtab, wait for it and summarise measurements.
 
 use std::{
     fmt::Display,
@@ -18,7 +18,7 @@ pub fn row(what: &str, figure: impl Display) {
     println!("  {what:58} {figure}");
 }
 
-/// With no controller, scheduler or kubelet to take CPU from what is measured.
+/// Returns a cluster without a controller manager, scheduler or kubelet, which would take CPU from the measured work.
 pub fn bare_cluster() -> Cluster {
     let mut cluster = Cluster::stopped();
     cluster.discard_afterwards();
@@ -26,7 +26,7 @@ pub fn bare_cluster() -> Cluster {
     cluster
 }
 
-/// With the chart's permissions and its log level.
+/// Starts Trimtab with the chart's permissions and the default log level.
 pub fn spawn(cluster: &Cluster, webhook_port: u16, flags: &[&str]) -> Replica {
     let (mut run, admin_port) = (trimtab(), free_port());
     run.env("KUBECONFIG", cluster.plane.kubeconfig(User::Trimtab)).arg("run").args(flags);
@@ -39,12 +39,12 @@ pub fn usage(process: &Process) -> String {
     format!("{}, {:.2} CPU s", peak(process), process.cpu_seconds())
 }
 
-/// With how much of it is the program's own file and its libraries, which the kernel can drop.
+/// Formats the process's peak memory, and the part that is mapped from files, which the kernel can reclaim.
 pub fn peak(process: &Process) -> String {
     format!("{:.1} MiB peak ({:.1} of files)", process.memory_mib("VmHWM"), process.memory_mib("RssFile"))
 }
 
-/// For what takes long, and is costly to ask about.
+/// Waits for a condition that takes long to hold and is expensive to check, so it polls slowly.
 #[track_caller]
 pub fn patiently(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
@@ -60,7 +60,7 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
     started.elapsed().as_secs_f64() * 1000.0
 }
 
-/// By nearest rank.
+/// Returns a percentile by the nearest-rank method.
 pub fn percentile(samples: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
     let mut samples = Vec::from_iter(samples);
     samples.sort_by(f64::total_cmp);

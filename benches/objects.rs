@@ -1,4 +1,5 @@
-//! A made-up cluster, written as its controllers would have left it.
+//! Generates a large cluster.
+//! The controllers are stopped, so this module also writes the objects and statuses that they would have written.
 
 use axum::http::Request;
 use futures::{StreamExt, stream};
@@ -15,7 +16,7 @@ pub struct Size {
     pub nodes: usize,
 }
 
-/// Its review, on a create, is about 5 kB.
+/// Returns a Deployment whose admission review is about 5 kB on a create.
 pub fn realistic_deployment(app: &str) -> Value {
     let labels = json!({"app": app, "app.kubernetes.io/part-of": "shop", "app.kubernetes.io/version": "1.4.2"});
     let env = (0..12).map(|number| json!({"name": format!("SETTING_{number}"), "value": format!("https://service-{number}.example.com/v1")}));
@@ -30,7 +31,7 @@ pub fn realistic_deployment(app: &str) -> Value {
     json!({"metadata": {"labels": labels}, "spec": spec})
 }
 
-/// A client that does nothing but write.
+/// A minimal client that sends many writes concurrently.
 pub struct Loader(kube::Client);
 
 impl Loader {
@@ -100,7 +101,7 @@ impl Size {
         });
     }
 
-    /// A ReplicaSet for each Deployment, and its running Pods.
+    /// Creates a ReplicaSet and its running Pods for each Deployment.
     pub fn create_pods(self, loader: &Loader) {
         loader.each(0..self.deployments, async |number| {
             let (app, namespace) = (format!("app-{number}"), self.namespace_of(number));

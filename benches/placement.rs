@@ -1,4 +1,4 @@
-//! As many Placements as clusters, from a cold start until each is satisfied.
+//! Measures the time from a cold start until every Placement is satisfied, with as many Placements as clusters.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! The small processes: an idle replica, a handover between two, and the node agent.
+//! Measures the memory of an idle replica and of the node agent, and the time of a leader handover.
 
 use std::fs;
 
@@ -40,7 +40,8 @@ pub fn run() {
     row("  with an https URL for the file", agent(&cluster, "node-2", json!({"path": url, "interval": "1s"}), "ok"));
 }
 
-/// Its memory once it has published. LLDP listens on loopback and hears nothing, and not every machine has hardware facts.
+/// Starts an agent, and returns its peak memory once it has published the Node's facts.
+/// It does not wait for LLDP, which hears nothing on loopback, or for hardware facts, which not every machine has.
 fn agent(cluster: &Cluster, node: &str, file: Value, content: &str) -> String {
     let [config, trusted] = ["agent.json", "trusted.pem"].map(|name| cluster.plane.dir().join(name));
     let sources = json!({
@@ -63,7 +64,7 @@ fn agent(cluster: &Cluster, node: &str, file: Value, content: &str) -> String {
     peak(&agent)
 }
 
-/// As many as an image has, and the API server's.
+/// Returns the system's CA certificates, about as many as an image has, and the API server's certificate.
 fn trusted_certificates(cluster: &Cluster) -> Vec<u8> {
     let kubeconfig = Kubeconfig::read_from(cluster.plane.kubeconfig(User::Admin)).unwrap();
     let own = kubeconfig.clusters[0].cluster.clone().unwrap().certificate_authority_data.unwrap();

@@ -1,5 +1,5 @@
-# For `promtool test rules`. Samples are a minute apart, and the clock starts at 0.
-# Each case lists all that is firing, so it also shows that the other alerts are silent.
+# Tests of the chart's alerts, for `promtool test rules`. Samples are a minute apart, and the clock starts at 0.
+# Each case lists every alert that is firing, so it also shows that the other alerts are silent.
 rule_files: [../deploy/chart/monitoring/alerts.yaml]
 evaluation_interval: 1m
 

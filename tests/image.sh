@@ -1,6 +1,6 @@
 #!/bin/sh
-# Builds the Dockerfile with buildah and checks the result, without pulling an image: the bases
-# are stand-ins, made from this host's toolchain and C library.
+# Builds the Dockerfile with buildah and checks the result.
+# It pulls no image: the base images are stand-ins, made from this host's toolchain and C library.
 #
 #   PROFILE  the cargo profile (default: dev)
 set -eu
@@ -34,12 +34,13 @@ stand_in() {
     buildah commit --quiet --rm "$base" "localhost/$name" >/dev/null
 }
 
-# The builder is almost empty: its programs and crates are mounted, read-only.
+# The builder image is almost empty, because its programs and crates are mounted read-only from the host.
 mkdir -p "$work/builder/tmp"
 for directory in bin lib lib64; do ln -s "usr/$directory" "$work/builder/$directory"; done
 stand_in builder --env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true
 
-# Of what distroless cc has, the part that Rust needs. Its user is root, so USER has to do the work.
+# The runtime image has only the libraries of distroless cc that Rust needs.
+# Its user is root, so the check of the uid depends on the Dockerfile's USER.
 mkdir "$work/runtime"
 sysroot=$(rustc --print sysroot)
 ldd "$sysroot/bin/cargo" | grep -Eo '/[^ ]*/(ld-linux[^ ]*|lib(c|m|gcc_s)\.so[^ ]*)' |
@@ -59,7 +60,7 @@ root=$(buildah mount "$container")
 user=$(buildah inspect --format '{{.OCIv1.Config.User}}' "$container")
 entrypoint=$(buildah inspect --format '{{range .OCIv1.Config.Entrypoint}}{{.}}{{end}}' "$container")
 
-# works RUNNER...
+# works RUNNER... checks that the entrypoint runs under the command RUNNER.
 works() {
     "$@" "$entrypoint" --version | grep -q '^trimtab [0-9]' || die "--version failed under $1"
     "$@" "$entrypoint" crds | grep -q '^kind: CustomResourceDefinition' || die "crds failed under $1"
@@ -71,7 +72,7 @@ read_only() {
 }
 
 [ -z "$(find "$root" -name sh -o -name bash -o -name dash -o -name busybox)" ] || die "the image has a shell"
-# The image has nothing that tells a process's uid, so it borrows cat.
+# The image has no program that can print a process's uid, so the host's cat is mounted into it.
 uid=$(buildah run --volume "$(command -v cat):/cat:ro" "$container" /cat /proc/self/status | awk '/^Uid:/ { print $3 }')
 [ "$uid" = 65532 ] || die "the image runs as uid '$uid', not 65532"
 [ "$user" = 65532:65532 ] || die "the image's user is '$user', not 65532:65532"

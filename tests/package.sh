@@ -12,12 +12,12 @@ bounded() {
     timeout --foreground --kill-after=10 1800 "$@"
 }
 
-# The dependencies are built once for all three, and usually are already.
+# The demo and both installs share one target directory, so the dependencies are built at most once.
 target=${CARGO_TARGET_DIR:-target}
 case $target in /*) ;; *) target=$PWD/$target ;; esac
 bounded cargo build --locked --example demo
 
-# A clone has no untracked file that could hide a missing one.
+# A clone has no untracked files, so a file that was never committed is noticed.
 git clone --quiet . "$work/clone"
 cd "$work/clone"
 bounded cargo package --locked --no-verify --target-dir "$work"
@@ -25,7 +25,7 @@ cd "$work"
 mkdir unpacked
 tar -xzf package/trimtab-*.crate -C unpacked --strip-components 1
 
-# installs NAME SOURCE...
+# installs NAME SOURCE... runs `cargo install` from SOURCE into $work/NAME.
 installs() {
     name=$1
     shift
@@ -36,7 +36,7 @@ installs crate --path unpacked
 rm -rf clone unpacked
 
 for name in git crate; do
-    # Not on a terminal, where the demo would stay up.
+    # The output goes to a file, because on a terminal the demo would keep running.
     bounded "$target/debug/examples/demo" "$work/$name/bin/trimtab" >log 2>&1 || {
         cat log >&2
         echo "package.sh: the demo failed with the binary from the $name install" >&2

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Prints the path of promtool or cargo-deny: the one on the PATH, else one fetched into the cache.
+# Prints the path of promtool or cargo-deny. If the tool is not on the PATH, it is fetched into the cache.
 #
 #   TRIMTAB_CACHE  the cache (default: trimtab in the user's cache directory)
 set -eu
@@ -14,7 +14,7 @@ from_conda_forge() {
         --override-channels --channel conda-forge "cargo-deny=$version"
 }
 
-# conda-forge's prometheus has no promtool. Debian's is unpacked, as installing it starts a server.
+# conda-forge's prometheus has no promtool. Debian's package is only unpacked, because installing it starts a server.
 from_debian() (
     package=$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)
     mkdir "$1" && cd "$1" && timeout 600 apt-get download -qq "$package" &&

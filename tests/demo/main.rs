@@ -1,4 +1,4 @@
-//! `make demo`: Trimtab on a local control plane. Its argument is the path of the binary.
+//! `make demo` shows Trimtab at work on a local control plane. The program's argument is the path of the binary.
 
 #[allow(dead_code, unused_imports, reason = "the tests share this module, and each uses a part of it")]
 #[path = "../plane/mod.rs"]
@@ -59,7 +59,7 @@ impl Demo {
         fs::write(self.plane.dir().join("crds.yaml"), self.trimtab().args(["crds", "--placement"]).output()?.stdout)?;
         self.kubectl("apply --server-side -f crds.yaml")?;
         self.kubectl("wait --for=condition=Established -f crds.yaml")?;
-        // kubectl would not look for the new category for hours.
+        // kubectl caches discovery for hours, so it would not find the new `trimtab` category.
         fs::remove_dir_all(self.plane.dir().join(".kube"))?;
         let mut run = self.trimtab();
         run.args(["run", "--placement-alone"]);
@@ -80,7 +80,7 @@ impl Demo {
         println!("\n1. A Deployment is labelled as it is written, from its Namespace");
         self.kubectl("create namespace shop")?;
         self.show("label namespace shop team=payments")?;
-        // So that there is something to drain.
+        // Cordoning the other nodes puts every Pod on node-1, which a later step drains.
         self.kubectl("cordon node-2 node-3")?;
         let create = "create deployment web --image=web --replicas=3";
         println!("  $ kubectl {create}");

@@ -1,4 +1,4 @@
-//! The demo's step on nodes.
+//! The demo's step that shows the node agent and a NodePolicy.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The demo's step on multi-cluster placement.
+//! The demo's step that shows multi-cluster placement.
 
 use anyhow::{Result, ensure};
 

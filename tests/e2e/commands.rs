@@ -1,4 +1,4 @@
-//! The command line, and what it says when it cannot start.
+//! Tests the command line, and the errors that Trimtab prints when it cannot start.
 
 use std::{net::TcpListener, time::Duration};
 

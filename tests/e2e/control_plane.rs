@@ -1,4 +1,4 @@
-//! The control plane that the other tests stand on.
+//! Tests the local control plane that the other tests run on.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use kube::Api;
 
 use crate::plane::{AuditEvent, Plane, Process, User};
 
-/// One test, because a plane takes seconds to start.
+/// These checks share one test, because a control plane takes seconds to start.
 #[tokio::test]
 async fn a_plane_runs_workloads_on_loopback_and_leaves_nothing_behind() {
     let plane = Plane::start().unwrap();
@@ -100,7 +100,7 @@ fn proc_dir(pid: u32) -> PathBuf {
     Path::new("/proc").join(pid.to_string())
 }
 
-/// The addresses that a process listens on, in the kernel's hexadecimal notation.
+/// Returns the addresses that a process listens on, in the kernel's hexadecimal notation.
 fn listeners(pid: u32) -> Vec<String> {
     let dir = proc_dir(pid);
     let open: Vec<_> =

@@ -1,4 +1,4 @@
-//! `fetch.sh` without micromamba, against a release server on loopback.
+//! Tests `fetch.sh` without micromamba, against a release server on loopback.
 
 use std::{
     collections::HashMap,
@@ -17,7 +17,7 @@ use tokio::{net::TcpListener, runtime::Runtime};
 const KUBERNETES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 const ETCD_SUMS: &str = "/etcd/v3.4.16/SHA256SUMS";
-/// All that the script finds on its PATH.
+/// These are the only programs on the script's PATH.
 const TOOLS: &str = "awk chmod curl date flock gzip mkdir mv rm sha256sum tar timeout uname";
 
 #[test]
@@ -113,7 +113,7 @@ fn a_server_that_never_answers_is_given_up_on() {
     assert!(error.contains("raise TRIMTAB_FETCH_SECONDS"), "{error}");
 }
 
-/// The three projects' release layouts, holding programs that print their own names.
+/// A server with the release layouts of Kubernetes, etcd and Helm. Its programs only print their own names.
 struct Releases {
     url: String,
     site: Arc<Mutex<Site>>,
@@ -178,7 +178,7 @@ impl Releases {
         self.publish(&format!("{}.sha256sum", helm_path()), format!("{sum}  helm.tar.gz\n"));
     }
 
-    /// Returns its checksum.
+    /// Publishes an archive that holds one program, and returns the archive's checksum.
     fn publish_archive(&self, path: &str, directory: &str, program: &str) -> String {
         let home = self.home.path();
         fs::create_dir(home.join(directory)).unwrap();
@@ -220,7 +220,7 @@ impl Releases {
         self.refusal_of(self.script())
     }
 
-    /// The error from a fetch that must fail, print no directory and leave the cache empty.
+    /// Runs a fetch that must fail, print no directory and leave the cache empty. Returns its error message.
     fn refusal_of(&self, mut script: Command) -> String {
         let output = script.output().unwrap();
         assert!(!output.status.success(), "{output:?}");

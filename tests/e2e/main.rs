@@ -1,4 +1,4 @@
-//! End-to-end tests: the real binary, against a real control plane.
+//! The end-to-end tests, which run the real binary against a real control plane.
 
 #[allow(dead_code, reason = "the demo shares this module, and each uses a part of it")]
 #[path = "../plane/mod.rs"]

@@ -1,4 +1,4 @@
-//! NodePolicy, as kubelets and administrators meet it.
+//! Tests NodePolicy, with writes by kubelets and by administrators.
 
 use std::{collections::BTreeSet, thread};
 
@@ -9,7 +9,7 @@ const JOINER: &str = "Node/joiner";
 const DELAY: &str = "node-agent.gardener.cloud/reconciliation-delay";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
-/// It matches only the test's own Nodes.
+/// Applies a policy that matches only the test's own Nodes.
 fn policy(cluster: &Cluster, policy: &str, spec: &str) -> Value {
     cluster.policy(
         policy,
@@ -21,7 +21,7 @@ fn node(cluster: &Cluster) -> Value {
     labelled(json!({"test": cluster.namespace}))
 }
 
-/// Without those that Kubernetes sets.
+/// Returns the Node's taints in sorted order, without those that Kubernetes sets.
 fn taints(node: &Value) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let taints = node["spec"]["taints"].as_array().into_iter().flatten();
@@ -69,7 +69,8 @@ fn a_kubelet_registers_tainted_until_its_facts_arrive_and_is_never_refused() {
     cluster.kubectl("taint node joiner edge-", &NULL);
     eventually(|| taints(&cluster.get(JOINER)), with_facts);
 
-    // Its own update makes the policies want what it may not set.
+    // The Node stops matching, and then the kubelet's own update makes it match again.
+    // That update must succeed, although the policies want labels and taints that a kubelet may not set.
     cluster.patch(JOINER, labelled(json!({"test": null})));
     let bare = cluster.await_label(JOINER, "topology.kubernetes.io/rack", NULL);
     assert_eq!((taints(&bare), annotation(&bare, RECORD), annotation(&bare, DELAY)), (vec![], NULL, NULL));
@@ -99,11 +100,11 @@ fn other_peoples_taints_survive_races_and_a_kubelets_forgery() {
             .unwrap();
     };
 
-    // Until then the Node may have no list to add to.
+    // Wait for Trimtab's taint first, because `add` fails on a Node that has no list of taints.
     publish("first");
     eventually(|| taints(&cluster.get(JOINER)), ["ours=first:NoSchedule"]);
 
-    // Each is added just as Trimtab reads the Node for the new fact.
+    // Each taint is added just as Trimtab reconciles the Node for the changed NodeFacts, so that the writes race.
     for n in 0..10 {
         publish(&n.to_string());
         add(&format!("theirs-{n}"), "");
@@ -114,7 +115,8 @@ fn other_peoples_taints_survive_races_and_a_kubelets_forgery() {
     publish("none");
     eventually(|| taints(&cluster.get(JOINER)), theirs);
 
-    // The policy names this key, and the digest is that of "a".
+    // The kubelet forges a record that says the policy owns this taint.
+    // The digest is the correct one for the value "a".
     add("ours", "a");
     let record = json!({"v": 1, "owners": {"NodePolicy/p": {"taints": {"ours:NoSchedule": "86f7e437"}}}}).to_string();
     let forged = kubelet.patch("Node/joiner/status", annotated(json!({RECORD: record})));

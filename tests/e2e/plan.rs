@@ -1,4 +1,4 @@
-//! `trimtab plan`, against what `trimtab run` then does.
+//! Tests `trimtab plan`, and compares its predictions with what `trimtab run` then does.
 
 use std::{collections::BTreeSet, fs, process::Output};
 
@@ -12,7 +12,7 @@ fn run(arguments: &str) -> Output {
 }
 
 impl Cluster {
-    /// With these policies laid over the installed ones.
+    /// Runs `trimtab plan` with these policies in addition to the installed ones, and returns its output.
     #[track_caller]
     pub fn plan(&self, arguments: &str, policies: &[Value]) -> String {
         let mut command = trimtab();
@@ -27,7 +27,7 @@ impl Cluster {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// Every label, annotation and generated budget, each as one line.
+    /// Returns one line for each label, annotation, `gpu` taint and generated budget of the test's objects.
     fn facts(&self, node: &str) -> BTreeSet<String> {
         let mut facts = BTreeSet::new();
         let objects = KINDS.iter().flat_map(|kind| self.list(kind).into_iter().map(move |object| (*kind, object)));
@@ -51,7 +51,7 @@ impl Cluster {
         facts
     }
 
-    /// Plans these policies, applies them, and holds the outcome against the plan. Returns its summary.
+    /// Plans these policies, applies them, and asserts that the outcome matches the plan. Returns the plan's summary.
     #[track_caller]
     fn check_plan(&self, node: &str, policies: &[(&str, &str)]) -> Value {
         let confined = |policy: &str| match policy.starts_with("NodePolicy") {
@@ -129,7 +129,7 @@ fn the_readme_shows_its_real_output() {
 }
 
 #[test]
-fn its_exit_code_tells_changes_from_errors() {
+fn its_exit_code_distinguishes_changes_from_errors() {
     let unmatched = "plan --policy examples/nodes.yaml -f examples/apps --exit-code";
     let commands =
         [EXAMPLES, &format!("{EXAMPLES} --exit-code"), unmatched, &format!("{EXAMPLES} missing.yaml"), "plan -o xml"];

@@ -1,4 +1,4 @@
-//! The webhook's server, certificate and registration.
+//! Tests the webhook's server, certificate and registration.
 
 use std::{fs, process::Command};
 
@@ -9,7 +9,8 @@ use crate::fixture::*;
 const POLICY: &str = "MetadataPolicy/p";
 const TEAM: &str = "{match: {resources: [configmaps]}, labels: {team: blue}}";
 
-/// Posts as the API server would, trusting only the registered CA. Gives `<version> <status>` and the body.
+/// Posts a body to the webhook as the API server would, trusting only the registered CA.
+/// Returns `<HTTP version> <status>` and the response's body.
 fn post(cluster: &Cluster, body: &[u8], flags: &[&str]) -> (String, String) {
     let config = until(|| cluster.get(CONFIGURATION)["webhooks"][0]["clientConfig"].take(), Value::is_object);
     let dir = tempfile::tempdir().unwrap();
@@ -55,7 +56,7 @@ fn it_answers_in_both_versions_of_http() {
 }
 
 #[test]
-fn what_is_no_review_gets_400_and_an_object_that_cannot_be_read_is_allowed() {
+fn a_body_that_is_not_a_review_gets_400_and_an_object_that_cannot_be_read_is_allowed() {
     let cluster = Cluster::running();
     cluster.policy(POLICY, TEAM);
 
@@ -76,11 +77,11 @@ fn a_review_of_12_mb_works_and_one_over_32_mib_gets_413() {
     // An unoptimised build on a busy machine can take longer than 2 s.
     let patience = json!([{"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 25}]);
     cluster.call("PATCH", CONFIGURATION, "json-patch+json", &patience).unwrap();
-    // Each `<` takes six bytes, in both the old and the new object.
+    // The API server escapes each `<` as six bytes, in both the old and the new object, so the review is 12 MB.
     cluster.create("ConfigMap/big", json!({"data": {"page": "<".repeat(1_000_000)}}));
     eventually(|| label(&cluster.patch("ConfigMap/big", labelled(json!({"team": null}))), "team"), "blue");
 
-    // It promises more than it sends, so an answer can only come from the header.
+    // This request declares a longer body than it sends, so the 413 can only be a response to the header.
     let promised = format!("content-length: {}", (32 << 20) + 1);
     assert_eq!(post(&cluster, b"{", &["--http1.1", "-H", &promised]).0, "1.1 413");
     let chunked = ["--http1.1", "-H", "transfer-encoding: chunked"];
@@ -133,7 +134,7 @@ fn it_is_called_only_for_what_the_policies_match() {
 }
 
 #[test]
-fn a_deleted_or_edited_configuration_is_mended() {
+fn a_deleted_or_edited_configuration_is_restored() {
     let cluster = Cluster::running();
     cluster.policy(POLICY, TEAM);
     let webhooks = || cluster.get(CONFIGURATION)["webhooks"].take();
@@ -146,7 +147,7 @@ fn a_deleted_or_edited_configuration_is_mended() {
     cluster.delete(CONFIGURATION);
     eventually(webhooks, expected.clone());
 
-    // The timeout is for whoever installed Trimtab to choose.
+    // Trimtab keeps an edited timeout, because whoever installed it may choose that value.
     expected.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["timeoutSeconds"] = 5.into());
     let edited = with(
         expected[0].clone(),
@@ -169,7 +170,7 @@ fn a_corrupt_certificate_is_replaced() {
 }
 
 #[test]
-fn a_create_pays_for_no_match_condition_and_a_repair_for_no_call() {
+fn a_create_has_no_match_condition_and_a_repair_does_not_call_the_webhook() {
     let cluster = Cluster::running();
     cluster.create("ConfigMap/old", json!({}));
     let before = calls(&cluster);

@@ -1,4 +1,4 @@
-//! Who can sign in, and the keys, tokens and kubeconfigs for it. All are made afresh for each plane.
+//! Creates the users of a control plane, with their keys, tokens and kubeconfigs. Each control plane gets new ones.
 
 use std::{
     collections::BTreeMap,
@@ -18,25 +18,26 @@ pub const SIGNING_KEY: &str = "service-accounts.key";
 pub const VERIFYING_KEY: &str = "service-accounts.pub";
 pub const TOKENS: &str = "tokens.csv";
 pub const ADMISSION: &str = "admission.json";
-/// What the API server shows to a webhook that asks for a certificate. It is its own CA.
+/// The API server presents this self-signed certificate to a webhook that asks for a client certificate.
 pub const WEBHOOK_CLIENT_CERT: &str = "webhook-client.crt";
 
 pub const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
 pub const SCHEDULER: &str = "system:kube-scheduler";
+/// The user that the simulated kubelet and the startup checks sign in as.
 pub const STAND_IN: &str = "system:kubelet-stand-in";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum User {
-    /// May do anything.
+    /// This user may do anything.
     Admin,
-    /// Has the name of the chart's ServiceAccount, and no rights until the chart's roles are bound.
+    /// This user has the name of the chart's ServiceAccount. It has no rights until the chart's roles are bound.
     Trimtab,
     /// The kubelet of a node named `joiner`, which does not exist yet. NodeRestriction applies.
     Kubelet,
 }
 
 impl User {
-    /// The name that role bindings and the audit log know it by.
+    /// Returns the username that role bindings and the audit log use.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Admin => "admin",
@@ -46,7 +47,7 @@ impl User {
     }
 }
 
-/// Every user, with its group.
+/// The name and group of every user in the API server's token file.
 const USERS: [(&str, Option<&str>); 6] = [
     (User::Admin.name(), Some("system:masters")),
     (User::Trimtab.name(), None),
@@ -64,7 +65,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// Writes into `dir` all that an API server on `port` and its clients need.
+    /// Writes the files that an API server on `port` and its clients need into `dir`.
     pub fn create(dir: &Path, port: u16) -> Result<Self> {
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         fs::write(dir.join(SERVING_CERT), serving.cert.pem())?;
@@ -95,11 +96,12 @@ impl Access {
     }
 
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
-        // In KUBECONFIG, a colon separates paths.
+        // The file name cannot contain a colon, because a colon separates paths in KUBECONFIG.
         self.dir.join(user.replace(':', "-") + ".kubeconfig")
     }
 
-    /// Not loaded from the kubeconfig, because kube would then follow HTTPS_PROXY.
+    /// Returns a client configuration for `user`.
+    /// It is not loaded from the kubeconfig, because kube would then use the proxy in HTTPS_PROXY.
     pub fn config(&self, user: &str) -> Result<kube::Config> {
         let mut config = kube::Config::new(self.server.parse()?);
         config.root_cert = Some(vec![self.certificate.der().to_vec()]);
@@ -124,6 +126,7 @@ impl Access {
     }
 }
 
+/// Configures the API server to present [`WEBHOOK_CLIENT_CERT`] to mutating webhooks.
 fn write_admission_configuration(dir: &Path) -> Result<()> {
     let client = rcgen::generate_simple_self_signed(["kube-apiserver".to_owned()])?;
     fs::write(dir.join(WEBHOOK_CLIENT_CERT), client.cert.pem())?;

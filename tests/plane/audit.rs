@@ -1,4 +1,4 @@
-//! The API server's own record of who asked for what.
+//! Configures and reads the API server's audit log, which shows tests the requests that each user made.
 
 use std::{fs, path::Path};
 
@@ -12,7 +12,7 @@ pub const LOG: &str = "audit.log";
 
 const WRITES: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
 
-/// A finished request; a watch shows only once it ends. Parts that it does not have are empty.
+/// A finished request. A watch appears only once it has ended. Fields that do not apply to the request are empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditEvent {
     pub user: String,

@@ -31,11 +31,11 @@ need() {
     done
 }
 
-# Runs a command in the time that is left, keeping it off stdout.
+# Runs a command with the time that is left until the deadline, and sends its output to stderr.
 bounded() {
     left=$((deadline - $(date +%s)))
     status=0
-    # To timeout, 0 means no limit.
+    # The limit is at least 1 s, because timeout treats 0 as no limit.
     timeout --foreground --kill-after=5 "$((left > 0 ? left : 1))" "$@" >&2 || status=$?
     [ "$status" -ne 124 ] || die "gave up on $1 after $seconds s; raise TRIMTAB_FETCH_SECONDS"
     return "$status"
@@ -105,7 +105,7 @@ fetch() {
     staged=$work/staged
     trap 'rm -rf "$work"' EXIT
     trap 'exit 1' HUP INT TERM
-    # A fetch that was killed outright could not tidy up.
+    # A fetch that was killed with SIGKILL may have left files behind.
     rm -rf "$work"
     mkdir "$work"
 
@@ -126,7 +126,7 @@ if ! is_complete "$installed"; then
     need flock timeout
     deadline=$(($(date +%s) + seconds))
 
-    # Planes start together: one fetches while the others wait.
+    # Several control planes may start at once. One caller fetches while the others wait.
     mkdir -p "$cache" || die "could not create the cache; set TRIMTAB_CACHE"
     exec 9<"$cache"
     bounded flock 9 || die "could not lock $cache"

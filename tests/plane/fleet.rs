@@ -1,4 +1,4 @@
-//! A made-up fleet for placement: clusters of several sizes, in one set, and Placements over them.
+//! Generates a fleet for placement: ManagedClusters of several sizes in one set, and Placements that select from them.
 
 use anyhow::{Context, Result};
 use axum::http::Request;
@@ -10,14 +10,15 @@ const GROUP: &str = "cluster.open-cluster-management.io";
 const SET: &str = "fleet";
 const CONCURRENT_WRITES: usize = 8;
 
-/// Cluster `n` is `cluster-000n`, with `4 + n % 29` CPUs; all but each tenth are `tier=production`.
-/// Placement `n` is `placement-000n`, and wants the production clusters with the most CPUs, beside
-/// the default prioritizers.
+/// The size of a generated fleet. Cluster `n` is named `cluster-000n` and has `4 + n % 29` CPUs. Nine clusters in ten
+/// have the label `tier=production`. Placement `n` is named `placement-000n`. It selects production clusters, and adds
+/// a preference for more CPUs to the default prioritizers.
 pub struct Fleet<'a> {
-    /// Of the Placements. It must exist, as must the CRDs.
+    /// The namespace of the Placements. The namespace and the CRDs must already exist.
     pub namespace: &'a str,
     pub clusters: usize,
     pub placements: usize,
+    /// The number of clusters that each Placement asks for.
     pub clusters_each: usize,
 }
 

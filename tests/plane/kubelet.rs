@@ -1,7 +1,7 @@
 //! Stands in for every node's kubelet: reports scheduled Pods as running, and finishes deleting them.
 //!
-//! Two annotations on a Pod steer it, at any time. `kubelet.test/ready: "false"` keeps the Pod
-//! unready, and `kubelet.test/phase: Succeeded` ends it for good.
+//! A test can change a Pod's state at any time with two annotations.
+//! `kubelet.test/ready: "false"` keeps the Pod unready, and `kubelet.test/phase: Succeeded` ends it permanently.
 
 use std::{
     sync::Arc,
@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 const RETRY: Duration = Duration::from_millis(250);
 const CONCURRENCY: u16 = 16;
 
-/// Has its own thread and runtime, because a plane outlives the runtime of any one test.
+/// The simulated kubelet. It has its own thread and runtime, because a control plane outlives any one test's runtime.
 pub struct Kubelet {
     stop: CancellationToken,
     thread: Option<JoinHandle<Option<()>>>,
@@ -119,7 +119,8 @@ impl State {
         }
     }
 
-    /// There is no Pod IP: endpoints refuse loopback, and anything else could be dialled.
+    /// Returns the Pod's status in this state. The status has no Pod IP: Endpoints refuse a loopback address, and any
+    /// other address could send traffic off this machine.
     fn status(self, pod: &Pod) -> Value {
         let now = Timestamp::now();
         let ready = self == Self::Ready;

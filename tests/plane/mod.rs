@@ -40,7 +40,7 @@ pub struct Plane {
     bin: PathBuf,
     access: Access,
     ports: Ports,
-    // Fields drop in order: the clients go first, and the directory that all write to last.
+    // Fields are dropped in order, so the clients stop first and the directory that they write to is removed last.
     kubelet: Option<Kubelet>,
     processes: [Process; 4],
     scratch: Scratch,
@@ -52,7 +52,8 @@ struct Ports {
 }
 
 impl Plane {
-    /// Starts a plane with the Ready nodes `node-1` to `node-3`, fetching its programs if need be.
+    /// Starts a control plane with the Ready nodes `node-1` to `node-3`.
+    /// It fetches the programs if they are not cached.
     pub fn start() -> Result<Self> {
         // The caller may be inside a runtime, where blocking on another one panics.
         thread::spawn(|| runtime()?.block_on(startup::start()))
@@ -60,12 +61,13 @@ impl Plane {
             .unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
-    /// The path of a kubeconfig that signs in as `user`.
+    /// Returns the path of a kubeconfig that signs in as `user`.
     pub fn kubeconfig(&self, user: User) -> PathBuf {
         self.access.kubeconfig(user.name())
     }
 
-    /// Writes a kubeconfig that takes a token to a port of 127.0.0.1, the API server's or a relay's.
+    /// Writes a kubeconfig that signs in with `token`, and returns its path.
+    /// `port` is the loopback port of the API server or of a relay to it.
     pub fn kubeconfig_with(&self, token: &str, port: u16) -> Result<PathBuf> {
         let name = format!("token-{}", free_port());
         self.access.write_kubeconfig(&name, token, port)?;
@@ -76,12 +78,12 @@ impl Plane {
         (Ipv4Addr::LOCALHOST, self.ports.api).into()
     }
 
-    /// Kills it, and returns once another is ready on the same port and the same data.
+    /// Kills the API server, and returns once a new one is ready on the same port with the same data.
     pub fn restart_api_server(&mut self) -> Result<()> {
         runtime()?.block_on(startup::restart_api_server(self))
     }
 
-    /// Leaves only etcd and the API server, so that objects stay as they are written.
+    /// Stops everything except etcd and the API server, so that objects stay as they are written.
     pub fn stop_controllers(&mut self) {
         let [scheduler, controllers, ..] = &mut self.processes;
         scheduler.kill();
@@ -89,17 +91,17 @@ impl Plane {
         self.kubelet = None;
     }
 
-    /// A client that never retries. It works for as long as the caller's runtime does.
+    /// Returns a client that never retries. The client works for as long as the caller's runtime exists.
     pub async fn client(&self, user: User) -> Result<kube::Client> {
         Ok(self.access.config(user.name())?.try_into()?)
     }
 
-    /// `kubectl` as the admin, blind to the developer's own clusters, cache and preferences.
+    /// Returns a `kubectl` command for the admin, which ignores the developer's own clusters, cache and preferences.
     pub fn kubectl(&self) -> Command {
         self.as_admin("kubectl")
     }
 
-    /// `helm`, likewise.
+    /// Returns a `helm` command that is set up in the same way as [`Self::kubectl`].
     pub fn helm(&self) -> Command {
         self.as_admin("helm")
     }
@@ -110,13 +112,13 @@ impl Plane {
         command
     }
 
-    /// A scratch directory that goes with the plane. The programs' logs are in it.
+    /// Returns a temporary directory that is removed with the control plane. It holds the programs' logs.
     pub fn dir(&self) -> &Path {
         self.scratch.path()
     }
 
-    /// Every finished request by [`User::Trimtab`] and every write by anyone else, oldest first.
-    /// The plane's own components are left out.
+    /// Returns every finished request by [`User::Trimtab`] and every write by other users, oldest first.
+    /// Requests by the control plane's own components are left out.
     pub fn audit(&self) -> Result<Vec<AuditEvent>> {
         audit::read(self.dir())
     }
@@ -125,7 +127,7 @@ impl Plane {
         &self.processes[2]
     }
 
-    /// The process ids of the plane's four programs.
+    /// Returns the process ids of the control plane's four programs.
     pub fn pids(&self) -> Vec<u32> {
         self.processes.iter().map(Process::id).collect()
     }

@@ -1,4 +1,4 @@
-//! The three Nodes that every plane starts with.
+//! Registers the three Nodes that every control plane starts with.
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ pub async fn register(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// A Node is born with a not-ready taint, which the controller manager takes off.
+/// Fails while any of the Nodes has a taint. A new Node has a not-ready taint until the controller manager removes it.
 pub async fn ensure_untainted(client: &Client) -> Result<()> {
     let nodes = Api::<Node>::all(client.clone());
     for name in NAMES {
@@ -29,7 +29,7 @@ pub async fn ensure_untainted(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// It has room for any test, and no address that the API server could dial.
+/// Returns a Ready Node with enough capacity for any test. It has no address, so the API server cannot connect to it.
 fn ready_node(name: &str) -> serde_json::Result<Node> {
     let now = Timestamp::now();
     serde_json::from_value(json!({

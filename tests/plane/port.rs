@@ -1,4 +1,4 @@
-//! Ports for programs that must be told where to listen.
+//! Finds free ports for programs that take their listen address as a flag.
 
 use std::{
     collections::BTreeSet,
@@ -7,9 +7,9 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// A port that is free on 127.0.0.1 now. Another process could still take it first.
+/// Returns a port that is free on 127.0.0.1. Another process could still take it before the caller does.
 pub fn free_port() -> u16 {
-    // The kernel would offer a port again while its program is still starting.
+    // The kernel may offer a port again while the program that got it is still starting, so no port is returned twice.
     static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     loop {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))

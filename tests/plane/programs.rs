@@ -1,4 +1,4 @@
-//! Where the control plane's programs are, and how each is started.
+//! Fetches the control plane's programs, and starts each one with its flags.
 
 use std::{
     path::{Path, PathBuf},
@@ -14,7 +14,7 @@ use super::{
     audit,
 };
 
-/// A command that inherits no settings (`ETCD_*`, proxies, `~/.kube`) from the environment.
+/// Returns a command that inherits no settings (`ETCD_*`, proxies, `~/.kube`) from the environment.
 pub fn command(bin: &Path, program: &str, home: &Path) -> Command {
     let mut command = Command::new(bin.join(program));
     command.env_clear().env("HOME", home).env("TMPDIR", home);
@@ -24,7 +24,7 @@ pub fn command(bin: &Path, program: &str, home: &Path) -> Command {
 
 pub struct Programs<'a> {
     pub bin: PathBuf,
-    /// Their working directory, which the file names in their flags are relative to.
+    /// The programs' working directory. The file names in their flags are relative to it.
     pub dir: &'a Path,
 }
 
@@ -32,7 +32,7 @@ impl<'a> Programs<'a> {
     pub fn fetch(dir: &'a Path) -> Result<Self> {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/plane/fetch.sh");
         let mut fetch = Process::spawn(&mut Command::new(script), dir.join("fetch.log"))?;
-        // The script keeps its own deadline.
+        // No limit is needed here, because the script has its own deadline.
         if !fetch.wait(Duration::MAX)?.success() {
             return Err(fetch.failure("failed"));
         }
@@ -52,7 +52,7 @@ impl<'a> Programs<'a> {
                 &format!("--listen-peer-urls=http://127.0.0.1:{peer_port}"),
                 &format!("--initial-advertise-peer-urls=http://127.0.0.1:{peer_port}"),
                 &format!("--initial-cluster=default=http://127.0.0.1:{peer_port}"),
-                // Even a lone member waits for an election.
+                // Even a single member waits for an election, so short timeouts make etcd start sooner.
                 "--heartbeat-interval=50",
                 "--election-timeout=250",
             ],
@@ -68,9 +68,9 @@ impl<'a> Programs<'a> {
                 &format!("--secure-port={port}"),
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",
-                // Endpoints may not hold a loopback address.
+                // The reconciler would publish the API server's loopback address, which Endpoints may not hold.
                 "--endpoint-reconciler-type=none",
-                // It dials a webhook Service's cluster IP, which must stay on this machine.
+                // The API server connects to a webhook Service's cluster IP, so the range must be on loopback.
                 "--service-cluster-ip-range=127.1.0.0/24",
                 &format!("--tls-cert-file={SERVING_CERT}"),
                 &format!("--tls-private-key-file={SERVING_KEY}"),
@@ -87,7 +87,7 @@ impl<'a> Programs<'a> {
                 &format!("--audit-policy-file={}", audit::POLICY),
                 &format!("--audit-log-path={}", audit::LOG),
                 "--audit-log-mode=blocking",
-                // In megabytes. Rotation would hide events from `Plane::audit`.
+                // The limit, in megabytes, is never reached. Rotation would hide events from `Plane::audit`.
                 "--audit-log-maxsize=100000",
             ],
         )
@@ -104,10 +104,10 @@ impl<'a> Programs<'a> {
                 "--kube-api-burst=2000",
                 &format!("--root-ca-file={SERVING_CERT}"),
                 &format!("--service-account-private-key-file={SIGNING_KEY}"),
-                // Nodes send no heartbeats, yet their controller still has taints to look after.
+                // The Nodes send no heartbeats. Their controller must still run, because it manages taints.
                 "--node-monitor-grace-period=8760h",
                 "--node-startup-grace-period=8760h",
-                // By default it creates one under /usr.
+                // By default, the controller manager creates this directory under /usr.
                 "--flex-volume-plugin-dir=volume-plugins",
             ],
         )
@@ -130,7 +130,7 @@ impl<'a> Programs<'a> {
         let mut command = command(&self.bin, program, self.dir);
         command.args(flags).current_dir(self.dir);
         if cfg!(target_arch = "aarch64") {
-            // Without it, etcd 3.4 refuses to start.
+            // etcd 3.4 refuses to start on arm64 without this variable.
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }
         Process::spawn(&mut command, self.dir.join(format!("{program}.log")))

@@ -1,4 +1,4 @@
-//! A TCP relay on loopback: a stand-in for a Service, or a network that can fail.
+//! A TCP relay on loopback. Tests use it to simulate a Service, or a network that can fail.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -43,12 +43,12 @@ impl Relay {
         Ok(Self { address, state, _runtime: runtime })
     }
 
-    /// Where new connections go, in turn. As with kube-proxy, those that are open stay.
+    /// Sends new connections to these backends in turn. As with kube-proxy, open connections keep their backend.
     pub fn route_to(&self, backends: Vec<SocketAddr>) {
         self.state.lock().backends = backends;
     }
 
-    /// The connections that are open now stay open, and carry nothing ever again.
+    /// Makes the open connections hang: they stay open, but carry no more data. New connections still work.
     pub fn hang(&self) {
         std::mem::take(&mut self.state.lock().hang).cancel();
     }

@@ -16,7 +16,7 @@ impl Scratch {
     pub fn create() -> Result<Self> {
         let dir = tempfile::Builder::new()
             .prefix("trimtab-plane-")
-            // It will hold keys and tokens.
+            // The directory holds keys and tokens, so only its owner may read it.
             .permissions(Permissions::from_mode(0o700))
             .tempdir()
             .context("creating a scratch directory")?;

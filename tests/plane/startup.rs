@@ -1,4 +1,4 @@
-//! Starts the plane's parts in order, each once what it needs is ready.
+//! Starts the control plane's programs in order, each one after its dependencies are ready.
 
 use std::time::{Duration, Instant};
 
@@ -19,12 +19,13 @@ use super::{
 
 /// Each step takes seconds at most, but several planes may be starting on a small, busy machine.
 const STEP_LIMIT: Duration = Duration::from_secs(90);
-/// Whoever won a race for our port may accept a connection and never answer.
+/// The time limit of one readiness check.
+/// If another process took the port, it may accept a connection and never answer.
 const CHECK_LIMIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(25);
 const PORT_RETRIES: usize = 4;
 
-/// Starts afresh if another process takes a port between our choosing it and a program binding it.
+/// Starts a control plane. It tries again if another process takes a chosen port before the program has bound it.
 pub async fn start() -> Result<Plane> {
     for _ in 0..PORT_RETRIES {
         match attempt().await {
@@ -42,7 +43,7 @@ async fn attempt() -> Result<Plane> {
     let access = Access::create(scratch.path(), api_port)?;
     let client = Client::try_from(access.config(STAND_IN)?)?;
 
-    // Asking the port instead of the log could reach another plane's etcd.
+    // The check reads the log, because a request to the port could reach another control plane's etcd.
     let mut etcd = programs.etcd(etcd_port, free_port())?;
     wait_for(&mut etcd, async |etcd| logged(etcd, "ready to serve client")).await?;
 
@@ -104,7 +105,7 @@ async fn is_ready(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// A Pod needs its namespace's service account, and a node to go to.
+/// Fails until a Pod can run, which needs the namespace's ServiceAccount and an untainted Node.
 async fn admits_pods(client: &Client) -> Result<()> {
     let accounts = Api::<ServiceAccount>::default_namespaced(client.clone());
     accounts.get("default").await?;

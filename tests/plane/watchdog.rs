@@ -1,7 +1,7 @@
-//! Small shells that tidy up after this process, even when it runs no destructors.
+//! Small shell processes that clean up after this process, even when it exits without running destructors.
 //!
-//! Each waits for the end of a pipe, which the kernel closes however its writers die. Each has a
-//! process group of its own, so that a signal to ours, such as Ctrl-C, does not reach it.
+//! Each shell waits for the end of a pipe, which the kernel closes when its writers exit for any reason.
+//! Each has its own process group, so that a signal to this process's group, such as Ctrl-C, does not reach it.
 
 use std::{
     io::{self, PipeReader, PipeWriter},
@@ -11,14 +11,14 @@ use std::{
     sync::LazyLock,
 };
 
-/// Held open by this process and by every [`Reaper`]. A [`Sweeper`] waits for its end, so that
-/// nothing is left running to write to the directory that it removes.
+/// This process and every [`Reaper`] hold this pipe open.
+/// A [`Sweeper`] waits for it to close, so that no process is left to write to the directory that it removes.
 static ALIVE: LazyLock<(PipeReader, PipeWriter)> = LazyLock::new(|| io::pipe().expect("a pipe can be opened"));
 
-/// Leads a new process group, and kills it once dropped or orphaned.
+/// A shell that leads a new process group. It kills the group when it is dropped or this process exits.
 ///
-/// A group, unlike a process id, exists before the process to guard does and cannot be reused
-/// while its leader lives: there is no unguarded moment, and no stranger can be hit.
+/// A group, unlike a process id, exists before the guarded process does, and cannot be reused while its leader lives.
+/// So the process is never unguarded, and an unrelated process is never killed.
 pub struct Reaper(Child);
 
 impl Reaper {
@@ -34,17 +34,17 @@ impl Reaper {
 
 impl Drop for Reaper {
     fn drop(&mut self) {
-        // Waiting closes the shell's input first.
+        // `wait` first closes the shell's input, which makes the shell kill the group.
         let _ = self.0.wait();
     }
 }
 
-/// Removes a directory if orphaned. Dropping it calls that off.
+/// A shell that removes a directory after this process has exited. Dropping it cancels the removal.
 pub struct Sweeper(Child);
 
 impl Sweeper {
     pub fn spawn(dir: &Path) -> io::Result<Self> {
-        // A killed process can still finish the write that it was in.
+        // A killed process can still finish a write that it had started, so a failed removal is tried once more.
         after_end_of_input(r#"rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }"#)
             .arg(dir)
             .stdin(ALIVE.0.try_clone()?)
@@ -61,6 +61,7 @@ impl Drop for Sweeper {
     }
 }
 
+/// Returns a shell command that runs `action` when its standard input is closed.
 fn after_end_of_input(action: &str) -> Command {
     let script = format!("trap '' HUP INT TERM; read -r _; {action}");
     let mut shell = Command::new("sh");

@@ -1,4 +1,4 @@
-//! The agent as the chart installs it.
+//! Tests the agent's permissions and Pod spec, as the chart installs them.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use crate::fixture::{chart::try_helm, *};
 
 const CONFINED: &str = "an agent may write only the NodeFacts of the node that its pod runs on";
 
-/// A kubeconfig with a token of the agents' account, made with these flags.
+/// Returns a kubeconfig with a token of the agent's ServiceAccount. `flags` are passed to `kubectl create token`.
 fn sign_in(cluster: &Cluster, flags: &str) -> PathBuf {
     let token = cluster.kubectl(&format!("create token trimtab-agent --namespace={OWN_NAMESPACE}{flags}"), &NULL);
     cluster.plane.kubeconfig_with(token.trim(), cluster.plane.api_address().port()).unwrap()
@@ -61,7 +61,7 @@ fn the_pod_asks_only_for_what_its_sources_need() {
         "volumes: [{name: racks, configMap: {name: racks}}], volumeMounts: [{name: racks, mountPath: /racks/}]";
     let files = "a: {path: /etc/site/a}, b: {path: /etc/site/b}, c: {path: /racks/c}, d: {path: /racks2/d}";
     let url = "{config: {lldp: {enabled: false}, files: {a: {path: 'http://127.0.0.1/a', interval: 1m}}}}";
-    // The host's network, the user, added capabilities, and the host's directories.
+    // Each case expects `hostNetwork`, the user id, the added capabilities and the mounted host directories.
     for (values, expected) in [
         (url, json!([null, 65532, null, []])),
         ("{config: {lldp: {enabled: true}}}", json!([true, 0, ["NET_RAW"], []])),

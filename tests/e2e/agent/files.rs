@@ -1,4 +1,4 @@
-//! Facts from local files, and how they are kept published.
+//! Tests how the agent reads a Node's facts from local files, and keeps them published.
 
 use std::{fs, io::Write, os::unix::fs::symlink, path::Path};
 
@@ -7,7 +7,7 @@ use crate::fixture::*;
 
 const PROMPTLY: &str = "minimumReconciliationInterval: 100ms";
 
-/// As the kubelet updates a ConfigMap's volume.
+/// Updates a volume in the way that the kubelet updates a ConfigMap's: by swapping the `..data` symlink.
 fn project(volume: &Path, version: &str, content: &str) {
     fs::create_dir_all(volume.join(version)).unwrap();
     fs::write(volume.join(version).join("rack"), content).unwrap();
@@ -50,7 +50,7 @@ fn files_are_followed_however_they_change_and_only_changes_are_written() {
     fs::write(&late, "here").unwrap();
     agent.await_fact("/files/late", "here");
 
-    // Neither a truncated file nor the same value again is news.
+    // Neither truncating a polled file nor writing the same value again causes a write.
     let mut truncated = fs::File::create(&polled).unwrap();
     fs::write(&zone, "eu-3\n").unwrap();
     project(&volume, "..3", "r3");
@@ -59,7 +59,7 @@ fn files_are_followed_however_they_change_and_only_changes_are_written() {
     agent.await_fact("/files/polled", "2");
     assert_writes(&cluster, &node, first + 6);
 
-    // A restart writes nothing, and keeps the fact of a file that has gone.
+    // A restart writes nothing, and the agent keeps the last value of a file that has been removed.
     let (before, everything) = (agent.facts(), fs::read_to_string(&agent.config).unwrap());
     agent.stop();
     fs::remove_file(&zone).unwrap();
@@ -69,7 +69,7 @@ fn files_are_followed_however_they_change_and_only_changes_are_written() {
     assert_eq!(agent.await_fact("/files/late", ""), with(before, json!({"files": {"late": ""}})));
     assert_writes(&cluster, &node, first + 7);
 
-    // What is no longer configured goes.
+    // The agent removes the values of files that are dropped from its configuration.
     agent.stop();
     let agent = Agent::start(&cluster, &node, &config(""));
     let remaining = json!({"files": {"zone": "eu-3", "polled": "2"}});
@@ -78,7 +78,7 @@ fn files_are_followed_however_they_change_and_only_changes_are_written() {
     cluster.patch(&agent.object, json!({"spec": {"facts": {"files": {"zone": "edited"}, "other": {"a": "b"}}}}));
     eventually(|| agent.facts(), remaining.clone());
 
-    // The facts belong to the Node, also to one that is created again.
+    // The Node owns its NodeFacts, even after the Node is deleted and created again.
     let owner = || cluster.get(&agent.object)["metadata"]["ownerReferences"][0]["uid"].clone();
     let uid = || cluster.get(&format!("Node/{node}"))["metadata"]["uid"].clone();
     assert_eq!(owner(), uid());

@@ -1,4 +1,4 @@
-//! Machines made of namespaces, which have no name and go with their last process.
+//! Simulates machines with Linux namespaces. The namespaces are unnamed, so they disappear with their last process.
 
 use std::{
     env,
@@ -16,7 +16,7 @@ use crate::{fixture::*, plane::Process};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const REQUIRED: &str = "TRIMTAB_TEST_NAMESPACES";
-/// Its own interfaces and firmware in /sys, and its own /run for lldpd.
+/// This script gives a machine its own network interfaces and firmware data in /sys, and its own /run for lldpd.
 const BOOT: &str = "
     mount -t sysfs sysfs /sys; mount -t tmpfs tmpfs /run
     mkdir -p /run/lldpd /run/class/net /run/class/dmi/id
@@ -29,7 +29,8 @@ fn unshare(script: &str) -> Command {
     command
 }
 
-/// Says so if they cannot, past the test harness's capture of output.
+/// Returns whether machines can be simulated here.
+/// If not, it writes directly to stderr that the test is left out, because the test harness would capture `eprintln!`.
 pub fn can_be_made(test: &str) -> bool {
     let trial = unshare(&format!("{BOOT}; ip link add type veth; ip link add type bridge; lldpd -v")).output();
     let possible = trial.as_ref().is_ok_and(|trial| trial.status.success());
@@ -68,13 +69,13 @@ impl Machine {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// A cable from this machine's `port` to the other's `swp1`.
+    /// Connects this machine's interface `port` to the other machine's `swp1` with a veth pair.
     pub fn plug(&self, port: &str, other: &Self) {
         self.run(&format!("ip link add {port} up type veth peer name swp1 netns {}", other.init.id()));
         other.run("ip link set swp1 up");
     }
 
-    /// Announces the machine's hostname on every interface, once a second.
+    /// Starts lldpd, which announces the machine's hostname on its `swp*` and `eth*` interfaces once a second.
     pub fn lldpd(&self) -> Process {
         let script = r#"
             printf '%s\n' "configure system hostname $(hostname)" 'configure lldp tx-interval 1' \
@@ -83,7 +84,7 @@ impl Machine {
         Process::spawn(self.command().args(["sh", "-ec", script]), self.logs.path().join("lldpd")).unwrap()
     }
 
-    /// The binary on this machine, with these capabilities and no other.
+    /// Returns a command that runs the binary on this machine with only these capabilities.
     pub fn trimtab(&self, capabilities: &str) -> Command {
         let mut command = self.command();
         command.args(["setpriv", &format!("--bounding-set=-all{capabilities}"), "--inh-caps=-all"]);
@@ -91,7 +92,7 @@ impl Machine {
         command
     }
 
-    /// Makes the API server's loopback port the same on this machine.
+    /// Makes the API server reachable from this machine, at its usual loopback address.
     pub fn connect(&self, cluster: &Cluster) {
         let address = cluster.plane.api_address();
         let namespace = File::open(format!("/proc/{}/ns/net", self.init.id())).unwrap();

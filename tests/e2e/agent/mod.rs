@@ -1,4 +1,4 @@
-//! `trimtab agent`, and the way to it from Topomatik.
+//! Tests `trimtab agent`, and the migration to it from Topomatik.
 
 mod chart;
 mod files;
@@ -21,7 +21,7 @@ use crate::{
     plane::{Process, User},
 };
 
-/// A Node that goes when the test ends.
+/// Creates a Node that is deleted when the test ends, and returns its name.
 fn join(cluster: &Cluster, suffix: &str) -> String {
     let node = format!("{}-{suffix}", cluster.namespace);
     let room = json!({"status": {"capacity": {"cpu": "1", "memory": "1Gi", "pods": "10"}}});
@@ -30,7 +30,7 @@ fn join(cluster: &Cluster, suffix: &str) -> String {
     node
 }
 
-/// The chart's objects for the agent, given these values under `agent`.
+/// Renders the chart with these values under `agent`, and returns the agent's objects.
 fn rendered(cluster: &Cluster, values: &str) -> Vec<Value> {
     let objects = render(&cluster.plane, &json!({"agent": with(yaml(values), json!({"enabled": true}))}));
     objects.into_iter().filter(|object| name(object) == "trimtab-agent").collect()
@@ -39,13 +39,13 @@ fn rendered(cluster: &Cluster, values: &str) -> Vec<Value> {
 struct Agent {
     process: Process,
     api: Api,
-    /// As the fixture names it.
+    /// The agent's NodeFacts object, as `NodeFacts/<node>`.
     object: String,
     config: NamedTempFile,
 }
 
 impl Agent {
-    /// Signed in as the user whose reads are audited too.
+    /// Starts an agent as [`User::Trimtab`], because the audit log records that user's reads as well as its writes.
     fn start(cluster: &Cluster, node: &str, config: &str) -> Self {
         Self::start_as(trimtab(), &Self::kubeconfig(cluster), cluster, node, config)
     }
@@ -72,14 +72,14 @@ impl Agent {
         self.api.get(&self.object)["spec"]["facts"].clone()
     }
 
-    /// Returns all the facts once the one at this JSON pointer has the value.
+    /// Waits until the value at this JSON pointer matches, and returns all of the Node's facts.
     #[track_caller]
     fn await_fact(&self, pointer: &str, value: impl Into<Value>) -> Value {
         let value = value.into();
         until(|| self.facts(), |facts| facts.pointer(pointer) == Some(&value))
     }
 
-    /// Waits for one line that has all of these.
+    /// Waits for a log line that contains all of `parts`.
     #[track_caller]
     fn await_log(&self, parts: &[&str]) {
         until(|| self.process.log(), |log| log.lines().any(|line| parts.iter().all(|part| line.contains(part))));

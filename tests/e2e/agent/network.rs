@@ -1,4 +1,4 @@
-//! The sources that read the machine itself, on machines made for the test. The switches run lldpd.
+//! Tests the sources that read the machine itself, on simulated machines. The simulated switches run lldpd.
 
 use super::{
     Agent, join,
@@ -21,14 +21,14 @@ fn a_bridged_machine_hears_both_its_switches_and_not_itself() {
     }
     let cluster = Cluster::stopped();
     let (node, kubeconfig) = (join(&cluster, "bridged"), Agent::kubeconfig(&cluster));
-    // The machine's own name sorts first, so it would win if it were heard.
+    // The host's name sorts first, so the agent would report it as the neighbour if it accepted the host's own frames.
     let [host, first, second] = ["aix-r12", "tor-a", "tor-b"].map(Machine::boot);
     host.connect(&cluster);
     host.run("cd /sys/class/dmi/id; echo ' SN 7' >chassis_serial; echo >chassis_asset_tag; echo Acme >sys_vendor");
     let start = |capabilities| Agent::start_as(host.trimtab(capabilities), &kubeconfig, &cluster, &node, SOURCES);
     let agent = start(",+net_raw");
 
-    // It starts before its network does.
+    // The agent starts before the machine has a network.
     agent.await_log(&["lldp", "no default route"]);
     agent.await_log(&["hardware", "product_name"]);
     let mut facts = json!({
@@ -58,7 +58,7 @@ fn a_bridged_machine_hears_both_its_switches_and_not_itself() {
     eventually(|| agent.facts(), facts.clone());
     until(|| second.run("lldpcli show neighbors"), |heard| heard.contains("aix-r12"));
 
-    // Through a switch's farewell and a restart, the other switch does not take its place.
+    // The first switch stays the reported neighbour, even after its lldpd shuts down and the agent restarts.
     first_lldpd.terminate().unwrap();
     agent.stop();
     let agent = start(",+net_raw");
@@ -66,7 +66,7 @@ fn a_bridged_machine_hears_both_its_switches_and_not_itself() {
     let heard = agent.await_fact("/lldp/interfaces/eth0/description", "Upgraded");
     assert_eq!(heard["lldp"]["hostname"], "tor-a");
 
-    // A port that is made anew under its name is listened on again.
+    // The agent listens again on an interface that is deleted and created with the same name.
     let replacement = Machine::boot("tor-c");
     host.run("ip link delete eth1");
     host.plug("eth1", &replacement);
@@ -75,7 +75,7 @@ fn a_bridged_machine_hears_both_its_switches_and_not_itself() {
     let facts = agent.await_fact("/lldp/interfaces/eth1/hostname", "tor-c");
     assert_eq!(facts["lldp"]["hostname"], "tor-b");
 
-    // Without the capability only LLDP fails, and its facts stand.
+    // Without NET_RAW only the LLDP source fails, and its last values stay published.
     agent.stop();
     let agent = start("");
     agent.await_log(&["lldp", "NET_RAW"]);

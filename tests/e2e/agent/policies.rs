@@ -1,4 +1,4 @@
-//! From a source, through NodeFacts and a NodePolicy, to the Node.
+//! Tests the whole path of a value: from the agent's source, through NodeFacts and a NodePolicy, to the Node.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::fixture::*;
 
-/// Those under example.com, as kubectl spells them.
+/// Returns the Node's taints under `example.com/`, without that prefix, as `key=value:effect`.
 fn taints(cluster: &Cluster, node: &str) -> Vec<String> {
     let node = cluster.get(&format!("Node/{node}"));
     let spell = |taint: &Value| {
@@ -87,7 +87,7 @@ minimumReconciliationInterval: 100ms
     assert_eq!(documents, [yaml(&policy), yaml(&config)]);
     assert!(import(&["--only", "agent"]).status.success());
 
-    // Until the facts arrive, nothing is taken away.
+    // The policy removes no label or taint before the Node's facts arrive.
     cluster.kubectl("apply -f -", &with(yaml(&policy), confined(&cluster, json!({}))));
     cluster.await_status("NodePolicy/topomatik", "unresolved", 1);
     assert_eq!(label(&cluster.get(&object), "edge"), "yes");

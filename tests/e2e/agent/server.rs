@@ -13,14 +13,14 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 #[derive(Default)]
 struct Site {
-    /// By path. A request for any other is left hanging.
+    /// The raw HTTP response for each path. A request for any other path hangs.
     answers: HashMap<String, String>,
     is_closed: bool,
 }
 
 pub struct Server {
     pub url: String,
-    /// In PEM, if it speaks TLS.
+    /// The server's certificate in PEM, or an empty string if it serves plain HTTP.
     pub certificate: String,
     port: u16,
     site: Arc<Mutex<Site>>,
@@ -57,7 +57,7 @@ impl Server {
         server
     }
 
-    /// `head` is the status, and perhaps headers.
+    /// Sets the response for `path`. `head` is the status, which header lines may follow.
     pub fn answer(&self, path: &str, head: &str, body: &str) {
         self.answer_with(path, format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
     }

@@ -1,4 +1,4 @@
-//! Facts from web servers, all on loopback.
+//! Tests how the agent reads a Node's facts from URLs. All of the servers are on loopback.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use super::{Agent, join, server::Server};
 use crate::{fixture::*, plane::free_port};
 
 #[test]
-fn only_a_whole_good_answer_is_a_fact_and_a_bad_server_costs_only_its_own() {
+fn only_a_complete_successful_response_is_published_and_a_bad_server_affects_no_other() {
     let cluster = Cluster::stopped();
     let (plain, trusted, stranger) = (Server::http(), Server::https(), Server::https());
     plain.answer("/zone", "200 OK", "eu-1\n");

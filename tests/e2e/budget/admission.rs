@@ -1,4 +1,4 @@
-//! Budgets that users write.
+//! Tests the defaults and warnings that admission gives to budgets that users write.
 
 use super::*;
 
@@ -43,7 +43,8 @@ fn the_default_makes_way_for_min_available_even_after_its_policy_is_gone() {
     cluster.await_budgets(&["edited", "theirs"]);
     assert_eq!(cluster.evictable("app=web"), 1);
 
-    // The marker's entry leaves the ledger when the policy's would.
+    // The marker policy is deleted together with the real one.
+    // Once the marker has left the ledger, Trimtab has had time to forget the real policy too.
     cluster.policy("BudgetPolicy/marker", "{priority: -1}");
     cluster.delete("BudgetPolicy");
     eventually(|| cluster.ledger()["BudgetPolicy/marker"].take(), NULL);
@@ -104,7 +105,7 @@ fn a_budget_that_would_block_overlap_or_select_nothing_gets_a_warning() {
 }
 
 #[test]
-fn an_edit_of_ours_and_a_limit_that_jobs_cannot_have_are_warned_of() {
+fn an_edit_of_our_budget_and_a_limit_that_jobs_cannot_have_are_warned_of() {
     let (cluster, _) = Cluster::protecting_web("{}");
     assert_mentions(
         cluster.kubectl(r#"patch pdb web-trimtab -p {"spec":{"maxUnavailable":2}}"#, &NULL),

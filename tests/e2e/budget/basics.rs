@@ -1,4 +1,4 @@
-//! One workload and its budget.
+//! Tests the budget that Trimtab generates for a workload.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -85,9 +85,9 @@ fn labels_follow_the_workload_except_those_that_deployment_tools_track() {
 }
 
 #[test]
-fn namesakes_of_two_kinds_both_get_one_and_a_taken_name_is_left_to_its_owner() {
+fn same_named_workloads_of_two_kinds_both_get_a_budget_and_a_taken_name_is_left_to_its_owner() {
     let cluster = Cluster::running();
-    // It looks like ours, and selects no pod.
+    // This budget has the name and the label of a generated one, but a user owns it and it selects no Pod.
     let squatter = with(
         selecting(json!({"app": "other"}), json!({"minAvailable": 1})),
         labelled(json!({"app.kubernetes.io/managed-by": "trimtab"})),
@@ -144,7 +144,7 @@ fn parent_resource_hash_labels_old_and_new_pods_and_the_budget_moves_to_it_in_pl
     );
     assert_eq!(cluster.evictable(&format!("parent-resource-hash={HASH}")), 1);
 
-    // The replacement had its label from admission.
+    // Trimtab patched only the two original Pods. The evicted Pod's replacement got its label at admission.
     assert_eq!(cluster.pods(&format!("parent-resource-hash={HASH}")).len(), 2);
     let repaired = cluster
         .requests()

@@ -1,4 +1,4 @@
-//! Coming from pdb-controller, whose part the tests play.
+//! Tests the migration from pdb-controller. The tests make the writes that pdb-controller would make.
 
 use jiff::{SignedDuration, Timestamp};
 

@@ -1,4 +1,4 @@
-//! BudgetPolicy, judged by what the real eviction API allows.
+//! Tests BudgetPolicy by checking what the real eviction API allows.
 
 mod admission;
 mod basics;
@@ -28,7 +28,7 @@ fn uid(object: &Value) -> Value {
 }
 
 impl Cluster {
-    /// Three ready pods of `web`, and their budget under a policy with this spec.
+    /// Returns a cluster with three ready Pods of `web` and a policy with this spec, and the generated budget.
     fn protecting_web(spec: &str) -> (Self, Value) {
         let cluster = Self::running();
         cluster.policy(POLICY, spec);
@@ -52,7 +52,7 @@ impl Cluster {
         self.patch(pod, annotated(json!({"kubelet.test/ready": is_ready.to_string()})));
     }
 
-    /// Whether it was allowed. A pod under two budgets fails the test.
+    /// Tries to evict a Pod, and returns whether that was allowed. A Pod that two budgets select fails the test.
     #[track_caller]
     fn evict(&self, pod: &str) -> bool {
         let eviction =
@@ -82,7 +82,8 @@ impl Cluster {
         until(|| self.list("PodDisruptionBudget"), |budgets| budgets.iter().all(is_current));
     }
 
-    /// Evicts all that it can of these pods while no replacement can start, and lets them recover.
+    /// Returns how many of these Pods can be evicted while no replacement can start.
+    /// It then waits for the replacements to be scheduled.
     #[track_caller]
     fn evictable(&self, selector: &str) -> usize {
         self.await_health();
@@ -96,7 +97,7 @@ impl Cluster {
         evicted
     }
 
-    /// How many writes Trimtab has made to this test's budgets with this verb.
+    /// Returns how many requests with this verb Trimtab has made for the test's budgets.
     fn budget_writes(&self, verb: &str) -> usize {
         let is_it =
             |it: &&crate::plane::AuditEvent| it.resource == "poddisruptionbudgets" && it.namespace == self.namespace;

@@ -1,4 +1,4 @@
-//! No pod is under two budgets because of us.
+//! Tests that Trimtab's budget gives way when a second budget selects the same Pod, which would block its eviction.
 
 use super::*;
 
@@ -7,7 +7,7 @@ fn theirs(selector: Value) -> Value {
 }
 
 #[test]
-fn ours_yields_to_every_kind_of_selector_that_covers_the_pods_and_returns() {
+fn our_budget_yields_to_every_kind_of_selector_that_covers_the_pods_and_returns() {
     let (cluster, _) = Cluster::protecting_web("{}");
 
     for selector in [
@@ -26,7 +26,7 @@ fn ours_yields_to_every_kind_of_selector_that_covers_the_pods_and_returns() {
 }
 
 #[test]
-fn a_budget_that_selects_none_of_the_pods_is_no_cover() {
+fn a_budget_that_selects_none_of_the_pods_does_not_displace_ours() {
     let (cluster, budget) = Cluster::protecting_web("{}");
     let elsewhere = cluster.create_namespace(&format!("{}-other", cluster.namespace), json!({}));
 
@@ -40,7 +40,7 @@ fn a_budget_that_selects_none_of_the_pods_is_no_cover() {
 }
 
 #[test]
-fn a_label_that_a_pod_gains_at_run_time_brings_cover_and_takes_it_away() {
+fn our_budget_yields_only_while_a_pod_has_a_label_that_another_budget_selects() {
     let cluster = Cluster::running();
     cluster.policy(POLICY, "{}");
     cluster.create(THEIRS, theirs(json!({"matchLabels": {"role": "primary"}})));
@@ -50,9 +50,9 @@ fn a_label_that_a_pod_gains_at_run_time_brings_cover_and_takes_it_away() {
     cluster.patch("Pod/db-0", labelled(json!({"role": "primary"})));
     cluster.await_budgets(&["theirs"]);
 
-    // Of a pod's two budgets the disruption controller updates only one, so theirs may need a nudge.
+    // The disruption controller updates only one of a Pod's two budgets, so the user's may be stale until it is edited.
     cluster.patch(THEIRS, annotated(json!({"nudge": "1"})));
-    // Its replacement has no role.
+    // The evicted Pod's replacement does not have the `role` label.
     until(|| cluster.evict("Pod/db-0"), |is_evicted| *is_evicted);
     cluster.await_budgets(&["db-trimtab", "theirs"]);
 }
@@ -86,7 +86,7 @@ fn a_sibling_with_one_more_label_keeps_its_own_budget() {
 }
 
 #[test]
-fn ours_yields_even_under_a_suspended_invalid_or_deleted_policy() {
+fn our_budget_yields_even_under_a_suspended_invalid_or_deleted_policy() {
     let (cluster, _) = Cluster::protecting_web("{deletionPolicy: Keep}");
     let invalid = "{deletionPolicy: Keep, match: {selector: {matchLabels: {a: 'b c'}}}}";
 

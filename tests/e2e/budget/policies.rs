@@ -1,4 +1,4 @@
-//! Policies that change, compete and go.
+//! Tests BudgetPolicies that are edited, compete for a workload or are deleted.
 
 use super::*;
 

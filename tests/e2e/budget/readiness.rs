@@ -1,4 +1,4 @@
-//! Workloads that are not ready.
+//! Tests the budgets of workloads that are not ready.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -37,7 +37,7 @@ fn after_its_ttl_a_degraded_workload_no_longer_blocks_and_when_ready_it_is_prote
     let degraded_at = Timestamp::now();
     cluster.set_ready(&pods[0], false);
 
-    // Nothing else happens in the cluster meanwhile.
+    // Nothing else changes in the cluster, so only Trimtab's own timer can remove the budget.
     cluster.await_budgets(&[]);
     assert!(Timestamp::now() >= degraded_at + SignedDuration::from_secs(2));
     assert!(cluster.evict(&pods[1]));

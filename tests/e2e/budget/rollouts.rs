@@ -1,4 +1,4 @@
-//! Argo Rollouts. The test plays Argo's controller: a ReplicaSet that the Rollout owns, and its status.
+//! Tests budgets for Argo Rollouts. In place of Argo's controller, the tests write a Rollout's ReplicaSet and status.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! One bad policy or object harms only itself, and says why.
+//! Tests that a bad policy or object affects only itself, and that Trimtab reports the cause.
 
 use super::*;
 use crate::fixture::*;

@@ -1,4 +1,4 @@
-//! Policies that come, change, compete and go.
+//! Tests MetadataPolicies that are created, edited or deleted, or that compete for a key.
 
 use super::*;
 use crate::fixture::*;
@@ -125,7 +125,7 @@ fn the_higher_priority_wins_a_key_and_then_the_first_name() {
     cluster.policy("MetadataPolicy/b", &for_config_maps("priority: 1, labels: {team: b}"));
 
     cluster.await_label(NOTES, "team", "b");
-    // The namespace's kube-root-ca.crt is the second.
+    // The policy is overridden on two ConfigMaps: the test's own, and the namespace's kube-root-ca.crt.
     assert_mentions(
         cluster.await_status("MetadataPolicy/a", "overridden", 2),
         &["label team goes to MetadataPolicy/b"],
@@ -133,7 +133,7 @@ fn the_higher_priority_wins_a_key_and_then_the_first_name() {
 }
 
 #[test]
-fn a_dry_run_changes_and_wins_nothing_and_counts_what_it_would() {
+fn a_dry_run_policy_changes_nothing_overrides_no_other_and_counts_its_pending_changes() {
     let cluster = Cluster::running();
     cluster.policy("MetadataPolicy/real", &for_config_maps("labels: {team: blue}"));
     cluster.policy(POLICY, &for_config_maps("dryRun: true, priority: 9, labels: {team: red, tier: gold}"));
@@ -160,7 +160,7 @@ fn a_suspended_or_invalid_policy_changes_nothing_and_holds_what_it_owns() {
 }
 
 #[test]
-fn a_deleted_or_damaged_ledger_is_mended_and_nothing_is_lost() {
+fn a_deleted_or_damaged_ledger_is_restored_and_nothing_is_lost() {
     let mut cluster = Cluster::running();
     let own = cluster.within(OWN_NAMESPACE);
     cluster.policy(POLICY, &for_config_maps(WITHDRAWN));

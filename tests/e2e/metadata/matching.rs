@@ -1,10 +1,10 @@
-//! Which objects a policy applies to.
+//! Tests which objects a policy applies to.
 
 use super::*;
 use crate::fixture::*;
 
 #[test]
-fn a_crd_is_taken_up_when_it_arrives_and_let_go_when_it_is_removed() {
+fn a_custom_resource_is_matched_while_its_crd_is_installed() {
     let cluster = Cluster::running();
     let spec = "{match: {resources: [widgets.example.com]}, labels: {size: '{{ object.spec.size }}'}}";
     let policy = cluster.policy(POLICY, spec);

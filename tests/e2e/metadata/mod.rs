@@ -1,4 +1,4 @@
-//! MetadataPolicy.
+//! Tests MetadataPolicy.
 
 mod bad_input;
 mod lifecycle;
@@ -10,7 +10,7 @@ mod templates;
 const POLICY: &str = "MetadataPolicy/p";
 const NOTES: &str = "ConfigMap/notes";
 
-/// The spec of a policy for the ConfigMaps that a test makes; `rest` is more of it.
+/// Returns the spec of a policy that matches ConfigMaps without the label `unmatched`. `rest` holds its other fields.
 fn for_config_maps(rest: &str) -> String {
     let selector = "{matchExpressions: [{key: unmatched, operator: DoesNotExist}]}";
     format!("{{match: {{resources: [configmaps], selector: {selector}}}, {rest}}}")

@@ -1,4 +1,4 @@
-//! The table of the two modes, row by row.
+//! Tests how the modes `Default` and `Enforce` treat a key in each situation.
 
 use super::*;
 use crate::fixture::*;
@@ -48,7 +48,7 @@ fn under_default_a_key_that_someone_changes_is_theirs_from_then_on() {
     let changed = cluster.patch(NOTES, labelled(json!({"team": "red"})));
     assert_eq!((label(&changed, "team"), annotation(&changed, RECORD)), (json!("red"), NULL));
 
-    // Even once it has our value again.
+    // The key stays the user's even after the user sets it back to the policy's value.
     cluster.patch(NOTES, labelled(json!({"team": "blue"})));
     team_policy(&cluster, "Default", "green");
     cluster.settle();

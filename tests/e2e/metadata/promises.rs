@@ -1,4 +1,4 @@
-//! The promises that the README makes.
+//! Tests Trimtab's safety guarantees, such as that it blocks no write and restarts no workload.
 
 use super::*;
 use crate::{fixture::*, plane::User};
@@ -21,7 +21,7 @@ fn a_server_side_apply_of_a_repaired_object_meets_no_conflict() {
     let cluster = Cluster::running();
     for (mode, outcome) in [("Default", "red"), ("Enforce", "blue")] {
         let key = mode.to_lowercase();
-        // The second has no field manager at all.
+        // The second object is created empty, so it has no field manager at all.
         let objects = [format!("ConfigMap/{key}-applied"), format!("ConfigMap/{key}-bare")];
         cluster.apply(&objects[0], json!({"data": {"a": "b"}}));
         cluster.create(&objects[1], json!({}));
@@ -49,7 +49,7 @@ fn an_applied_value_that_enforce_repaired_can_be_applied_again() {
 }
 
 #[test]
-fn a_crash_between_the_two_patches_of_a_repair_is_mended() {
+fn a_repair_that_crashed_between_its_two_patches_is_finished() {
     let mut cluster = Cluster::stopped();
     cluster.apply(NOTES, json!({"data": {"a": "b"}}));
     let as_a_repair = format!("{NOTES}?fieldManager=trimtab");
@@ -99,7 +99,7 @@ fn a_change_costs_one_repair_and_no_list() {
         cluster.create(&format!("ConfigMap/notes-{index}"), json!({}));
     }
     cluster.settle();
-    // The first report lists much.
+    // The first report makes many list requests, so it must be finished before requests are counted.
     until(|| cluster.get("TrimtabReport/cluster"), |report| report["status"].is_object());
     let before = cluster.requests().len();
 
@@ -121,7 +121,7 @@ fn a_forged_record_removes_nothing_that_no_policy_has_named() {
     cluster.delete("MetadataPolicy/other");
     eventually(|| cluster.ledger()["MetadataPolicy/other"].take(), NULL);
 
-    // It claims `secure` for p, with the right digest of its value.
+    // The forged record says that policy `p` owns the label `secure`, and has the correct digest of its value.
     let forged = yaml(record.as_str().unwrap())["owners"]["MetadataPolicy/other"].take();
     let forged =
         with(yaml(record.as_str().unwrap()), json!({"owners": {"MetadataPolicy/other": null, POLICY: forged}}));
@@ -222,7 +222,7 @@ fn a_key_that_another_controller_keeps_reverting_is_backed_off_from_and_reported
     }
     cluster.patch_unseen(NOTES, labelled(json!({"team": null})));
     cluster.await_label(NOTES, "team", "blue");
-    // The pause is 4 s by now, and holds up no other key.
+    // By this point Trimtab backs off from `team` for 4 s, which must not delay the repair of `tier`.
     cluster.patch_unseen(NOTES, labelled(json!({"team": null, "tier": null})));
     assert_eq!(label(&cluster.await_label(NOTES, "tier", "gold"), "team"), NULL);
 

@@ -1,4 +1,4 @@
-//! What templates see of a real cluster.
+//! Tests the values that templates read from a real cluster.
 
 use super::*;
 use crate::fixture::*;
@@ -16,14 +16,14 @@ fn a_namespaces_label_reaches_its_objects_at_once_and_when_it_changes() {
     cluster.patch(&namespace, labelled(json!({"team": "red"})));
     eventually(|| label(&shop.get(NOTES), "team"), "red");
 
-    // Unresolved leaves the key as it is.
+    // When a template cannot be resolved, the key keeps its value.
     cluster.patch(&namespace, labelled(json!({"team": null})));
     assert_mentions(cluster.await_status(POLICY, "unresolved", 3), &["undefined: namespace.metadata.labels.team"]);
     assert_eq!(label(&shop.get(NOTES), "team"), "red");
 }
 
 #[test]
-fn a_pod_is_born_with_values_from_its_workload_and_follows_them() {
+fn a_pod_is_created_with_values_from_its_workload_and_follows_them() {
     let cluster = Cluster::running();
     let labels =
         "{owner: '{{ workload.kind }}-{{ workload.metadata.name }}', team: '{{ workload.metadata.labels.team }}'}";

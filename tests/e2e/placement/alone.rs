@@ -1,10 +1,10 @@
-//! `--placement-alone`: the duties of a hub as well.
+//! Tests `--placement-alone`, with which Trimtab also does the work of Open Cluster Management's other hub controllers.
 
 use super::*;
 
 const GATE: &str = "ValidatingWebhookConfiguration/trimtab-placement";
 
-/// One test, because the CRDs take a control plane out of the pool.
+/// These steps share one test, because a control plane that has had the placement CRDs is not reused.
 #[test]
 fn it_does_a_hubs_duties() {
     let mut hub = Hub::new(Cluster::stopped(), true);
@@ -24,7 +24,7 @@ fn it_does_a_hubs_duties() {
     while_it_is_down_only_the_checked_writes_are_refused(&mut hub);
 }
 
-/// The tenant may write bindings and clusters, but bind and join only the set `own`.
+/// Creates a tenant who may write bindings and clusters, but may bind and join only the set `own`.
 fn admit_tenant(hub: &Hub) {
     let role = format!(
         "rules:
@@ -36,7 +36,7 @@ fn admit_tenant(hub: &Hub) {
     hub.apply("ClusterRoleBinding/tenant", yaml(binding));
 }
 
-/// What kubectl complains of.
+/// Runs a kubectl action as the tenant, and returns what kubectl prints to stderr.
 fn try_as_tenant(hub: &Hub, action: &str, object: &str, body: Value) -> String {
     let arguments = format!("{action} --as=tenant --as-group=tenants --validate=false -f -");
     String::from_utf8(hub.try_kubectl(&arguments, &manifest(object, body)).stderr).unwrap()
@@ -82,7 +82,7 @@ fn binding_and_joining_need_permission(hub: &Hub) {
         ("ManagedCluster/theirs", in_set(""), join),
         ("ManagedCluster/theirs", with(in_set("other"), labelled(json!({"a": "b"}))), ""),
     ] {
-        // Not even under the field manager that the mutating webhook leaves alone.
+        // The checks apply even to the field manager that the mutating webhook skips.
         let said = try_as_tenant(hub, "apply --server-side --force-conflicts --field-manager=trimtab", object, body);
         assert!(said.contains(complaint) && said.is_empty() == complaint.is_empty(), "{object}: {said}");
     }

@@ -1,4 +1,4 @@
-//! `--placement`: the scheduler by itself.
+//! Tests `--placement`, with which Trimtab replaces only Open Cluster Management's placement controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchP
 use super::*;
 use crate::plane::fleet::Fleet;
 
-/// One test, because the CRDs take a control plane out of the pool.
+/// These steps share one test, because a control plane that has had the placement CRDs is not reused.
 #[test]
 fn it_schedules_in_place_of_ocms_controller() {
     let mut hub = Hub::new(without_the_flag_it_asks_for_nothing(), false);
@@ -21,11 +21,11 @@ fn it_schedules_in_place_of_ocms_controller() {
     hub.install_crds();
     hub.apply("ManagedClusterSet/s", json!({}));
     (1..=5).for_each(|number| drop(hub.apply(&format!("ManagedCluster/c{number}"), in_set("s"))));
-    pages_follow_the_fleet_and_are_mended(&hub);
+    pages_follow_the_fleet_and_are_restored(&hub);
     a_typo_keeps_the_decisions(&hub);
     no_cluster_vanishes_while_pages_swap_or_a_write_is_refused(&hub);
     tolerations_and_scores_expire_by_themselves(&hub);
-    a_fleet_takes_three_writes_a_placement_and_a_restart_none(&mut hub);
+    each_placement_takes_three_writes_and_a_restart_takes_none(&mut hub);
 
     assert!(hub.writes().iter().all(|write| write.resource.starts_with("placement")), "it did a hub's duties");
     assert_eq!(hub.list("ValidatingWebhookConfiguration"), [NULL; 0]);
@@ -40,7 +40,7 @@ fn without_the_flag_it_asks_for_nothing() -> Cluster {
     cluster
 }
 
-fn pages_follow_the_fleet_and_are_mended(hub: &Hub) {
+fn pages_follow_the_fleet_and_are_restored(hub: &Hub) {
     let placement = hub.place("p", "{numberOfClusters: 10, sortBy: Score}");
     hub.await_reason("Placement/p", "PlacementSatisfied", "NoManagedClusterSetBindings");
     assert_eq!(hub.pages("p")[0]["status"], NULL);
@@ -83,7 +83,7 @@ fn pages_follow_the_fleet_and_are_mended(hub: &Hub) {
     hub.apply("ManagedClusterSet/s", json!({}));
     hub.await_pages("p", "c1 c2 c3 c4");
 
-    // A label from a policy is not fought over.
+    // The scheduler removes other labels from a page, but keeps one that a MetadataPolicy has set.
     let policy = format!("{{match: {{resources: [placementdecisions.{GROUP}]}}, labels: {{team: blue}}}}");
     hub.policy("MetadataPolicy/p", &policy);
     hub.await_label("PlacementDecision/p-decision-1", "team", "blue");
@@ -136,7 +136,7 @@ fn no_cluster_vanishes_while_pages_swap_or_a_write_is_refused(hub: &Hub) {
     canary("DoesNotExist");
     hub.await_pages("p", "c1 c2 c3|c4");
 
-    // The first page cannot take the second one's cluster, so the second must stay.
+    // While the write that moves the second page's cluster to the first page is refused, the second page must stay.
     let rule = yaml(&format!(
         "{{apiGroups: [{GROUP}], apiVersions: ['*'], operations: [UPDATE], resources: [placementdecisions/status]}}"
     ));
@@ -162,7 +162,7 @@ fn no_cluster_vanishes_while_pages_swap_or_a_write_is_refused(hub: &Hub) {
     assert!(states.len() >= 5 && states.iter().all(|listed| listed.len() == 4), "{states:?}");
 }
 
-/// The clusters that a consumer sees in `p`'s pages after each write since this list.
+/// Replays the changes to the pages of `p` since `list`, and returns the clusters that a consumer sees after each one.
 async fn states_until_a_deletion(hub: &Hub, list: &Value) -> Vec<BTreeSet<String>> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1beta1", "PlacementDecision"));
     let api = kube::Api::<DynamicObject>::namespaced_with(
@@ -220,7 +220,7 @@ fn tolerations_and_scores_expire_by_themselves(hub: &Hub) {
     until(|| json!(hub.events(&scored)).to_string(), |events| events.contains("AddOnPlacementScores c3/demo expired"));
 }
 
-fn a_fleet_takes_three_writes_a_placement_and_a_restart_none(hub: &mut Hub) {
+fn each_placement_takes_three_writes_and_a_restart_takes_none(hub: &mut Hub) {
     let within = hub.create_namespace("fleet", json!({}));
     let fleet = Fleet { namespace: "fleet", clusters: 101, placements: 20, clusters_each: 10 };
     hub.cluster.stop();

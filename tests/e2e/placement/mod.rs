@@ -1,6 +1,6 @@
-//! Multi-cluster placement, under the chart's permissions.
+//! Tests multi-cluster placement, with the permissions that the chart grants.
 //!
-//! `TRIMTAB_TEST_OCM_CRDS` names a directory with OCM's own CRDs, to use in place of Trimtab's.
+//! If `TRIMTAB_TEST_OCM_CRDS` names a directory with Open Cluster Management's CRDs, they replace Trimtab's.
 
 mod alone;
 mod beside_ocm;
@@ -20,7 +20,7 @@ struct Hub {
     cluster: Cluster,
     /// The chart's objects for placement.
     chart: Vec<Value>,
-    /// The one that the chart's Deployment passes.
+    /// The placement flag that the chart's Deployment passes to Trimtab.
     flag: String,
 }
 
@@ -78,7 +78,8 @@ impl Hub {
         self.list(&format!("PlacementDecision?labelSelector={PLACEMENT_LABEL}={placement}"))
     }
 
-    /// Each page's clusters, with `|` between pages.
+    /// Waits until the Placement's pages list these clusters.
+    /// `expected` has spaces between clusters and `|` between pages.
     #[track_caller]
     fn await_pages(&self, placement: &str, expected: &str) {
         eventually(
@@ -92,7 +93,7 @@ impl Hub {
         until(|| condition(&self.get(object), type_), |condition| condition["reason"] == reason)
     }
 
-    /// Trimtab's, to OCM's resources.
+    /// Returns Trimtab's writes to Open Cluster Management's resources.
     fn writes(&self) -> Vec<AuditEvent> {
         self.requests().into_iter().filter(|request| request.is_write() && request.uri.contains(GROUP)).collect()
     }

@@ -1,4 +1,4 @@
-//! The certificate and the registration, as they age and as they are damaged.
+//! Tests how Trimtab rotates its certificate, and how it repairs a damaged Secret or webhook configuration.
 
 use std::{fs, process::Command};
 
@@ -11,7 +11,8 @@ fn bundle(production: &Production) -> Value {
     production.get(CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"].take()
 }
 
-/// The API server keeps its connections, so this makes a new one to each pod, trusting what it does.
+/// Returns, for each Pod, whether a new TLS connection that trusts the registered CA bundle succeeds.
+/// The API server's own calls do not show that, because it keeps its connections open.
 fn handshakes(production: &Production) -> Vec<bool> {
     let ca = production.plane.dir().join("bundle");
     fs::write(&ca, BASE64_STANDARD.decode(bundle(production).as_str().unwrap()).unwrap()).unwrap();
@@ -25,7 +26,7 @@ fn handshakes(production: &Production) -> Vec<bool> {
 }
 
 #[test]
-fn replicas_agree_on_one_and_it_rotates_with_no_failed_call() {
+fn replicas_share_one_certificate_and_it_rotates_with_no_failed_call() {
     let production = Production::on(Cluster::stopped(), json!({"extraArgs": ["--certificate-lifetime=20s"]}));
     let stream = Stream::start(&production);
     let first = production.own().get(SECRET)["data"].take();
@@ -48,7 +49,7 @@ fn replicas_agree_on_one_and_it_rotates_with_no_failed_call() {
 }
 
 #[test]
-fn a_deleted_or_damaged_secret_or_configuration_is_mended() {
+fn a_deleted_or_damaged_secret_or_configuration_is_restored() {
     let production = Production::running();
     let own = production.own();
     let key = || own.get(SECRET)["data"]["tls.key"].take();

@@ -1,4 +1,4 @@
-//! The chart, under real Helm.
+//! Tests the chart with the real Helm.
 
 use std::{fs, process::Command};
 
@@ -12,7 +12,7 @@ const COMMON_KINDS: &str = "[deployments.apps, statefulsets.apps, daemonsets.app
     cronjobs.batch, pods, services, ingresses.networking.k8s.io, persistentvolumeclaims, namespaces, nodes]";
 const TEAM: &str = "{{ namespace.metadata.labels.team | default('blue') }}";
 
-/// One test, because each step stands on the one before.
+/// These steps share one test, because each depends on the one before.
 #[test]
 fn it_is_installed_upgraded_uninstalled_and_installed_again() {
     let cluster = Cluster::empty();
@@ -51,7 +51,8 @@ fn it_is_installed_upgraded_uninstalled_and_installed_again() {
     values["podLabels"] = json!({"upgraded": "yes"});
     helm(&cluster.plane, "upgrade", &values);
     succeeds(cluster.plane.helm().args(["rollback", "trimtab", "--namespace", OWN_NAMESPACE]));
-    // As Flux applies it, and as Argo CD does by default.
+    // Flux applies the configuration on the server side, and Argo CD by default on the client side.
+    // Neither may change it.
     let declared = render(&cluster.plane, &values).into_iter().find(|it| it["kind"] == registered["kind"]).unwrap();
     cluster.kubectl("apply --server-side --force-conflicts -f -", &declared);
     cluster.kubectl("apply -f -", &declared);
@@ -59,7 +60,7 @@ fn it_is_installed_upgraded_uninstalled_and_installed_again() {
     assert_eq!(cluster.get(CONFIGURATION)["webhooks"], registered["webhooks"]);
     stream.finish_unbroken();
 
-    // One that Trimtab has had to recreate is still Helm's to upgrade and to delete.
+    // Helm can still upgrade and delete a configuration that Trimtab has had to recreate.
     cluster.delete(CONFIGURATION);
     eventually(|| cluster.get(CONFIGURATION)["webhooks"].take(), registered["webhooks"].clone());
     helm(&cluster.plane, "upgrade", &values);

@@ -1,9 +1,9 @@
-//! One replica writes, and all of them serve.
+//! Tests leader election: only one replica writes, and every replica serves the webhook.
 
 use super::{Production, Stream};
 use crate::fixture::*;
 
-/// Made where admission does not see it, so that only a leader can label it.
+/// Creates a Service that bypasses the webhook, so that only a leader's repair can label it.
 fn drift(production: &Production, name: &str) -> String {
     let service = manifest(&format!("Service/{name}"), json!({"spec": {"clusterIP": "None"}}));
     production.call("POST", "Service?fieldManager=trimtab-controller", "json", &service).unwrap();
@@ -19,7 +19,7 @@ fn a_rolling_restart_hands_the_lease_over_and_misses_no_admission() {
         production.pods.add(&production.cluster);
         let mut old = production.pods.running.remove(0);
         old.replica.process.signal("TERM").unwrap();
-        // While it still serves, and so long before its Lease would have run out.
+        // Another replica leads while the old one still serves, which is long before the old one's Lease would expire.
         production.pods.leader();
         until(|| old.replica.admin("/readyz"), |answer| answer.contains("stopping"));
         assert!(old.replica.process.wait(std::time::Duration::from_secs(30)).unwrap().success());

@@ -1,4 +1,4 @@
-//! A greedy neighbour costs the API server nothing.
+//! Tests that a client which hogs connections or memory does not make the API server's calls fail.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use tokio::net::TcpSocket;
 use super::{Production, Stream};
 use crate::fixture::*;
 
-/// Another address than the one from which the API server's calls come.
+/// The greedy client connects from this address, which differs from the API server's.
 const NEIGHBOUR: &str = "127.0.0.2";
 
 fn connect(to: SocketAddr) -> TcpStream {
@@ -30,7 +30,7 @@ fn silent_slow_and_huge_requests_are_cut_off_and_starve_no_call() {
     let production = Production::on(Cluster::stopped(), json!({"replicas": 1}));
     let (stream, pod) = (Stream::start(&production), &production.pods.running[0]);
 
-    // More than either listener keeps.
+    // These are more connections than either listener keeps open.
     let admin = SocketAddr::new(pod.webhook.ip(), pod.replica.admin_port);
     let silent = Vec::from_iter([pod.webhook; 530].into_iter().chain([admin; 70]).map(connect));
     stream.await_more();
@@ -39,7 +39,8 @@ fn silent_slow_and_huge_requests_are_cut_off_and_starve_no_call() {
         assert_eq!(connection.read(&mut [0]).unwrap(), 0);
     }
 
-    // Each promises more than it sends. Parsed, two of these would take more than all of the memory for reviews.
+    // Each upload declares a longer body than it sends, so it stalls.
+    // Two of these bodies, once parsed, would need more memory than the webhook allows for all reviews together.
     let body = production.plane.dir().join("commas");
     fs::write(&body, "0,".repeat(1_000_000)).unwrap();
     let uploads = [(); 4].map(|()| {

@@ -1,4 +1,4 @@
-//! Trimtab as the chart runs it, through faults, while someone keeps writing.
+//! Tests Trimtab as the chart runs it. The tests cause faults while a user keeps writing.
 
 mod certificates;
 mod chart;
@@ -18,7 +18,8 @@ use crate::{fixture::*, plane::free_port};
 const POLICY: &str = "MetadataPolicy/team";
 const SECRET: &str = "Secret/trimtab-tls";
 
-/// The chart's Service and webhook configuration, its pods as processes, and a policy for the stream.
+/// An installation with the chart's Service and webhook configuration, its Pods as local processes, and the policy that
+/// labels the Services of a [`Stream`].
 struct Production {
     pods: Pods,
     cluster: Cluster,

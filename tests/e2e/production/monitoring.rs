@@ -1,4 +1,4 @@
-//! Metrics, the dashboard and alerts that read them, and the log.
+//! Tests the log, the metrics, and the dashboard and alerts that read those metrics.
 
 use crate::fixture::*;
 

@@ -1,9 +1,9 @@
-//! The API server going away, falling silent and turning Trimtab away.
+//! Tests that Trimtab recovers when the API server restarts, stops answering or throttles it.
 
 use super::{POLICY, Production, Stream};
 use crate::fixture::*;
 
-/// Every replica and the repair loop follow a new version of the policy.
+/// Edits the policy, and asserts that every replica loads it and that both admission and repair apply it.
 fn assert_converges(production: &Production) {
     production.policy(POLICY, "{match: {resources: [services]}, labels: {team: blue, after: 'yes'}}");
     eventually(|| production.list("Service?labelSelector=!after").len(), 0);
@@ -22,7 +22,7 @@ fn it_rides_out_hung_connections_and_a_restart_that_expires_its_watches() {
     };
     let before = lists(&production);
 
-    // No watch hears of this deletion, and the new API server has no history to tell it from.
+    // No watch sees this deletion, and the restarted API server cannot replay it, so only a relist can find it.
     for pod in &production.pods.running {
         pod.network.hang();
         pod.network.route_to(Vec::new());

@@ -1,4 +1,5 @@
-//! The chart's pods as processes, with its arguments and token, behind a proxy on its Service's address.
+//! Runs the chart's Pods as local processes, with the chart's arguments and a token of its ServiceAccount.
+//! A proxy on the Service's address forwards to the ready ones.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -15,7 +16,7 @@ use crate::{
     plane::{Relay, free_port},
 };
 
-/// As in a cluster, the Service learns of readiness a little late.
+/// The interval of the readiness probes. As in a real cluster, the Service learns of a change a little late.
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Pods {
@@ -28,13 +29,13 @@ pub struct Pods {
 pub struct Pod {
     pub replica: Replica,
     pub webhook: SocketAddr,
-    /// Its way to the API server.
+    /// The Pod reaches the API server through this relay, so a test can cut it off.
     pub network: Relay,
 }
 
 struct Service {
     proxy: Relay,
-    /// The admin port and the webhook of every pod that there has been.
+    /// The admin port and the webhook address of every Pod that has been started, including those that have exited.
     endpoints: Mutex<Vec<(u16, SocketAddr)>>,
 }
 
@@ -52,13 +53,13 @@ impl Service {
     }
 }
 
-/// Where a test puts what the chart mounts under `/etc/trimtab`.
+/// Returns the directory where a test puts the files that the chart mounts under `/etc/trimtab`.
 pub fn mounts(cluster: &Cluster) -> PathBuf {
     cluster.plane.dir().join(&cluster.namespace)
 }
 
 impl Pods {
-    /// All of the Deployment's replicas, at the same moment.
+    /// Starts all of the Deployment's replicas at the same time, and waits until they are ready.
     pub fn start(cluster: &Cluster, deployment: &Value) -> Self {
         let service = cluster.within(OWN_NAMESPACE).get("Service/trimtab")["spec"].take();
         let address = format!("{}:{}", service["clusterIP"].as_str().unwrap(), service["ports"][0]["port"]);
@@ -99,7 +100,7 @@ impl Pods {
         self.running.push(pod);
     }
 
-    /// The index of the leader, once there is one.
+    /// Waits until a replica leads, and returns its index.
     #[track_caller]
     pub fn leader(&self) -> usize {
         until(|| self.running.iter().position(Pod::leads), Option::is_some).unwrap()

@@ -1,4 +1,4 @@
-//! A user who keeps creating Services, which a policy is to label `team: blue`.
+//! Simulates a user who keeps creating Services, which a policy should label `team: blue`.
 
 use std::{
     sync::{
@@ -24,9 +24,9 @@ pub struct Stream {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Outcome {
-    /// Writes that were stored without the label, and so were left to the repair loop.
+    /// The number of Services that were stored without the label, and so needed a repair.
     pub missed: usize,
-    /// Writes that found no API server, or one that was still starting.
+    /// The number of writes that failed because the API server was down or still starting.
     pub unanswered: usize,
     refused: Vec<String>,
 }
@@ -65,7 +65,7 @@ impl Stream {
         until(|| self.made.load(Relaxed), |made| *made >= goal);
     }
 
-    /// Asserts that no write was refused, and waits until none is without its label.
+    /// Stops the writes, asserts that none was refused, and waits until every Service has its label.
     #[track_caller]
     pub fn finish(self) -> Outcome {
         self.await_more();
@@ -77,7 +77,7 @@ impl Stream {
         outcome
     }
 
-    /// Asserts that every write had its label as it was stored.
+    /// Stops the writes, and asserts that every one succeeded and got its label at admission.
     #[track_caller]
     pub fn finish_unbroken(self) {
         assert_eq!(self.finish(), Outcome::default());

@@ -1,18 +1,18 @@
-//! Drain readiness, judged by the real eviction API.
+//! Compares the nodes that the report calls blocked with what the real eviction API allows.
 
 use std::collections::BTreeSet;
 
 use super::*;
 
 impl Cluster {
-    /// A ready Node that only pods which name it run on.
+    /// Creates a Ready but unschedulable Node, so that only Pods that name it run on it.
     fn add_node(&self, node: &str) {
         let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
         let body = json!({"spec": {"unschedulable": true}, "status": status});
         self.create(&format!("Node/{node}"), with(labelled(json!({"test": self.namespace})), body));
     }
 
-    /// A node, and on it a Deployment of the same name.
+    /// Creates a Node named `app`, and a Deployment of the same name whose Pods run on it.
     fn deploy_on_own_node(&self, app: &str, replicas: u32, is_ready: bool) {
         self.add_node(app);
         let template =
@@ -26,7 +26,7 @@ impl Cluster {
         self.apply(&format!("PodDisruptionBudget/{budget}"), json!({"spec": spec}));
     }
 
-    /// Really evicts the first pod of each node, and returns the nodes where that failed.
+    /// Tries to evict the first Pod of each node, and returns the nodes where the eviction was refused.
     fn nodes_that_refuse(&self, pods: &[Value]) -> Vec<String> {
         let mut tried = BTreeSet::new();
         let firsts = pods.iter().map(|pod| (pod["spec"]["nodeName"].as_str().unwrap(), name(pod)));

@@ -1,4 +1,4 @@
-//! The section on Flux, from objects such as Flux writes.
+//! Tests the report's section on Flux. The test writes the objects and statuses that Flux would write.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The TrimtabReport, and `trimtab report`.
+//! Tests the TrimtabReport and `trimtab report`.
 
 mod drain;
 mod flux;
@@ -78,7 +78,7 @@ fn it_is_kept_and_follows_its_annotations() {
     let paused = cluster.patch(REPORT, annotated(pause));
     assert_mentions(String::from_utf8_lossy(&cluster.try_report("--refresh").stderr), &["paused"]);
     assert_mentions(cluster.report("-o text"), &["paused", "Policies that are not ready: MetadataPolicy/broken"]);
-    // The Lease is the clock: two renewals are at least two of its intervals.
+    // Waiting for two renewals of the Lease lets the report's 1 s interval pass at least twice.
     for _ in 0..2 {
         let renewal = || cluster.within(OWN_NAMESPACE).get("Lease/trimtab")["spec"]["renewTime"].take();
         let before = renewal();

@@ -1,4 +1,4 @@
-//! The report's page in a real browser.
+//! Loads the report's HTML page in a real browser.
 
 use std::{
     env, fs,
@@ -11,14 +11,14 @@ use crate::plane::Process;
 
 const REQUIRED: &str = "TRIMTAB_TEST_CHROMIUM";
 
-/// The document as the browser has built it, or `None` where there is no Chromium.
+/// Returns the document as Chromium has built it, or `None` if Chromium is not installed.
 pub fn in_chromium(page: &str) -> Option<String> {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("report.html"), page).unwrap();
     let mut chromium = Command::new("chromium");
     chromium.current_dir(&dir).env("HOME", dir.path()).args([
         "--headless",
-        // The sandbox does not start as root.
+        // Chromium's sandbox does not start as root, which the tests may run as.
         "--no-sandbox",
         "--disable-background-networking",
         "--host-resolver-rules=MAP * ~NOTFOUND",
@@ -33,7 +33,7 @@ pub fn in_chromium(page: &str) -> Option<String> {
     };
     assert!(browser.wait(Duration::from_secs(60)).unwrap().success());
     let log = browser.log();
-    // Whatever the page tried to load or run, its own policy would refuse aloud.
+    // If the page tried to load or run anything, its Content Security Policy would log a refusal to the console.
     assert!(!log.contains("CONSOLE"), "{log}");
     Some(log[log.find("<html").unwrap()..log.find("</html>").unwrap()].to_owned())
 }

@@ -1,4 +1,4 @@
-//! The promises. Each check returns what broke its promise.
+//! The guarantees that the soak test checks. Each check returns a description of every violation that it finds.
 
 use super::{Soak, churn::ELSEWHERE};
 use crate::{fixture::*, plane::AuditEvent};
@@ -8,7 +8,7 @@ impl Soak {
         self.churn.refused.clone()
     }
 
-    /// From the audit log, and from what is left of what users wrote.
+    /// Finds changes that Trimtab must not make, in the audit log and by comparing objects with what users wrote.
     pub fn foreign_changes(&self) -> Vec<String> {
         let requests = self.production.requests().split_off(self.earlier_requests);
         let trespasses = requests.iter().filter(|it| it.is_write() && !may_write(it));
@@ -20,14 +20,15 @@ impl Soak {
             .collect()
     }
 
-    /// Users never change a template here, so each is as they wrote it, and at its first revision.
+    /// Finds workloads that were rolled out again. The users never edit a Pod template, so every template must be as
+    /// they wrote it, and every Deployment at its first revision.
     pub fn restarts(&self) -> Vec<String> {
         let (deployments, sets) = (self.production.list("Deployment"), self.production.list("ReplicaSet"));
         let is_edited = |it: &&Value| {
             let template = &it["spec"]["template"]["metadata"];
             template["labels"] != it["spec"]["selector"]["matchLabels"] || template["annotations"].is_object()
         };
-        // One that is recreated while its old ReplicaSet is still there can count two revisions by itself.
+        // A Deployment that is recreated while its old ReplicaSet still exists can reach revision 2 without an edit.
         let is_later = |it: &&Value| {
             let revision = annotation(it, "deployment.kubernetes.io/revision");
             revision.as_str().is_some_and(|it| it != "1") && it["status"]["collisionCount"].is_null()
@@ -69,7 +70,8 @@ fn contains(whole: &Value, part: &Value) -> bool {
     }
 }
 
-/// The last quarter of the run against the second; in the first, caches and code are still loading.
+/// Compares memory in the last quarter of the run with the second quarter.
+/// The first quarter is left out, because caches and code are still loading then.
 pub fn growth(resident_mib: &[f64]) -> Vec<String> {
     let mean = |quarter: usize| {
         let samples = &resident_mib[quarter * resident_mib.len() / 4..(quarter + 1) * resident_mib.len() / 4];

@@ -1,4 +1,4 @@
-//! Users who write at random, and remember what they wrote.
+//! Simulates users who make random writes, and records what they wrote.
 
 use std::{collections::BTreeMap, thread, time::Duration};
 
@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::fixture::*;
 
 const PACE: Duration = Duration::from_millis(60);
-/// No policy matches it.
+/// No policy matches this namespace.
 pub const ELSEWHERE: &str = "default";
 
 pub struct Churn {
@@ -125,7 +125,7 @@ impl Churn {
         self.apply(policy, json!({"spec": with(confined, yaml(spec))}));
     }
 
-    /// With force, as Flux applies.
+    /// Makes a server-side apply with force, as Flux does.
     pub fn apply(&mut self, object: &str, body: Value) {
         let target = format!("{object}?fieldManager=owner&force=true");
         if self.write("PATCH", &target, "apply-patch+yaml", &manifest(object, body.clone())) {
@@ -139,7 +139,7 @@ impl Churn {
         }
     }
 
-    /// Says whether it took effect. It is repeated for as long as the API server is away or starting.
+    /// Sends a write, and returns whether it took effect. It retries while the API server is down or starting.
     fn write(&mut self, method: &str, target: &str, content_type: &str, body: &Value) -> bool {
         self.writes += 1;
         let is_absent = |status: &kube::core::Status| {

@@ -1,4 +1,4 @@
-//! `make soak`: users keep changing things while Trimtab and the API server keep failing.
+//! The soak test, which `make soak` runs. Users keep changing objects while Trimtab and the API server keep failing.
 
 mod checks;
 mod churn;
@@ -16,9 +16,9 @@ use self::churn::Churn;
 use super::Production;
 use crate::{fixture::*, plane::User};
 
-/// Between faults, long enough for some work to get done.
+/// The time between two faults, which is long enough for Trimtab to get some work done.
 const CALM: Duration = Duration::from_secs(4);
-/// Longer than the Lease lasts.
+/// The longest time, in seconds, for which the leader is paused. It is longer than the Lease lasts.
 const LONGEST_PAUSE: u64 = 18;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,9 +32,9 @@ enum Fault {
 
 struct Soak {
     churn: Churn,
-    /// Of the replica that is never ended, after each fault and each calm.
+    /// The memory of the replica that is never restarted, sampled before and after each fault.
     resident_mib: Vec<f64>,
-    /// Other tests may have had this control plane.
+    /// The number of requests in the audit log at the start, because other tests may have used this control plane.
     earlier_requests: usize,
     production: Production,
 }
@@ -47,7 +47,7 @@ impl Soak {
         let earlier_requests = cluster.requests().len();
         let values = json!({"placement": {"enabled": true}, "extraArgs": ["--certificate-lifetime=30s", "--report-interval=10s"]});
         let mut production = Production::on(cluster, values);
-        // The first pod is the one that lasts, and the first to be ended is the leader.
+        // Faults end only the Pod at index 1, so the Pod at index 0 lasts the whole run. The leader is ended first.
         let leader = production.pods.leader();
         production.pods.running.swap(leader, 1);
         Self { churn: Churn::start(&production, seed), resident_mib: Vec::new(), earlier_requests, production }
@@ -57,7 +57,7 @@ impl Soak {
         let (Self { churn, resident_mib, production, .. }, is_over) = (self, &AtomicBool::new(false));
         let (began, mut deck) = (Instant::now(), Vec::new());
         thread::scope(|scope| {
-            // Bounded by itself too, in case a fault fails.
+            // The writer has a deadline of its own, because `is_over` is never set if a fault panics.
             scope.spawn(move || churn.go_on_while(|| !is_over.load(Relaxed) && began.elapsed() < length * 2));
             while began.elapsed() < length {
                 if deck.is_empty() {
