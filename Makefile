@@ -1,26 +1,28 @@
+# The commands for developing Trimtab. .ci/run shows which of them must pass before a change lands.
 .PHONY: demo test bench soak lint manifests check-alerts check-crates check-image check-package
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-# Trimtab on a local control plane.
+# Runs Trimtab on a local control plane.
 demo:
 	@tests/plane/fetch.sh >/dev/null
 	cargo build --locked --bin trimtab --example demo
 	@$(TARGET)/debug/examples/demo $(TARGET)/debug/trimtab
 
-# End-to-end tests mostly wait, so four run at once even on two cores. ONLY picks tests by name.
-# The tests are compiled before the release is, so that the release can reuse their dependencies.
+# Runs the tests. ONLY selects them by name. End-to-end tests mostly wait, so four run at once even on two cores.
+# The upgrade tests need the last release, which is built after the tests so that it can reuse their dependencies.
 test:
 	@tests/plane/fetch.sh >/dev/null
 	cargo test --locked --no-run
 	@tests/release.sh >/dev/null
 	cargo test --locked -- --test-threads 4 $(ONLY)
 
-# Needs wrk. ONLY picks benchmarks by name.
+# Runs the benchmarks, or those named in ONLY. The throughput benchmark needs wrk.
 bench:
 	@tests/plane/fetch.sh >/dev/null
 	cargo bench --locked --bench bench -- $(ONLY)
 
+# The soak test makes random writes and causes faults for SECONDS. SEED chooses the sequence.
 SEED ?= 1
 SECONDS ?= 600
 soak:
@@ -31,7 +33,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 
-# The chart's CRDs and the plain manifests. A test fails when they are stale.
+# Regenerates the chart's CRDs and the plain manifests. A test fails when they are stale.
 manifests:
 	cargo build --locked
 	deploy/generate.sh $(TARGET)/debug/trimtab "$$(tests/plane/fetch.sh)/helm"
@@ -39,7 +41,7 @@ manifests:
 check-alerts:
 	promtool=$$(tests/tools.sh promtool) && "$$promtool" test rules tests/alerts.yaml
 
-# Licences and duplicates.
+# Checks the dependencies' licences, and that no crate is used in two versions unless deny.toml allows it.
 check-crates:
 	deny=$$(tests/tools.sh cargo-deny) && "$$deny" --locked check --deny warnings licenses bans
 

@@ -1,6 +1,6 @@
-# The webhook's certificate from cert-manager, in place of the one that Trimtab manages itself.
+# Has cert-manager issue the webhook's certificate, in place of the one that Trimtab manages itself.
 # Apply this, then install the chart with tls.existingSecret=trimtab-webhook-tls. Trimtab registers
-# the Secret's ca.crt as the CA bundle, so cert-manager's CA injector must stay out of it.
+# the Secret's ca.crt as the CA bundle, so do not use cert-manager's CA injector as well.
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
@@ -22,8 +22,8 @@ spec:
   privateKey:
     algorithm: ECDSA
     size: 256
-    # Replicas see a renewed Secret at different times. With one key, the old and the new CA
-    # certificate each verify both leaves, so no call fails meanwhile.
+    # Replicas see a renewed Secret at different times. If the CA keeps its key, its old and new
+    # certificates each verify both serving certificates, so no call fails meanwhile.
     rotationPolicy: Never
   issuerRef:
     kind: Issuer
@@ -45,7 +45,7 @@ metadata:
   namespace: trimtab-system
 spec:
   secretName: trimtab-webhook-tls
-  # The one name by which the API server calls a Service.
+  # This is the only name by which the API server calls a Service.
   dnsNames: [trimtab.trimtab-system.svc]
   usages: [digital signature, server auth]
   duration: 2160h # 90 days

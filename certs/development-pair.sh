@@ -1,6 +1,6 @@
 #!/bin/sh
 # Writes ca.crt, tls.crt and tls.key into DIR, for `trimtab run --tls-dir DIR`. HOST is an IP address
-# or a DNS name (default: 127.0.0.1). Run again, it keeps the CA (ca.crt, ca.key) and replaces the rest.
+# or a DNS name (default: 127.0.0.1). A later run keeps the CA (ca.crt, ca.key) and replaces the rest.
 set -eu
 
 die() {
@@ -23,14 +23,14 @@ case $host in
     *) name=IP:$host ;;
 esac
 
-# Files are made aside and renamed, so that a running Trimtab never reads half of one.
+# Files are written to a temporary directory and then renamed, so that a running Trimtab never reads half of one.
 mkdir -p "$dir"
 work=$(mktemp -d "$dir/.partial.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 trap 'exit 1' HUP INT TERM
 cd "$work"
 
-# The system's configuration would add extensions of its own.
+# openssl gets its own configuration, because the system's would add extensions of its own.
 cat >config <<END
 [req]
 distinguished_name = subject
@@ -47,7 +47,7 @@ authorityKeyIdentifier = keyid
 subjectAltName = $name
 END
 
-# openssl chatters on stderr even when all is well.
+# Runs openssl and shows its messages only if it fails, because it also writes to stderr when it succeeds.
 quietly() {
     openssl "$@" 2>log || die "openssl $1 failed: $(cat log)"
 }

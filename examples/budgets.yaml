@@ -5,7 +5,7 @@ metadata:
   name: default
 spec:
   maxUnavailable: 1
-  # A crashing pod need not wait for its turn,
+  # A pod that is not ready can always be evicted.
   unhealthyPodEvictionPolicy: AlwaysAllow
-  # and a workload that stays degraded cannot hold up a node upgrade for ever.
+  # A workload that stays degraded for this long loses its budget, so that it cannot block a node upgrade.
   nonReadyTTL: 15m

@@ -4,7 +4,7 @@ kind: NodePolicy
 metadata:
   name: topology
 spec:
-  # A zone that the cloud provider has set stays.
+  # In this mode, Trimtab keeps a zone that the cloud provider has already set.
   mode: Default
   labels:
     topology.kubernetes.io/zone: "{{ facts.files.zone }}"

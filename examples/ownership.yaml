@@ -1,4 +1,4 @@
-# Says who owns each workload, from the labels of its Namespace.
+# Labels workloads, Pods and Services with the team and cost center of their Namespace, and links to a runbook.
 apiVersion: trimtab.dev/v1
 kind: MetadataPolicy
 metadata:

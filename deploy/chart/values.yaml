@@ -1,60 +1,65 @@
+# The default values of Trimtab's Helm chart.
+
 image:
   # No image is published: build one from the Dockerfile, push it, and name it here.
   repository: trimtab
-  # Empty: the chart's appVersion.
+  # If the tag is empty, the chart's appVersion is used.
   tag: ""
-  # Takes the place of the tag.
+  # If a digest is set, it is used instead of the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Policies, as name: spec. Their templates pass through Helm untouched, and their deletionPolicy
-# defaults to Keep, so that an uninstall strips nothing.
+# The policies to install, as maps from a policy's name to its spec. Helm does not evaluate the templates
+# in them. Their deletionPolicy defaults to Keep, so that an uninstall removes nothing that they have set.
 metadataPolicies: {}
 budgetPolicies: {}
 nodePolicies: {}
 
 placement:
-  # Schedule Placements, in place of Open Cluster Management's placement controller.
+  # If true, Trimtab schedules Placements in place of Open Cluster Management's placement controller.
   enabled: false
-  # With enabled: the hub has no OCM, so Trimtab also does its duties. Install the CRDs from
-  # `trimtab crds --placement` first.
+  # Set this as well as `enabled` if Open Cluster Management is not installed. Trimtab then also does the
+  # hub's work that placement depends on. Install the CRDs from `trimtab crds --placement` first.
   alone: false
 
 replicas: 2
-# Enough for 5,000 Deployments, 50,000 Pods and 1,000 Nodes. See docs/performance.md.
+# These resources are enough for 5,000 Deployments, 50,000 Pods and 1,000 Nodes. See docs/performance.md.
 resources:
   requests: {cpu: 50m, memory: 128Mi}
   limits: {memory: 256Mi}
 logLevel: info
-# More flags of `trimtab run`.
+# Additional flags for `trimtab run`.
 extraArgs: []
 
 service:
   port: 443
 
 rbac:
-  # ClusterRole rules for more kinds: each needs get, list, watch and patch. A ClusterRole with the
-  # label trimtab.dev/aggregate-to-trimtab: "true" does the same.
+  # Additional ClusterRole rules, so that policies can match more kinds. Each kind needs get, list, watch and
+  # patch. You can also put the rules in a ClusterRole with the label trimtab.dev/aggregate-to-trimtab: "true".
   extraRules: []
 
 tls:
-  # A Secret with tls.crt, tls.key and ca.crt. Empty: Trimtab makes and rotates its own.
+  # The name of a Secret with tls.crt, tls.key and ca.crt for the webhook. If it is empty, Trimtab issues
+  # and rotates its own certificate.
   existingSecret: ""
-  # PEM. If set, the webhook serves only clients that have a certificate from this CA.
+  # A CA certificate in PEM. If it is set, the webhook serves only clients that have a certificate from this CA.
   clientCA: ""
 
-# A DaemonSet that publishes each node's facts, for NodePolicies. See docs/agent.md.
+# The agent is a DaemonSet that publishes each node's facts, for NodePolicies. See docs/agent.md.
 agent:
   enabled: false
-  # The sources: lldp, files, hardware, hostname, network. The pod gets only what they need.
+  # The agent's configuration, which enables its sources: lldp, files, hardware, hostname and network.
+  # The pod gets only the privileges and mounts that the enabled sources need.
   config: {}
-  # Also for a URL that only the node can reach. lldp, hostname and network turn it on themselves.
+  # Set this if the agent reads a URL that only the node can reach. The lldp, hostname and network
+  # sources use the host network even if this is false.
   hostNetwork: false
-  # For files that are not the node's own, such as a ConfigMap's.
+  # Additional volumes and mounts, for files that are not on the node, such as those of a ConfigMap.
   volumes: []
   volumeMounts: []
-  # Such as SSL_CERT_FILE.
+  # Additional environment variables, such as SSL_CERT_FILE.
   env: []
   resources:
     requests: {cpu: 5m, memory: 16Mi}
@@ -64,18 +69,18 @@ agent:
 
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers. The API servers must be among them, usually as an ipBlock.
+  # The NetworkPolicy peers that may call the webhook. They must include the API servers, usually as an ipBlock.
   webhookFrom: []
-  # Empty: anyone in the cluster.
+  # The peers that may reach the metrics port. If the list is empty, any peer may.
   metricsFrom: []
 
 monitoring:
-  # These two need the Prometheus Operator's CRDs.
+  # The ServiceMonitor and the PrometheusRule need the Prometheus Operator's CRDs.
   serviceMonitor: false
   prometheusRule: false
-  # A ConfigMap for Grafana's dashboard sidecar.
+  # If true, the chart creates a ConfigMap with a dashboard, for Grafana's dashboard sidecar.
   dashboard: false
-  # For all three, so that Prometheus selects them.
+  # Labels for all three objects, such as those by which your Prometheus selects them.
   labels: {}
 
 podAnnotations: {}

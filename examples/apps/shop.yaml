@@ -1,4 +1,4 @@
-# Something to try `trimtab plan` on.
+# A small application to try `trimtab plan` on.
 apiVersion: v1
 kind: Namespace
 metadata:

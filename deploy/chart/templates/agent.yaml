@@ -12,10 +12,11 @@ app.kubernetes.io/component: agent
 {{- end }}
 {{- if not (or $on $config.files) }}{{ fail "agent.config enables no source: set lldp, files, hardware, hostname or network" }}{{ end }}
 {{- $hostNetwork := or .hostNetwork $on.lldp $on.network $on.hostname }}
-{{- /* Only root keeps an added capability, or may read a serial number. */}}
+{{- /* LLDP needs an added capability, which only root keeps, and only root may read hardware serial numbers. */}}
 {{- $asRoot := or $on.lldp $on.hardware }}
 
-{{- /* A file on none of our volumes is the node's. Its directory is mounted, so that a rename shows. */}}
+{{- /* A file that is on none of agent.volumeMounts is read from the node. Its whole directory is mounted,
+because a mount of the file alone would not show a new file that is renamed over it. */}}
 {{- $hostDirectories := dict }}
 {{- range $file := $config.files }}
 {{- $isOnNode := not (contains "://" $file.path) }}
@@ -44,7 +45,7 @@ metadata:
   labels: {{- include "trimtab.agentSelector" $ | nindent 4 }}
 spec:
   updateStrategy:
-    # Facts stand while their agent is away.
+    # Many agents can restart at once, because a node's facts stay published while its agent is down.
     rollingUpdate: {maxUnavailable: 10%}
   selector:
     matchLabels: {{- include "trimtab.agentSelector" $ | nindent 6 }}
@@ -60,7 +61,7 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      # A policy may taint a node until its facts arrive.
+      # The agent tolerates every taint, because a policy may taint a node until the node's facts arrive.
       tolerations: [{operator: Exists}]
       nodeSelector: {{- toYaml .nodeSelector | nindent 8 }}
       {{- with .priorityClassName }}
@@ -98,7 +99,7 @@ spec:
             {{- with .volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - {name: agent-config, configMap: {name: trimtab-agent}}
-        {{- /* On a node that lacks the directory, the other sources must still run. */}}
+        {{- /* A missing directory is created, so that the pod starts and its other sources still run. */}}
         {{- range $directory, $name := $hostDirectories }}
         - {name: {{ $name }}, hostPath: {path: {{ quote $directory }}, type: DirectoryOrCreate}}
         {{- end }}
@@ -118,7 +119,7 @@ metadata:
   labels: {{- include "trimtab.agentSelector" $ | nindent 4 }}
 rules:
   - {apiGroups: [trimtab.dev], resources: [nodefacts], verbs: [list, watch, create, update]}
-  # For the uid in the owner reference.
+  # The agent reads its Node's uid, for the owner reference of the NodeFacts.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -130,7 +131,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: trimtab-
 subjects:
   - {kind: ServiceAccount, name: trimtab-agent, namespace: {{ $.Release.Namespace | quote }}}
 ---
-# RBAC cannot say "only its own node's". A pod's token names its node.
+# RBAC cannot limit an agent to its own node's NodeFacts. This policy does, by the node name in the pod's token.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -14,7 +14,7 @@ spec:
     metadata:
       labels: {{- include "trimtab.selector" . | fromYaml | mergeOverwrite (deepCopy .Values.podLabels) | toYaml | nindent 8 }}
       {{- $annotations := deepCopy .Values.podAnnotations }}
-      {{- /* The CA is read at start, so a new one must restart the pods. */}}
+      {{- /* Trimtab reads the client CA only when it starts, so a new one must restart the pods. */}}
       {{- with .Values.tls.clientCA }}{{ $_ := set $annotations "checksum/client-ca" (sha256sum .) }}{{ end }}
       {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
@@ -34,7 +34,8 @@ spec:
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: {{- include "trimtab.selector" . | nindent 14 }}
-      {{- /* Not a second constraint: the scheduler ignores both on nodes that have no zone. */}}
+      {{- /* Anti-affinity spreads the pods over nodes. A second spread constraint would not do,
+      because the scheduler ignores both constraints on nodes that have no zone. */}}
       {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "trimtab.selector" . | fromYaml)) }}
       {{- $apart := dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $term)) }}
       affinity: {{- merge (deepCopy .Values.affinity) (dict "podAntiAffinity" $apart) | toYaml | nindent 8 }}

@@ -14,7 +14,7 @@ rules:
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [placements/status, placementdecisions/status]
     verbs: [patch]
-  # For blockOwnerDeletion, where the API server checks that, as OpenShift's does.
+  # Some API servers, such as OpenShift's, require this to set blockOwnerDeletion in an owner reference.
   - apiGroups: [cluster.open-cluster-management.io]
     resources: [placements/finalizers]
     verbs: [update]
@@ -44,8 +44,8 @@ subjects:
 {{- $bind := list "bind" "managedclustersetbindings" "oldObject == null || object.?spec != oldObject.?spec" }}
 {{- $join := list "join" "managedclusters" (printf "object.%s != (oldObject == null ? '' : oldObject.%s)" $set $set) }}
 ---
-# Whole but for the CA bundle, so that it is closed before Trimtab first runs. Trimtab keeps it as
-# it is here: a difference would make every upgrade conflict.
+# This configuration is complete except for the CA bundle, so that it refuses unchecked writes even before
+# Trimtab first runs. It must match what Trimtab writes, or every upgrade would conflict.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:

@@ -1,7 +1,7 @@
 {{- $kinds := dict "MetadataPolicy" .Values.metadataPolicies "BudgetPolicy" .Values.budgetPolicies "NodePolicy" .Values.nodePolicies }}
 {{- range $kind, $policies := $kinds }}
 {{- range $name, $spec := $policies }}
-{{- /* Null is how a later values file takes a policy out. */}}
+{{- /* A later values file can remove a policy by setting its spec to null. */}}
 {{- if kindIs "map" $spec }}
 ---
 apiVersion: trimtab.dev/v1
