@@ -46,8 +46,8 @@ fn a_deleted_or_edited_budget_comes_back_and_keeps_other_peoples_annotations() {
     let annotations = json!({"example.com/note": "mine", "trimtab.dev/budget": null});
     let spec = json!({"maxUnavailable": null, "minAvailable": "100%"});
     cluster.patch(OURS, json!({"metadata": {"annotations": annotations}, "spec": spec}));
-    let mended = until(|| cluster.get(OURS), |now| now["spec"] == budget["spec"]);
-    assert_eq!(annotation(&mended, "example.com/note"), "mine");
+    let restored = until(|| cluster.get(OURS), |now| now["spec"] == budget["spec"]);
+    assert_eq!(annotation(&restored, "example.com/note"), "mine");
     assert_eq!(cluster.evictable("app=web"), 1);
 }
 
