@@ -1,34 +1,29 @@
 //! Finds the objects whose keys a change to policies may affect, so that the others are left alone.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{decide::KeySources, input::Input, record::may_own};
 use crate::{
-    k8s::{Object, ObjectId, Objects},
-    policy::{Category, Findings},
+    k8s::{Field, Object, ObjectId, Objects, ResourceName},
     policy_set::PolicyChanges,
 };
 
 impl KeySources {
-    /// An object may be listed more than once.
-    pub fn affected_by(
-        &self,
-        changes: &PolicyChanges,
-        findings: &Findings,
-        objects: &dyn Objects,
-        now: Timestamp,
-    ) -> Vec<ObjectId> {
-        let versions = Vec::from_iter(changes.versions().map(|policy| &policy.meta).filter(|meta| meta.sets_keys));
+    /// Lists the objects whose decisions may differ between the old and the new policy set. An object may be
+    /// listed more than once.
+    pub fn affected_by(&self, changes: &PolicyChanges, objects: &dyn Objects, now: Timestamp) -> Vec<ObjectId> {
         let mut ids = Vec::from_iter(self.0.iter().flat_map(|source| source.map_policies(changes, objects, now)));
         for (resource, reads) in &changes.new.watches.keyed {
             // Every decision on the resource can change when it starts or stops reading another resource.
             let reads_differ = changes.old.watches.keyed.get(resource) != Some(reads);
-            let versions = Vec::from_iter(versions.iter().filter(|policy| policy.resources.contains(resource)));
+            let versions = changes.versions().map(|policy| &policy.meta);
+            let versions = Vec::from_iter(versions.filter(|meta| meta.sets_keys && meta.resources.contains(resource)));
+            let writable = labels_of_unchanged_policies(changes, resource);
             let may_match = |object: &Object| {
                 let input = Input::gather(object, changes.new, now, |id| objects.get_synced(id));
-                versions
-                    .iter()
-                    .any(|policy| policy.scope.evaluate(&input, |name| object.labels().get(name)).may_match())
+                versions.iter().any(|policy| policy.scope.may_match_ignoring(&input, &writable))
             };
             let affected = objects.all(resource).into_iter().filter(|object| {
                 reads_differ
@@ -37,12 +32,19 @@ impl KeySources {
             });
             ids.extend(affected.map(|object| object.id.clone()));
         }
-        // Selectors also see the labels that other policies are about to write, which no cache has yet.
-        for (author, entry) in &changes.new.ledger.0 {
-            if entry.labels().any(|label| versions.iter().any(|policy| policy.scope.reads_label(label))) {
-                ids.extend(findings.objects_in(author, Category::Pending).cloned());
-            }
-        }
         ids
     }
+}
+
+/// Returns the labels that the unchanged policies can set or remove on a resource.
+///
+/// The cached value of such a label does not show whether a selector matches. A selector also sees values that are
+/// yet to be written, that only a dry run sets, or that last for only one round of a merge.
+fn labels_of_unchanged_policies<'a>(changes: &PolicyChanges<'a>, resource: &ResourceName) -> BTreeSet<&'a str> {
+    let applies = |id, resources: &BTreeSet<_>| !changes.ids.contains(id) && resources.contains(resource);
+    let entries = changes.new.ledger.0.iter().filter(|(id, entry)| applies(*id, &entry.resources));
+    // The ledger lacks the keys of policies that are not in force.
+    let policies = changes.new.policies.metas().filter(|policy| applies(&policy.id, &policy.resources));
+    let labels = policies.flat_map(|policy| &policy.keys).filter(|key| key.field == Field::Label);
+    labels.map(|key| &*key.name).chain(entries.flat_map(|(_, entry)| entry.labels())).collect()
 }

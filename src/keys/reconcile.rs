@@ -106,9 +106,9 @@ impl Reconciler for KeyReconciler {
         policy_set.watches.keyed.keys().flat_map(|resource| self.caches.ids(resource)).collect()
     }
 
-    fn map_policies(&mut self, changes: &PolicyChanges, findings: &Findings) -> Vec<ObjectId> {
+    fn map_policies(&mut self, changes: &PolicyChanges, _: &Findings) -> Vec<ObjectId> {
         self.sources.resync(changes.new, &*self.caches, Timestamp::now());
-        let ids = self.sources.affected_by(changes, findings, &*self.caches, Timestamp::now());
+        let ids = self.sources.affected_by(changes, &*self.caches, Timestamp::now());
         // Someone who edits a policy after a refusal expects its values to be tried again.
         for id in &ids {
             self.memories.get_mut(id).into_iter().for_each(|memory| memory.refusals = None);

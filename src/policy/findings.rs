@@ -46,7 +46,7 @@ impl Findings {
         true
     }
 
-    pub fn objects_in(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = &ObjectId> + use<'_> {
+    fn objects_in(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = &ObjectId> + use<'_> {
         self.objects.get(&(policy.clone(), category)).into_iter().flatten()
     }
 

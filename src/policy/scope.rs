@@ -1,5 +1,7 @@
 //! `spec.match`, compiled.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{
@@ -7,7 +9,7 @@ use super::{
     api::Invalid,
     target::{Related, Target},
 };
-use crate::k8s::{LabelSelector, Needs, Object, Paths, ResourceName, Selector};
+use crate::k8s::{LabelSelector, Needs, Object, Paths, Requirement, ResourceName, Selector};
 
 /// Set to `"true"`, it exempts an object from the policies that allow that.
 pub const IGNORE: &str = "trimtab.dev/ignore";
@@ -72,13 +74,19 @@ impl Scope {
         self.honours_ignore && object.annotation(IGNORE) == Some("true")
     }
 
-    /// Whether either selector reads this label of an object. A Namespace is selected by its own labels.
-    pub fn reads_label(&self, name: &str) -> bool {
-        self.selector.mentions(name) || self.namespace_selector.mentions(name)
+    /// Matches the target. `label` looks up the object's labels as this policy is to see them.
+    pub fn evaluate<'a>(&self, target: &Target, label: impl Fn(&str) -> Option<&'a str>) -> MatchResult {
+        self.evaluate_by(target, |selector| selector.matches_with(&label))
     }
 
-    /// `label` gives the object's labels as this policy is to see them.
-    pub fn evaluate<'a>(&self, target: &Target, label: impl Fn(&str) -> Option<&'a str>) -> MatchResult {
+    /// Whether the target could match if these labels of its own had any value, or none.
+    pub fn may_match_ignoring(&self, target: &Target, labels: &BTreeSet<&str>) -> bool {
+        let may_hold = |it: &Requirement| labels.contains(&*it.key) || it.allows(target.object.labels().get(&it.key));
+        self.evaluate_by(target, |selector| selector.requirements().iter().all(may_hold)).may_match()
+    }
+
+    /// `selects` says whether a selector matches the object's own labels.
+    fn evaluate_by(&self, target: &Target, selects: impl Fn(&Selector) -> bool) -> MatchResult {
         let object = target.object;
         let namespace = if target.is_a_namespace() { &object.id.name } else { &object.id.namespace };
         if self.excluded_namespaces.iter().any(|excluded| **excluded == **namespace) {
@@ -87,11 +95,11 @@ impl Scope {
             return MatchResult::Differs("it is annotated trimtab.dev/ignore");
         } else if self.created_after.is_some_and(|after| target.created() < after) {
             return MatchResult::Differs("it is older than createdAfter");
-        } else if !self.selector.matches_with(&label) {
+        } else if !selects(&self.selector) {
             return MatchResult::Differs("the selector does not match it");
         }
         let is_selected = match &target.namespace {
-            _ if target.is_a_namespace() => self.namespace_selector.matches_with(&label),
+            _ if target.is_a_namespace() => selects(&self.namespace_selector),
             _ if self.namespace_selector.is_empty() => true,
             Related::Known(namespace) => self.namespace_selector.matches(namespace.labels()),
             Related::Absent => true,

@@ -1,5 +1,6 @@
 //! Policies and an object go in; the object as its patch leaves it comes out.
 
+mod affected;
 mod cases;
 pub mod fixture;
 mod guards;
