@@ -34,9 +34,10 @@ pub struct PolicyChanges<'a> {
 }
 
 impl PolicySet {
-    /// `withdrawn` names the deleted policies whose work is to be removed.
+    /// Adds the policies to the ledger, and derives the rest. `withdrawn` names the deleted policies whose
+    /// work is to be removed.
     pub fn new(revision: u64, policies: Policies, mut ledger: Ledger, withdrawn: &BTreeSet<PolicyId>) -> Self {
-        policies.metas().for_each(|meta| ledger.note(meta));
+        policies.metas().for_each(|meta| ledger.add_policy(meta));
         let withdraw = |id: &PolicyId, current| {
             (id.clone(), Retention::Withdraw { ledger: ledger.0.get(id).cloned().unwrap_or_default(), current })
         };
@@ -54,6 +55,7 @@ impl PolicySet {
         Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, cluster_uid: None }
     }
 
+    /// Compares policies by address, because a policy is compiled again only when its spec changes.
     pub fn changes_since<'a>(&'a self, old: &'a Self) -> PolicyChanges<'a> {
         let state = |set: &'a Self, id| {
             (set.policies.get(id).map(Arc::as_ptr), set.ledger.0.get(id), set.retentions.contains_key(id))
@@ -72,6 +74,7 @@ impl PolicyChanges<'_> {
     }
 }
 
+/// Returns what must be cached to apply the valid policies, and to withdraw what the ledger lists.
 fn watches(policies: &Policies, ledger: &Ledger) -> Watches {
     let mut watches = Watches { needs: policies.needs(), ..Watches::default() };
     let mut watch = |id, entry: &LedgerEntry, needs| {

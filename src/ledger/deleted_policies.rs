@@ -25,19 +25,19 @@ enum Deletion {
     Keep,
 }
 
-/// The result of the check that began at this revision.
-pub struct Checked {
+/// Says whether a policy was deleted as part of an uninstall. The check began at `revision`.
+pub struct CheckResult {
     policy: PolicyId,
     revision: u64,
     is_an_uninstall: bool,
 }
 
-/// The policies that the ledger has and the cluster no longer does.
+/// Tracks the policies that are in the ledger but have been deleted from the cluster.
 pub struct DeletedPolicies {
     installation: Installation,
     caches: Arc<Caches>,
     known: BTreeMap<PolicyId, Deletion>,
-    checks: JoinSet<Checked>,
+    checks: JoinSet<CheckResult>,
 }
 
 impl DeletedPolicies {
@@ -66,6 +66,7 @@ impl DeletedPolicies {
         });
     }
 
+    /// Lists the policies whose work is to be withdrawn, because their checks found no uninstall.
     pub fn to_withdraw(&self) -> BTreeSet<PolicyId> {
         self.known.iter().filter(|(_, deletion)| **deletion == Deletion::Withdraw).map(|(id, _)| id.clone()).collect()
     }
@@ -79,15 +80,17 @@ impl DeletedPolicies {
         self.known.keys().all(|id| self.is_decided(id))
     }
 
-    pub async fn next_check(&mut self) -> anyhow::Result<Checked> {
+    /// Waits for a check to end. It waits forever while there is none.
+    pub async fn next_check(&mut self) -> anyhow::Result<CheckResult> {
         match self.checks.join_next().await {
             Some(checked) => checked.context("a check died"),
             None => pending().await,
         }
     }
 
-    /// Returns false if the result no longer matters, as when the policy has been created again.
-    pub fn conclude(&mut self, Checked { policy, revision, is_an_uninstall }: Checked, ledger: &mut Ledger) -> bool {
+    /// Applies a check's result. Returns false if the result is out of date, as when the policy has been created again.
+    pub fn conclude(&mut self, result: CheckResult, ledger: &mut Ledger) -> bool {
+        let CheckResult { policy, revision, is_an_uninstall } = result;
         let deletion = self.known.get_mut(&policy).filter(|deletion| **deletion == Deletion::Checking(revision));
         let (Some(deletion), Some(entry)) = (deletion, ledger.0.get_mut(&policy)) else { return false };
         if is_an_uninstall {
@@ -101,19 +104,20 @@ impl DeletedPolicies {
     }
 }
 
+/// Gives an uninstall time to show itself, and then asks whether there is one until it gets an answer.
 async fn check(
     installation: Installation,
     caches: Arc<Caches>,
     crd: ResourceName,
     policy: PolicyId,
     revision: u64,
-) -> Checked {
+) -> CheckResult {
     loop {
         sleep(Installation::GRACE).await;
         match installation.is_being_removed(&crd).await {
             // The policy may be missing only from a list that failed, and not from the cluster.
             Ok(false) if caches.health(&crd) != Health::Synced => {}
-            Ok(is_an_uninstall) => return Checked { policy, revision, is_an_uninstall },
+            Ok(is_an_uninstall) => return CheckResult { policy, revision, is_an_uninstall },
             Err(error) => warn!(
                 policy = policy.as_str(),
                 error = error.to_string(),

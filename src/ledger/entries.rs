@@ -14,6 +14,7 @@ use crate::{
 
 const VERSION: u32 = 1;
 
+/// The resources and keys that one policy names, or has named and may still have on some object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LedgerEntry {
@@ -28,7 +29,7 @@ pub struct LedgerEntry {
 }
 
 impl LedgerEntry {
-    /// Exactly what the policy names now.
+    /// Returns an entry with exactly what this version of the policy names.
     pub fn of(policy: &PolicyMeta) -> Self {
         let mut entry = Self { deletion_policy: policy.deletion, ..Self::default() };
         entry.add(&policy.resources, &policy.keys);
@@ -66,10 +67,10 @@ impl LedgerEntry {
             }
     }
 
-    /// What is left to remember once nothing that `current` omits can be found on any resource in
-    /// sight. `None` if that is nothing.
-    pub fn pruned(&self, current: Option<Self>, is_in_sight: impl Fn(&ResourceName) -> bool) -> Option<Self> {
-        let mut resources: BTreeSet<_> = self.resources.iter().filter(|name| !is_in_sight(name)).cloned().collect();
+    /// Returns the entry that remains when no readable object has anything that `current` omits, or `None` if
+    /// nothing remains. All keys stay as long as one of the resources cannot be read.
+    pub fn pruned(&self, current: Option<Self>, is_readable: impl Fn(&ResourceName) -> bool) -> Option<Self> {
+        let mut resources: BTreeSet<_> = self.resources.iter().filter(|name| !is_readable(name)).cloned().collect();
         if resources.is_empty() {
             return current;
         }
@@ -106,14 +107,13 @@ impl Ledger {
     /// Lists the deleted policies that asked for their work to be withdrawn.
     pub fn to_withdraw(&self, policies: &Policies) -> BTreeSet<PolicyId> {
         let deleted = self.0.iter().filter(|(id, _)| policies.kind_if_deleted(id).is_some());
-        deleted
-            .filter(|(_, entry)| entry.deletion_policy == DeletionPolicy::Withdraw)
-            .map(|(id, _)| id.clone())
-            .collect()
+        let withdrawn = deleted.filter(|(_, entry)| entry.deletion_policy == DeletionPolicy::Withdraw);
+        withdrawn.map(|(id, _)| id.clone()).collect()
     }
 
-    /// Adds what the policy names. One that is not in force sets no key, so it names none.
-    pub fn note(&mut self, policy: &PolicyMeta) {
+    /// Adds what the policy names, and updates its deletion policy. A policy that is not in force sets no key, so
+    /// its keys are not added.
+    pub fn add_policy(&mut self, policy: &PolicyMeta) {
         if policy.is_active() {
             self.0.entry(policy.id.clone()).or_default().add(&policy.resources, &policy.keys);
         }
@@ -128,7 +128,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_is_read_and_written_exactly_so() {
+    fn version_1_is_read_and_written_unchanged() {
         let text = r#"{"v":1,"policies":{"MetadataPolicy/p":{"resources":["pods"],"labels":["a"],"annotations":["b"],"taints":["c:NoSchedule"],"deletionPolicy":"Withdraw"}}}"#;
         let ledger = Ledger::parse(text).unwrap();
         let entry = &ledger.0[&PolicyId::new("MetadataPolicy", "p")];

@@ -10,17 +10,12 @@ use super::{
 };
 use crate::{
     k8s::{Caches, Health, ResourceName},
-    policy::{Policies, PolicyId},
+    policy::{Policies, PolicyId, PolicyKind},
 };
 
-/// How long a name stays in the ledger after the last sight of it: a write that was admitted under
-/// the old policy may still be on its way.
+/// A name stays in the ledger for this long after it was last seen on an object, because a write that was admitted
+/// under the old policy may still be on its way.
 const LINGER: Duration = Duration::from_secs(3);
-
-enum Prune {
-    To(LedgerEntry),
-    Everything,
-}
 
 #[derive(Default)]
 pub struct Pruner {
@@ -42,30 +37,28 @@ impl Pruner {
         let is_readable = |resource: &ResourceName| {
             matches!(caches.health(resource), Health::Synced | Health::Absent | Health::Unsupported)
         };
-        let wanted = |id: &PolicyId, entry: &LedgerEntry| {
-            let current = policies.meta(id).filter(|meta| meta.is_active()).map(LedgerEntry::of);
-            let has_evidence = policies.kind_of(id)?.evidence.iter().all(|&resource| is_readable(&resource.into()));
-            if !has_evidence || current.is_none() && !deleted.is_decided(id) {
-                return None;
-            }
-            match entry.pruned(current, is_readable) {
-                Some(pruned) => (pruned != *entry).then_some(Prune::To(pruned)),
-                None => Some(Prune::Everything),
-            }
-        };
-        let prunes = ledger.0.iter().filter_map(|(id, entry)| Some((id.clone(), wanted(id, entry)?)));
-        let prunes: BTreeMap<_, _> = prunes.filter(|(id, _)| is_clean(id)).collect();
-        self.prunable.retain(|id, _| prunes.contains_key(id));
         let mut has_changed = false;
-        for (id, prune) in prunes {
-            if self.prunable.entry(id.clone()).or_insert_with(Instant::now).elapsed() >= LINGER {
-                match prune {
-                    Prune::To(entry) => ledger.0.insert(id, entry),
-                    Prune::Everything => ledger.0.remove(&id),
-                };
-                has_changed = true;
+        let was_prunable = std::mem::take(&mut self.prunable);
+        ledger.0.retain(|id, entry| {
+            let current = policies.meta(id).filter(|meta| meta.is_active()).map(LedgerEntry::of);
+            let has_evidence = |kind: &PolicyKind| kind.evidence.iter().all(|&resource| is_readable(&resource.into()));
+            if !policies.kind_of(id).is_some_and(has_evidence) || current.is_none() && !deleted.is_decided(id) {
+                return true;
             }
-        }
+            let pruned = entry.pruned(current, is_readable);
+            if pruned.as_ref() == Some(entry) || !is_clean(id) {
+                return true;
+            }
+            let since = was_prunable.get(id).copied().unwrap_or_else(Instant::now);
+            self.prunable.insert(id.clone(), since);
+            if since.elapsed() < LINGER {
+                return true;
+            }
+            has_changed = true;
+            let Some(pruned) = pruned else { return false };
+            *entry = pruned;
+            true
+        });
         has_changed
     }
 }

@@ -1,4 +1,4 @@
-//! How firmly each policy, present or deleted, holds what it owns.
+//! Says what happens to the things that a policy owns once no policy wants them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -8,13 +8,14 @@ use crate::{
     policy::{Policy, PolicyId},
 };
 
-/// What becomes of the keys that a policy owns and nobody bids for. Those of a policy with no
-/// tenure stay, until another inherits them.
+/// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, or
+/// was deleted with `Keep`, has no retention: what it owns stays until another policy takes it over.
 #[derive(Clone, Debug)]
 pub enum Retention {
-    /// They are removed, if the ledger names them.
+    /// They are removed if `ledger` names them. `current` is what the policy's spec names, which is nothing for a
+    /// deleted policy.
     Withdraw { ledger: LedgerEntry, current: LedgerEntry },
-    /// They stay, and only a policy that outranks this one can take them.
+    /// The policy is suspended or invalid. They stay, and only a policy that outranks this one can take them.
     Hold(Arc<Policy>),
 }
 

@@ -1,4 +1,4 @@
-//! Where the ledger is stored, for `run` and `plan` to read.
+//! Names the ledger's ConfigMap, and reads it for `run` and `plan`.
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -10,9 +10,10 @@ use crate::k8s::timed;
 
 pub const NAME: &str = "trimtab-ledger";
 pub const KEY: &str = "ledger.json";
-/// Where a ledger that cannot be read is moved, rather than overwritten.
+/// A ledger that cannot be parsed is moved to this key of the ConfigMap, so that it is not lost.
 pub const UNREADABLE: &str = "unreadable.json";
 
+/// Reads the stored ledger. One that is missing or cannot be parsed counts as empty.
 pub async fn load(client: &Client, namespace: &str) -> anyhow::Result<Ledger> {
     let stored = timed(Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(NAME)).await;
     let stored = stored.with_context(|| format!("cannot read the ledger, ConfigMap {namespace}/{NAME}"))?;
