@@ -136,7 +136,7 @@ impl Invalid {
     }
 }
 
-/// The CRD of a policy kind, with the columns that all of them print after their own.
+/// Returns the CRD of a policy kind, with the printer columns that all kinds share added after its own.
 pub fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
     let columns = [
         ("Ready", "string", ".status.conditions[?(@.type==\"Ready\")].status", None),

@@ -13,10 +13,11 @@ use crate::k8s::{IndexKey, LabelIndex, Operator, ResourceName};
 /// An index of the policies that set keys, by resource and by the label values that they require.
 #[derive(Debug, Default)]
 pub struct Candidates {
+    /// This has the policies whose `selector` requires a label to have one of some values.
     by_selector: LabelIndex<Policy>,
     /// This has the policies whose `selector` requires no value.
     by_namespace_selector: LabelIndex<Policy>,
-    /// This has the same policies, for objects that have no Namespace or one that is not known.
+    /// This has the same policies as `by_namespace_selector`. It serves objects whose Namespace is absent or not known.
     by_resource: HashMap<ResourceName, Vec<Arc<Policy>>>,
 }
 
@@ -37,7 +38,7 @@ impl Candidates {
         index
     }
 
-    /// Returns each policy once that may match the target, if the target has these labels.
+    /// Returns the policies that may match the target if it has these labels. No policy is listed twice.
     pub fn find<'a>(&self, target: &Target, labels: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<&Arc<Policy>> {
         let resource = &target.object.id.resource;
         let mut found = Vec::new();
@@ -71,7 +72,7 @@ mod tests {
     use crate::testing::{check, object, policies, selector};
 
     #[test]
-    fn no_policy_that_may_match_is_left_off() {
+    fn no_policy_that_may_match_is_left_out() {
         let selector = || selector(&["a", "b"], &["x", "y"]);
         let labels = || btree_map(select(vec!["a", "b"]), select(vec!["x", "y"]), 0..3);
         let case =
@@ -94,7 +95,7 @@ mod tests {
             let found = candidates.find(&target, written.labels().iter());
             for policy in policies.metas() {
                 let is_found = found.iter().any(|it| it.meta.id == policy.id);
-                reach.note("left off", !is_found);
+                reach.note("left out", !is_found);
                 prop_assert!(
                     is_found || !policy.scope.evaluate(&target, |name| written.labels().get(name)).may_match()
                 );

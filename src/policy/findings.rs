@@ -1,68 +1,128 @@
-//! Findings summed by policy, kept current one object at a time.
+//! Findings are what a decision reports about one policy and one object. They become the policies' statuses, and
+//! log lines.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use super::{
-    api::Example,
-    finding::{Category, Finding},
-    id::PolicyId,
-};
-use crate::k8s::ObjectId;
+use tracing::{Span, info};
 
+use super::{api::Example, meta::PolicyId};
+use crate::k8s::{Key, ObjectId};
+
+/// This is long enough for an API server's refusal, and short enough for a status or a warning.
+const LONGEST_MESSAGE: usize = 400;
+
+/// The first five categories are the counts in a policy's status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Category {
+    Matched,
+    Pending,
+    Unresolved,
+    Overridden,
+    Contested,
+    /// The object is contested in a way that only a person can end, so the policy stalls.
+    Obstructed,
+    /// The object still has something that the policy no longer names, so the ledger must remember it.
+    Leftover,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub policy: PolicyId,
+    pub category: Category,
+    /// The label, annotation or taint that the finding is about, if it is about one.
+    pub key: Option<Key>,
+    /// The message is one line for people to read. Code must use only the other fields.
+    pub message: Box<str>,
+}
+
+impl Finding {
+    /// Cuts the message to a bounded length, and replaces its control characters with spaces.
+    pub fn new(policy: &PolicyId, category: Category, message: impl AsRef<str>) -> Self {
+        let text = message.as_ref();
+        let message = match text.len() <= LONGEST_MESSAGE && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            true => text.into(),
+            false => text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_MESSAGE).collect(),
+        };
+        Self { policy: policy.clone(), category, key: None, message }
+    }
+
+    pub fn about(self, key: &Key) -> Self {
+        Self { key: Some(key.clone()), ..self }
+    }
+}
+
+/// Logs one line for each policy whose pending changes have just been made.
+pub fn log_changes(action: &str, object: &ObjectId, findings: &[Finding]) {
+    let mut reasons = BTreeMap::<&PolicyId, Vec<&str>>::new();
+    for Finding { policy, message, .. } in findings.iter().filter(|finding| finding.category == Category::Pending) {
+        reasons.entry(policy).or_default().push(message);
+    }
+    for (policy, reasons) in reasons {
+        info!(object = object.to_string(), policy = policy.as_str(), reason = reasons.join(", "), "{action}");
+    }
+}
+
+/// Fills in the `policy` field of the span of a review or a reconcile with the policies that have findings.
+pub fn record_policies(span: &Span, findings: &[Finding]) {
+    if !span.is_disabled() && !findings.is_empty() {
+        let policies = BTreeSet::from_iter(findings.iter().map(|finding| finding.policy.as_str()));
+        span.record("policy", Vec::from_iter(policies).join(","));
+    }
+}
+
+/// The findings of all of a controller's objects, indexed by policy.
 #[derive(Debug, Default)]
 pub struct Findings {
-    findings: HashMap<ObjectId, Arc<[Finding]>>,
-    /// Most objects have the same findings as the one before, and share them.
+    by_object: HashMap<ObjectId, Arc<[Finding]>>,
+    /// These are the findings that were set last. Most objects have the same ones, and share this allocation.
     latest: Arc<[Finding]>,
-    objects: BTreeMap<(PolicyId, Category), BTreeSet<ObjectId>>,
+    by_policy: BTreeMap<(PolicyId, Category), BTreeSet<ObjectId>>,
 }
 
 impl Findings {
-    /// Replaces the object's findings, and says whether that changed anything.
+    /// Replaces the object's findings, and returns true if they have changed. Only the first finding of each policy
+    /// and category is kept.
     pub fn set(&mut self, object: &ObjectId, mut findings: Vec<Finding>) -> bool {
         findings.sort_by(|a, b| (&a.policy, a.category).cmp(&(&b.policy, b.category)));
         findings.dedup_by(|a, b| a.policy == b.policy && a.category == b.category);
-        if self.findings.get(object).map_or(findings.is_empty(), |old| **old == findings) {
+        if self.by_object.get(object).map_or(findings.is_empty(), |old| **old == findings) {
             return false;
         }
-        for Finding { policy, category, .. } in &*self.findings.remove(object).unwrap_or_default() {
+        for Finding { policy, category, .. } in &*self.by_object.remove(object).unwrap_or_default() {
             let group = (policy.clone(), *category);
-            if self.objects.get_mut(&group).is_some_and(|objects| objects.remove(object) && objects.is_empty()) {
-                self.objects.remove(&group);
+            if self.by_policy.get_mut(&group).is_some_and(|objects| objects.remove(object) && objects.is_empty()) {
+                self.by_policy.remove(&group);
             }
         }
         for Finding { policy, category, .. } in &findings {
-            self.objects.entry((policy.clone(), *category)).or_default().insert(object.clone());
+            self.by_policy.entry((policy.clone(), *category)).or_default().insert(object.clone());
         }
         if !findings.is_empty() {
             if *self.latest != findings {
                 self.latest = findings.into();
             }
-            self.findings.insert(object.clone(), self.latest.clone());
+            self.by_object.insert(object.clone(), self.latest.clone());
         }
         true
     }
 
-    fn objects_in(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = &ObjectId> + use<'_> {
-        self.objects.get(&(policy.clone(), category)).into_iter().flatten()
-    }
-
     /// Lists the objects that have a finding for this policy. An object with several is listed for each.
     pub fn objects_of<'a>(&'a self, policy: &'a PolicyId) -> impl Iterator<Item = &'a ObjectId> {
-        self.objects.iter().filter(move |((owner, _), _)| owner == policy).flat_map(|(_, objects)| objects)
+        self.by_policy.iter().filter(move |((owner, _), _)| owner == policy).flat_map(|(_, objects)| objects)
     }
 
     pub fn count(&self, policy: &PolicyId, category: Category) -> usize {
-        self.objects.get(&(policy.clone(), category)).map_or(0, BTreeSet::len)
+        self.by_policy.get(&(policy.clone(), category)).map_or(0, BTreeSet::len)
     }
 
-    /// In the order of their names, so that the same state gives the same status.
+    /// Lists the objects in the order of their names, so that the same state always gives the same status.
     pub fn examples(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = Example> {
-        self.objects_in(policy, category).filter_map(move |object| {
-            let finding = self.findings.get(object)?.iter().find(|f| f.policy == *policy && f.category == category)?;
+        let objects = self.by_policy.get(&(policy.clone(), category)).into_iter().flatten();
+        objects.filter_map(move |object| {
+            let finding = self.by_object.get(object)?.iter().find(|f| f.policy == *policy && f.category == category)?;
             Some(Example { object: object.to_string(), message: finding.message.to_string() })
         })
     }

@@ -7,10 +7,8 @@ use kube::{CustomResourceExt, Resource};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    api,
-    api::{Controls, DeletionPolicy, Invalid},
-    id::PolicyId,
-    meta::{Policy, PolicyMeta, State},
+    api::{self, Controls, DeletionPolicy, Invalid},
+    meta::{Policy, PolicyId, PolicyMeta, State},
     scope::Scope,
     watches::Watches,
 };
@@ -24,9 +22,11 @@ pub trait Rules: Sized + Send + Sync + 'static {
     /// Whether the ledger goes on naming a policy that was deleted with `Keep`, because what the policy made
     /// still needs care.
     const OUTLIVES_DELETION: bool = false;
-    /// While one of these resources cannot be read, finding nothing left of a policy's work proves nothing.
+    /// A policy's ledger entry is not pruned while one of these resources cannot be read, because something that
+    /// the policy made may be left among them.
     const EVIDENCE: &'static [&'static str] = &[];
 
+    /// Returns the fields that every kind of policy has.
     fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy);
 
     /// Compiles the spec, and fills in the scope, resources, keys and needs of `meta`.
@@ -63,6 +63,7 @@ impl PolicyKind {
     }
 }
 
+/// Never fails: a spec that cannot be read or compiled gives a policy whose state is `Invalid`.
 fn compile<R: Rules>(object: &Object, own_namespace: &str) -> Policy {
     #[derive(Deserialize)]
     struct Manifest<Spec> {

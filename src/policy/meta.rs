@@ -1,14 +1,52 @@
-//! A compiled policy of any kind.
+//! A compiled policy of any kind: its identity, the fields that all kinds share, and its own rules.
 
-use std::{any::Any, cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{any::Any, cmp::Reverse, collections::BTreeSet, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
 
 use super::{
     api::{DeletionPolicy, Invalid},
-    id::PolicyId,
     scope::Scope,
 };
 use crate::k8s::{Key, Needs, ResourceName};
 
+/// Identifies a policy as `<Kind>/<name>`. It has no uid, so a policy that is created again owns what it owned before.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PolicyId(Arc<str>);
+
+impl PolicyId {
+    pub fn new(kind: &str, name: &str) -> Self {
+        Self(format!("{kind}/{name}").into())
+    }
+
+    pub fn of<K: kube::Resource<DynamicType = ()>>(name: &str) -> Self {
+        Self::new(&K::kind(&()), name)
+    }
+
+    pub fn is<K: kube::Resource<DynamicType = ()>>(&self) -> bool {
+        self.kind() == K::kind(&())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn kind(&self) -> &str {
+        self.0.split_once('/').map_or("", |(kind, _)| kind)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, name)| name)
+    }
+}
+
+impl fmt::Display for PolicyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Only an active policy is in force, which means that it changes objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
     Active,
@@ -17,7 +55,7 @@ pub enum State {
     Invalid(Invalid),
 }
 
-/// What can be said of a policy without knowing its kind.
+/// The part of a compiled policy that is the same for all kinds.
 #[derive(Debug)]
 pub struct PolicyMeta {
     pub id: PolicyId,
@@ -30,15 +68,16 @@ pub struct PolicyMeta {
     pub scope: Scope,
     /// Whether the policy is valid and sets keys on the very objects that its scope matches.
     pub sets_keys: bool,
+    /// The resources that the policy acts on.
     pub resources: BTreeSet<ResourceName>,
-    /// The labels, annotations and taints that it names.
+    /// The labels, annotations and taints that the policy names.
     pub keys: BTreeSet<Key>,
-    /// What it cannot work without.
+    /// What Trimtab must be able to read and write for the policy to work.
     pub needs: Needs,
 }
 
 impl PolicyMeta {
-    /// Sorts the winner first.
+    /// Returns a sort key that puts the winner of a conflict first: by priority, and then by name.
     pub fn rank(&self) -> (Reverse<i32>, &str, &str) {
         (Reverse(self.priority), self.id.name(), self.id.kind())
     }
@@ -52,7 +91,7 @@ impl PolicyMeta {
 #[derive(Debug)]
 pub struct Policy {
     pub meta: PolicyMeta,
-    /// The feature's own type. An invalid policy has no rules.
+    /// This holds the feature's implementation of `Rules`. An invalid policy has none.
     pub(super) rules: Option<Box<dyn Any + Send + Sync>>,
 }
 

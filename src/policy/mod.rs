@@ -4,9 +4,7 @@
 
 pub mod api;
 mod candidates;
-mod finding;
 mod findings;
-mod id;
 mod kind;
 mod meta;
 mod policies;
@@ -18,11 +16,9 @@ mod watches;
 
 pub use self::{
     candidates::Candidates,
-    finding::{Category, Finding, log_changes, record_policies},
-    findings::Findings,
-    id::PolicyId,
+    findings::{Category, Finding, Findings, log_changes, record_policies},
     kind::{PolicyKind, Rules},
-    meta::{Policy, PolicyMeta, State},
+    meta::{Policy, PolicyId, PolicyMeta, State},
     policies::Policies,
     scope::{IGNORE, MatchResult, Scope, system_namespaces},
     target::{Related, Target},

@@ -5,9 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::Resource;
 
 use super::{
-    id::PolicyId,
     kind::{PolicyKind, Rules},
-    meta::{Policy, PolicyMeta},
+    meta::{Policy, PolicyId, PolicyMeta},
 };
 use crate::k8s::{Needs, Object, ObjectId, Paths, ResourceName};
 
@@ -68,15 +67,15 @@ impl Policies {
         of_kind.flat_map(|(_, policies)| policies).filter_map(|policy| policy.downcast())
     }
 
-    /// Takes in a policy from a file in place of any that has its name, and returns it.
+    /// Adds a policy from a file, and returns it. It replaces any policy of that name, whatever their generations.
     pub fn replace(&mut self, policy: &Object, own_namespace: &str) -> Option<&PolicyMeta> {
         self.update(&policy.id, None, own_namespace);
         self.update(&policy.id, Some(policy), own_namespace);
         self.meta(&PolicyId::new(&policy.kind.api.kind, &policy.id.name))
     }
 
-    /// Takes in a version of any object, or with `None` its deletion. Returns true if the object is a policy
-    /// whose spec is new, changed or gone.
+    /// Applies a new version of an object of any kind, or its deletion if `version` is `None`. Returns true if the
+    /// object is a policy whose spec is new, changed or gone.
     pub fn update(&mut self, object: &ObjectId, version: Option<&Object>, own_namespace: &str) -> bool {
         let Some((kind, ranked)) = self.by_kind.iter_mut().find(|(kind, _)| kind.resource == object.resource) else {
             return false;

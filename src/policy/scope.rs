@@ -1,19 +1,19 @@
-//! `spec.match`, compiled.
+//! Compiles a policy's `spec.match`, and matches objects against it.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use super::{
-    api,
-    api::Invalid,
+    api::{Invalid, Match},
     target::{Related, Target},
 };
 use crate::k8s::{LabelSelector, Needs, Object, Paths, Requirement, ResourceName, Selector};
 
-/// Set to `"true"`, it exempts an object from the policies that allow that.
+/// An object that has this annotation with the value `"true"` is exempt from the policies that allow exemptions.
 pub const IGNORE: &str = "trimtab.dev/ignore";
 
+/// Lists the namespaces that policies leave alone by default. `own` is Trimtab's namespace.
 pub fn system_namespaces(own: &str) -> [&str; 3] {
     [own, "kube-system", "kube-node-lease"]
 }
@@ -21,9 +21,9 @@ pub fn system_namespaces(own: &str) -> [&str; 3] {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MatchResult {
     Matches,
-    /// For this reason.
+    /// The object does not match, for this reason.
     Differs(&'static str),
-    /// It depends on a Namespace that is not known.
+    /// The result depends on a Namespace that is not known.
     Unknown,
 }
 
@@ -44,7 +44,7 @@ pub struct Scope {
 
 impl Scope {
     pub fn compile(
-        spec: &api::Match,
+        spec: &Match,
         own_namespace: &str,
         honours_ignore: bool,
         needs: &mut Needs,
@@ -70,6 +70,7 @@ impl Scope {
         Ok(scope)
     }
 
+    /// Whether the object has opted out with the [`IGNORE`] annotation, and the policy allows that.
     pub fn is_waived_by(&self, object: &Object) -> bool {
         self.honours_ignore && object.annotation(IGNORE) == Some("true")
     }

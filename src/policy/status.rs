@@ -1,33 +1,36 @@
-//! The one place where a policy's troubles become conditions and Events.
+//! Turns a policy's state, findings and problems into its status and its Events.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{
     api::{Example, Examples, PolicyStatus},
-    finding::Category,
-    findings::Findings,
+    findings::{Category, Findings},
     meta::{PolicyMeta, State},
 };
 use crate::k8s::{ConditionValue, EventType, NewEvent, Object, ResourceName};
 
+/// A status names this many objects for each of its counts.
 const EXAMPLES: usize = 3;
 
-/// Something that a person must mend.
+/// A problem that only a person can fix. It makes the policy's `Stalled` condition true.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stall {
     pub reason: &'static str,
     pub message: String,
 }
 
+/// What the controllers and the caches show about one policy.
 pub struct Observed<'a> {
     pub stalls: Vec<Stall>,
+    /// The policy names these resources, and the cluster does not have them.
     pub missing: Vec<&'a ResourceName>,
     pub findings: &'a [&'a Findings],
 }
 
-/// Conditions keep their time from `previous`, so the same situation gives an equal status.
+/// Computes a policy's status. Conditions keep their times from `previous`, so the same situation gives an equal
+/// status.
 pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus, now: Timestamp) -> PolicyStatus {
     let count = |category| observed.findings.iter().map(|it| it.count(&policy.id, category) as i64).sum();
     let examples =
@@ -59,7 +62,7 @@ pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus,
         (State::DryRun, []) => {
             ConditionValue::new(true, "DryRun", "Changes nothing; status.pending counts what it would")
         }
-        (State::Active, []) => ConditionValue::new(true, "InForce", in_force(&status)),
+        (State::Active, []) => ConditionValue::new(true, "InForce", in_force_message(&status)),
     };
     let stalled = ConditionValue::new(!ready.holds, ready.reason, if ready.holds { "" } else { &ready.message });
     for (type_, value) in [("Ready", ready), ("Stalled", stalled)] {
@@ -69,7 +72,7 @@ pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus,
     status
 }
 
-fn in_force(status: &PolicyStatus) -> String {
+fn in_force_message(status: &PolicyStatus) -> String {
     let mut message = String::from("In force");
     if !status.missing_resources.is_empty() {
         message += &format!("; the cluster has no {} (as plural.group)", status.missing_resources.join(", "));
@@ -81,26 +84,23 @@ fn in_force(status: &PolicyStatus) -> String {
 }
 
 impl PolicyStatus {
-    /// As the policy has it stored.
+    /// Reads the status that is stored on a policy.
     pub fn of(policy: &Object) -> Self {
-        #[derive(Deserialize)]
-        struct Manifest {
-            status: PolicyStatus,
-        }
-        policy.fields::<Manifest>().map(|manifest| manifest.status).unwrap_or_default()
+        let (IgnoredAny, status) = policy.spec_and_status();
+        status
     }
 
     pub fn ready(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == "Ready")
     }
 
-    /// Whether this generation has been found to have nothing in its way.
+    /// Whether the status describes this generation, and says that it is ready.
     pub fn is_ready_at(&self, generation: i64) -> bool {
         self.observed_generation == generation && self.ready().is_some_and(|ready| ready.status == "True")
     }
 }
 
-/// The Events that the step from one status to the next deserves.
+/// Returns the Events to record when the status changes from `previous` to `status`.
 pub fn events(previous: &PolicyStatus, status: &PolicyStatus) -> Vec<NewEvent> {
     let mut events = Vec::new();
     let is_new_spec = previous.observed_generation != status.observed_generation;
@@ -115,11 +115,8 @@ pub fn events(previous: &PolicyStatus, status: &PolicyStatus) -> Vec<NewEvent> {
         ("Contested", previous.contested, &status.examples.contested),
     ] {
         if let Some(Example { object, message }) = examples.first().filter(|_| before == 0 || is_new_spec) {
-            events.push(NewEvent {
-                type_: EventType::Warning,
-                reason: reason.into(),
-                note: format!("{object}: {message}"),
-            });
+            let note = format!("{object}: {message}");
+            events.push(NewEvent { type_: EventType::Warning, reason: reason.into(), note });
         }
     }
     events

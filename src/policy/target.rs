@@ -1,23 +1,25 @@
-//! An object, with what is known of its surroundings.
+//! The object that a policy is matched against, together with its Namespace and, for a Pod, its owners.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use crate::k8s::{Object, ObjectId, Owner, ResourceName};
 
-/// Unknown is not absent: nothing is removed on the strength of it.
+/// An object that a decision reads besides its target.
 #[derive(Clone, Debug)]
 pub enum Related {
     Known(Arc<Object>),
+    /// There is no such object.
     Absent,
+    /// The object may exist, but it is not in the cache. Nothing is removed because of that.
     Unknown,
 }
 
 #[derive(Clone, Debug)]
 pub struct Target<'a> {
     pub object: &'a Object,
-    /// Absent for a cluster-scoped object, a Namespace included.
+    /// This is absent for a cluster-scoped object, and so for a Namespace too.
     pub namespace: Related,
     /// A Pod's direct controller.
     pub controller: Related,
@@ -25,8 +27,8 @@ pub struct Target<'a> {
     pub workload: Related,
     /// A Pod's Argo Rollout.
     pub rollout: Related,
-    /// Further variables that a feature gives to templates. One that is missing here is not known yet.
-    pub variables: Vec<(&'static str, minijinja::Value)>,
+    /// A feature gives these further variables to templates. One that is missing here counts as not known yet.
+    pub variables: BTreeMap<&'static str, minijinja::Value>,
     pub now: Timestamp,
 }
 
@@ -39,20 +41,13 @@ impl<'a> Target<'a> {
         ("Job", ResourceName::JOBS),
     ];
 
-    /// An object that is no Pod.
+    /// Makes a target without owners, for an object that is not a Pod.
     pub fn within(object: &'a Object, namespace: Related, now: Timestamp) -> Self {
-        let absent = || Related::Absent;
-        Self {
-            object,
-            namespace,
-            controller: absent(),
-            workload: absent(),
-            rollout: absent(),
-            variables: Vec::new(),
-            now,
-        }
+        use Related::Absent;
+        Self { object, namespace, controller: Absent, workload: Absent, rollout: Absent, variables: [].into(), now }
     }
 
+    /// Looks up the object's Namespace and a Pod's owners with `find`.
     pub fn gather(object: &'a Object, now: Timestamp, mut find: impl FnMut(&ObjectId) -> Option<Arc<Object>>) -> Self {
         let namespace = match object.id.namespace_id() {
             Some(id) if id != object.id => find(&id).map_or(Related::Unknown, Related::Known),
@@ -88,14 +83,15 @@ impl<'a> Target<'a> {
         self.object.id.resource == ResourceName::NAMESPACES
     }
 
-    /// For an object that is not stored yet, the time that it is about to get: whole seconds.
+    /// Returns the creation time. An object that is not stored yet is about to get the present time, in whole seconds.
     pub fn created(&self) -> Timestamp {
         self.object.created.unwrap_or_else(|| Timestamp::from_second(self.now.as_second()).unwrap_or(self.now))
     }
 }
 
+/// Returns the resource of a Pod's controller, if it is one of [`Target::POD_CONTROLLERS`].
 fn resource_of(controller: &Owner) -> Option<&'static str> {
-    let is_it =
+    let is_its_kind =
         |(kind, resource): &(&str, &str)| controller.is(resource.split_once('.').map_or("", |(_, group)| group), kind);
-    Target::POD_CONTROLLERS.into_iter().find(is_it).map(|(_, resource)| resource)
+    Target::POD_CONTROLLERS.into_iter().find(is_its_kind).map(|(_, resource)| resource)
 }

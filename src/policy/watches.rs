@@ -10,7 +10,7 @@ pub struct Watches {
     pub needs: Needs,
     /// The resources on which keys are set or withdrawn, each with the other resources that this reads.
     pub keyed: BTreeMap<ResourceName, BTreeSet<ResourceName>>,
-    /// By kind of policy, the resources that the kind's own controller needs together before it can decide.
+    /// For each kind of policy, this has the resources that must be synced before the kind's own controller can decide.
     pub indexed: BTreeMap<String, BTreeSet<ResourceName>>,
 }
 
@@ -20,13 +20,14 @@ impl Watches {
         self.keyed.get(resource).is_some_and(|reads| reads.contains(other))
     }
 
-    /// The set is empty if neither the policies nor the ledger have anything of that kind.
+    /// Returns the `indexed` resources of one kind. There are none if neither the policies nor the ledger have that
+    /// kind.
     pub fn indexed_for(&self, kind: &str) -> &BTreeSet<ResourceName> {
         static NONE: BTreeSet<ResourceName> = BTreeSet::new();
         self.indexed.get(kind).unwrap_or(&NONE)
     }
 
-    /// While any of these resources is being listed, the controllers put off this policy's objects.
+    /// Lists the resources that the controllers wait for before they reconcile this policy's objects.
     pub fn awaited_by<'a>(&'a self, policy: &'a PolicyMeta) -> impl Iterator<Item = &'a ResourceName> {
         let for_keys = policy.resources.iter().filter_map(|resource| self.keyed.get(resource)).flatten();
         for_keys.chain(self.indexed_for(policy.id.kind()))

@@ -49,10 +49,8 @@ pub fn compile(source: &str) -> Result<Box<Environment<'static>>, Error> {
     thread::scope(|scope| {
         let compiler = thread::Builder::new().stack_size(COMPILER_STACK);
         let compiling = compiler.spawn_scoped(scope, || engine.add_template_owned(NAME, prevent_folding(source)));
-        compiling
-            .map_err(|error| failed(error.to_string()))?
-            .join()
-            .map_err(|_| failed("the compiler failed".into()))?
+        let compiling = compiling.map_err(|error| failed(error.to_string()))?;
+        compiling.join().map_err(|_| failed("the compiler failed".into()))?
     })?;
     Ok(engine)
 }
@@ -73,6 +71,7 @@ fn prevent_folding(source: &str) -> String {
     source
 }
 
+/// Renders the engine's template within the fuel limit.
 pub fn render(engine: &Environment, context: Value) -> Result<String, Error> {
     let template = engine.get_template(NAME)?;
     let code = instrument(&machinery::get_compiled_template(&template).instructions);

@@ -8,12 +8,13 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use minijinja::{Environment, Error, ErrorKind, Value};
 
+use self::reads::Reads;
 pub use self::variables::Variables;
 use crate::k8s::Paths;
 
-/// Half of what all of an object's annotations may take.
+/// This is half of what all of an object's annotations may take.
 const LONGEST_OUTPUT: usize = 128 * 1024;
-/// It bounds how deep an expression can be, and so the stack that compiling it takes.
+/// This limits how deep an expression can be, and with that the stack that compiling it takes.
 const LONGEST_SOURCE: usize = 4096;
 
 #[derive(Debug)]
@@ -22,15 +23,8 @@ pub enum Template {
     Program { engine: Box<Environment<'static>>, inputs: BTreeMap<String, Reads> },
 }
 
-/// What a template reads of one variable.
-#[derive(Debug)]
-pub struct Reads {
-    reads: Paths,
-    /// The part that a cache must keep for it.
-    kept: Paths,
-}
-
 impl Template {
+    /// Compiles a source that may read these variables. The error is a message for the policy's author.
     pub fn compile(source: &str, variables: &[&str]) -> Result<Self, String> {
         let is_literal = !["{{", "{%", "{#"].iter().any(|opener| source.contains(opener));
         let longest = if is_literal { LONGEST_OUTPUT } else { LONGEST_SOURCE };
@@ -40,15 +34,13 @@ impl Template {
         if is_literal {
             return Ok(Self::Literal(source.into()));
         }
-        let engine = engine::compile(source).map_err(|error| describe(&error))?;
-        let reads =
-            reads::of(&engine, &engine.get_template(engine::NAME).map_err(|error| describe(&error))?, variables)?;
-        let inputs =
-            reads.into_iter().map(|(name, reads)| (name, Reads { kept: reads.clone().beyond_basics(), reads }));
-        Ok(Self::Program { engine, inputs: inputs.collect() })
+        let engine = engine::compile(source).map_err(describe)?;
+        let template = engine.get_template(engine::NAME).map_err(describe)?;
+        let inputs = reads::of(&engine, &template, variables)?;
+        Ok(Self::Program { engine, inputs })
     }
 
-    /// What a cache must keep of this variable; `None` if the template does not read it.
+    /// Returns what a cache must keep of this variable, or `None` if the template does not read it.
     pub fn needs(&self, variable: &str) -> Option<&Paths> {
         match self {
             Self::Literal(_) => None,
@@ -67,6 +59,7 @@ impl Template {
     }
 }
 
+/// Why a template gives no value.
 #[derive(Debug)]
 pub enum NoValue {
     /// The template fails, for this reason.
@@ -76,8 +69,7 @@ pub enum NoValue {
 }
 
 fn render(engine: &Environment, inputs: &BTreeMap<String, Reads>, variables: &Variables) -> Result<String, NoValue> {
-    let values =
-        inputs.iter().map(|(name, input)| Some((name.as_str(), variables.get(name, &input.reads, &input.kept)?)));
+    let values = inputs.iter().map(|(name, reads)| Some((name.as_str(), variables.get(name, reads)?)));
     let context = Value::from_pairs(values.collect::<Option<Vec<_>>>().ok_or(NoValue::Unknown)?);
     let cause = match engine::render(engine, context.clone()) {
         Ok(text) if text.len() <= LONGEST_OUTPUT => return Ok(text),
@@ -85,16 +77,17 @@ fn render(engine: &Environment, inputs: &BTreeMap<String, Reads>, variables: &Va
         Err(error) if error.kind() == ErrorKind::OutOfFuel => "the template does more work than is allowed".into(),
         Err(error) if error.kind() == ErrorKind::UndefinedError => {
             let mut undefined = Vec::new();
-            for (name, input) in inputs {
-                list_undefined(name, &context.get_attr(name).unwrap_or_default(), &input.reads, &mut undefined);
+            for (name, reads) in inputs {
+                list_undefined(name, &context.get_attr(name).unwrap_or_default(), &reads.paths, &mut undefined);
             }
-            if undefined.is_empty() { describe(&error) } else { format!("undefined: {}", undefined.join(", ")) }
+            if undefined.is_empty() { describe(error) } else { format!("undefined: {}", undefined.join(", ")) }
         }
-        Err(error) => describe(&error),
+        Err(error) => describe(error),
     };
     Err(NoValue::Unresolved(cause))
 }
 
+/// Collects the paths that the template reads and that have no value, because minijinja's error does not name them.
 fn list_undefined(path: &str, value: &Value, reads: &Paths, undefined: &mut Vec<String>) {
     match reads {
         Paths::Whole => undefined.extend(value.is_undefined().then(|| path.to_owned())),
@@ -104,7 +97,7 @@ fn list_undefined(path: &str, value: &Value, reads: &Paths, undefined: &mut Vec<
     }
 }
 
-fn describe(error: &Error) -> String {
+fn describe(error: Error) -> String {
     let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
     format!("{}{detail} (line {})", error.kind(), error.line().unwrap_or(1))
 }

@@ -16,8 +16,16 @@ use crate::k8s::Paths;
 /// limit keeps recursion over paths shallow.
 const MAX_PATH_DEPTH: usize = 16;
 
+/// What a template reads of one variable.
+#[derive(Debug, Default)]
+pub struct Reads {
+    pub paths: Paths,
+    /// A cache must keep these paths. They are `paths` without those that every cached object has.
+    pub kept: Paths,
+}
+
 /// Returns the paths that the template reads under each of `variables`, or an error for an unknown name.
-pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Result<BTreeMap<String, Paths>, String> {
+pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Result<BTreeMap<String, Reads>, String> {
     let instructions = &get_compiled_template(template).instructions;
     let code: Vec<&Instruction> = (0..).map_while(|index| instructions.get(index)).collect();
     let is_defined = |name: &str| {
@@ -29,11 +37,11 @@ pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Resu
         let answer = engine.compile_expression(test).and_then(|test| test.eval(context! { name }));
         answer.is_ok_and(|answer| answer.is_true())
     };
-    let mut reads = BTreeMap::<String, Paths>::new();
+    let mut reads = BTreeMap::<String, Reads>::new();
     for (index, instruction) in code.iter().enumerate() {
         match **instruction {
             Instruction::Lookup(name) if variables.contains(&name) => {
-                reads.entry(name.into()).or_default().insert(path_at(&code[index + 1..]));
+                reads.entry(name.into()).or_default().paths.insert(path_at(&code[index + 1..]));
             }
             Instruction::Lookup(name) if !is_defined(name) => {
                 return Err(format!("unknown name `{name}`; templates see {}", variables.join(", ")));
@@ -53,6 +61,7 @@ pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Resu
             _ => {}
         }
     }
+    reads.values_mut().for_each(|reads| reads.kept = reads.paths.clone().beyond_basics());
     Ok(reads)
 }
 

@@ -1,4 +1,4 @@
-//! What templates see.
+//! Builds the variables that templates see, such as `object` and `namespace`.
 
 use std::cell::OnceCell;
 
@@ -8,6 +8,7 @@ use minijinja::{
 };
 use serde_json::json;
 
+use super::reads::Reads;
 use crate::{
     k8s::{Field, Key, Object, Paths},
     policy::{
@@ -31,16 +32,13 @@ impl<'a> Variables<'a> {
         Self { target, keys, object: OnceCell::new(), namespace: OnceCell::new(), workload: OnceCell::new() }
     }
 
-    /// The parts of a variable that `reads` reaches, or `None` if any of them is not known.
-    /// `kept` is the same without the basics, which is what the cache must have kept.
-    pub(super) fn get(&self, name: &str, reads: &Paths, kept: &Paths) -> Option<Value> {
+    /// Returns the parts of a variable that a template reads, or `None` if any of them is not known.
+    pub(super) fn get(&self, name: &str, Reads { paths: reads, kept }: &Reads) -> Option<Value> {
         let (related, cell) = match name {
             "workload" => (&self.target.workload, &self.workload),
             "namespace" if !self.target.is_a_namespace() => (&self.target.namespace, &self.namespace),
             "object" | "namespace" => return self.own(reads, kept),
-            _ => {
-                return self.target.variables.iter().find(|(it, _)| *it == name).map(|(_, value)| narrow(value, reads));
-            }
+            _ => return self.target.variables.get(name).map(|value| narrow(value, reads)),
         };
         match related {
             Related::Unknown => None,
@@ -52,18 +50,20 @@ impl<'a> Variables<'a> {
         }
     }
 
+    /// Returns the target itself, as the variable `object`.
     fn own(&self, reads: &Paths, kept: &Paths) -> Option<Value> {
         let object = self.target.object;
         let reads_metadata = |name| reads.get("metadata").and_then(|metadata| metadata.get(name)).is_some();
-        // The API server fills these in after admission.
-        let is_early = object.id.name.is_empty() && reads_metadata("name")
+        // The API server fills in a generated name, the uid and the creation time only after admission.
+        let reads_unset_field = object.id.name.is_empty() && reads_metadata("name")
             || object.created.is_none() && (reads_metadata("uid") || reads_metadata("creationTimestamp"));
-        (!is_early && object.kept.covers(kept)).then(|| {
+        (!reads_unset_field && object.kept.covers(kept)).then(|| {
             narrow(self.object.get_or_init(|| assemble(object, |field| (self.keys)(field).into_iter())), reads)
         })
     }
 }
 
+/// Rebuilds a manifest from a cached object. It has only the labels, annotations and taints that `strings` gives.
 fn assemble<'a, I: Iterator<Item = (&'a str, &'a str)>>(object: &Object, strings: impl Fn(Field) -> I) -> Value {
     let mut manifest = object.fields().unwrap_or_else(|_| json!({}));
     let mut metadata = json!({});
@@ -79,18 +79,18 @@ fn assemble<'a, I: Iterator<Item = (&'a str, &'a str)>>(object: &Object, strings
         let hidden =
             object.strings(Field::Taint).keys().filter(|name| !strings(Field::Taint).any(|(it, _)| it == *name));
         let hidden = Vec::from_iter(hidden.map(|name| Key::new(Field::Taint, name)));
-        json_patch::merge(
-            &mut manifest,
-            &json!({"spec": {"taints": taints.edited(hidden.iter().map(|key| (key, None)))}}),
-        );
+        let visible = taints.edited(hidden.iter().map(|key| (key, None)));
+        json_patch::merge(&mut manifest, &json!({"spec": {"taints": visible}}));
     }
     let api = &object.kind.api;
     json_patch::merge(&mut manifest, &json!({"apiVersion": api.api_version, "kind": api.kind, "metadata": metadata}));
     Value::from(Serde(manifest))
 }
 
-/// A missing map on the way to a path becomes an empty one, so that `a.b.c | default(…)` works
-/// when `a.b` is missing too. No template can tell: it would be reading `a.b` itself.
+/// Cuts a value down to the paths that a template reads.
+///
+/// A missing map on the way to a path becomes an empty one, so that `a.b.c | default(…)` works when `a.b` is
+/// missing too. A template cannot notice that, because one that reads `a.b` itself gets it unchanged.
 fn narrow(value: &Value, reads: &Paths) -> Value {
     match (reads, value.kind()) {
         (Paths::Whole, ValueKind::None) => Value::UNDEFINED,
