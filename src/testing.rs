@@ -1,4 +1,4 @@
-//! What the tests of all features share.
+//! Helpers that the unit tests of all features share.
 
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
@@ -21,12 +21,13 @@ use crate::{
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-/// `base` with a JSON merge patch applied.
+/// Returns `base` with a JSON merge patch applied.
 pub fn with(mut base: Value, patch: Value) -> Value {
     json_patch::merge(&mut base, &patch);
     base
 }
 
+/// Parses a whole manifest. Its resource is worked out from its kind.
 pub fn object(manifest: &Value) -> Arc<Object> {
     let resource = match manifest["kind"].as_str().unwrap() {
         kind @ ("Deployment" | "ReplicaSet" | "StatefulSet") => format!("{kind}s.apps"),
@@ -37,7 +38,7 @@ pub fn object(manifest: &Value) -> Arc<Object> {
     Arc::new(Object::from_manifest(&resource.to_lowercase(), manifest))
 }
 
-/// The `ownerReferences` of what this object controls.
+/// Returns the `ownerReferences` of an object that `owner` controls.
 pub fn controlled_by(owner: &Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
     json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true}])
@@ -53,7 +54,8 @@ pub fn policies<'a>(kind: &'a str, specs: impl IntoIterator<Item = (&'a str, Val
     policies_of(specs.into_iter().map(|(name, spec)| (kind, name, spec)))
 }
 
-/// Returns exactly these policies. Those that `before` has with the same spec stay the very same, as in a cluster.
+/// Returns exactly these policies. As in a cluster, one that `before` has with the same spec is not compiled again,
+/// so it does not count as changed.
 pub fn edited<'a>(before: &Policies, specs: impl IntoIterator<Item = (&'a str, &'a str, Value)>) -> Policies {
     let (mut policies, mut kept) = (before.clone(), Vec::new());
     let resource = |id: &PolicyId| before.kind_of(id).unwrap().resource.clone();
@@ -75,7 +77,7 @@ pub fn decide_keys(input: &Input, policy_set: &PolicySet, phase: Phase) -> Decis
     features::all(None).key_sources().decide(input, policy_set, phase)
 }
 
-/// A label selector of up to two requirements, of every form.
+/// Generates a label selector of up to two requirements, of every form.
 pub fn selector(keys: &'static [&str], values: &'static [&str]) -> impl Strategy<Value = Value> {
     let forms = select(&["=", "=", "In", "NotIn", "Exists", "DoesNotExist"][..]);
     vec((select(keys), forms, subsequence(values, 1..=2)), 0..=2).prop_map(|requirements| {
@@ -91,7 +93,8 @@ pub fn selector(keys: &'static [&str], values: &'static [&str]) -> impl Strategy
     })
 }
 
-/// How often each interesting situation came up, so that no property holds for want of them.
+/// Counts how often each interesting situation came up. [`check`] fails if one is rare, because the property might
+/// then hold only because nothing tested it.
 #[derive(Default)]
 pub struct Reach(RefCell<BTreeMap<&'static str, u32>>);
 
@@ -101,7 +104,7 @@ impl Reach {
     }
 }
 
-/// Tries the same cases on every run. `PROPTEST_CASES` asks for more of them.
+/// Checks a property on random cases, which are the same on every run. `PROPTEST_CASES` overrides their number.
 #[track_caller]
 pub fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value, &Reach) -> TestCaseResult) {
     let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 
-use super::{decide::KeySources, guard::Phase, input::Input, merge::Decision};
+use super::{decide::KeySources, guard::Phase, input::Input};
 use crate::{
     k8s::{Paths, ResourceName},
     policy::PolicyMeta,
@@ -37,10 +37,10 @@ impl Mutator for KeySources {
                 review.lookup.resolve(|find| Input::gather(object, policy_set, Timestamp::now(), find)).await;
             let phase = Phase::Admission { stored, by_kubelet };
             self.prepare(&mut input, policy_set, caches, phase);
-            let Decision { mut edits, findings, warnings, .. } = self.decide(&input, policy_set, phase);
-            review.response.edits.append(&mut edits);
-            review.response.findings.extend(findings);
-            review.response.warnings.extend(warnings);
+            let mut decision = self.decide(&input, policy_set, phase);
+            review.response.edits.append(&mut decision.edits);
+            review.response.findings.extend(decision.findings);
+            review.response.warnings.extend(decision.warnings);
         })
     }
 }

@@ -14,10 +14,11 @@ use super::{
 };
 use crate::{
     k8s::{Object, Objects},
-    policy::{PolicyId, PolicyMeta, Variables},
+    policy::{PolicyId, Variables},
     policy_set::PolicySet,
 };
 
+/// The key sources of all features.
 #[derive(Clone)]
 pub struct KeySources(pub Vec<Arc<dyn KeySource>>);
 
@@ -39,13 +40,14 @@ impl KeySources {
         holds: &Holds,
         now: Timestamp,
     ) -> (Input<'a>, Decision) {
-        let (mut input, phase) =
-            (Input::gather(object, policy_set, now, |id| objects.get_synced(id)), Phase::Repair { holds });
+        let mut input = Input::gather(object, policy_set, now, |id| objects.get_synced(id));
+        let phase = Phase::Repair { holds };
         self.prepare(&mut input, policy_set, objects, phase);
         let decision = self.decide(&input, policy_set, phase);
         (input, decision)
     }
 
+    /// Decides which keys to set and remove. The input must have been through `prepare`.
     pub fn decide(&self, input: &Input, policy_set: &PolicySet, phase: Phase) -> Decision {
         // A seal needs the name, which a Node with `generateName` gets only after admission.
         if is_left_alone(input.object) || input.seal.is_some() && input.object.id.name.is_empty() {
@@ -55,10 +57,11 @@ impl KeySources {
             merge(input, phase, &policy_set.retentions, |draft| self.desired(input, draft, policy_set, None));
         if matches!(phase, Phase::Repair { .. }) {
             // A policy that is not in force gets its findings from a merge of its own, whose edits are dropped.
-            let dry_runs = policy_set.dry_runs.iter().map(|(policy, retentions)| (&policy.meta, retentions));
-            for (PolicyMeta { id, .. }, retentions) in
-                dry_runs.filter(|(it, _)| it.resources.contains(&input.object.id.resource))
+            let resource = &input.object.id.resource;
+            for (policy, retentions) in
+                policy_set.dry_runs.iter().filter(|(it, _)| it.meta.resources.contains(resource))
             {
+                let id = &policy.meta.id;
                 let dry_run = merge(input, phase, retentions, |draft| self.desired(input, draft, policy_set, Some(id)));
                 decision.findings.extend(dry_run.findings.into_iter().filter(|finding| finding.policy == *id));
             }
@@ -76,10 +79,10 @@ impl KeySources {
     ) -> Vec<DesiredKeys<'p>> {
         let mut candidates = policy_set.candidates.find(input, draft.labels());
         candidates.retain(|policy| policy.meta.is_active() || dry_run == Some(&policy.meta.id));
-        let theirs = |field| draft.theirs(field).collect();
-        let variables = &Variables::new(input, &theirs);
-        let (round, mut desired) =
-            (Round { input, draft, variables, policies: &policy_set.policies, candidates }, Vec::new());
+        let unowned = |field| draft.unowned(field).collect();
+        let variables = &Variables::new(input, &unowned);
+        let round = Round { input, draft, variables, policies: &policy_set.policies, candidates };
+        let mut desired = Vec::new();
         self.0.iter().for_each(|source| source.desired(&round, &mut desired));
         desired.sort_by_key(|keys| keys.policy.rank());
         desired

@@ -1,4 +1,4 @@
-//! What a feature asks of an object's keys. `merge` settles who gets them.
+//! What a feature asks of an object's keys. `merge` decides which policy gets each key.
 
 use std::borrow::Cow;
 
@@ -11,11 +11,12 @@ use crate::{
 pub struct DesiredKeys<'a> {
     pub policy: &'a PolicyMeta,
     pub mode: Mode,
-    /// False where it is not known whether the policy matches.
+    /// Whether the object counts as matched in the policy's status. It does not while the match is unknown.
     pub matched: bool,
     pub values: Vec<(&'a Key, DesiredValue<'a>)>,
 }
 
+/// Policies are compared by identity, and a policy's mode does not change during a merge.
 impl PartialEq for DesiredKeys<'_> {
     fn eq(&self, other: &Self) -> bool {
         (&self.policy.id, self.matched, &self.values) == (&other.policy.id, other.matched, &other.values)
@@ -34,7 +35,8 @@ pub enum DesiredValue<'a> {
 }
 
 impl<'a> DesiredValue<'a> {
-    /// Returns `None` if the template's result is empty, which means that the key is not wanted.
+    /// Renders a template, and makes the result a valid label value unless it is for an annotation. Returns `None` if
+    /// the result is empty, which means that the key is not wanted.
     pub fn render(template: &'a Template, field: Field, variables: &Variables) -> Option<Self> {
         Some(match template.render(variables).transpose()? {
             Err(NoValue::Unknown) => Self::Unknown,

@@ -1,4 +1,4 @@
-//! An object's labels, annotations and taints as they are about to be.
+//! A draft is an object's keys and ownership record, with the edits that a merge has made so far.
 
 use std::collections::BTreeMap;
 
@@ -14,14 +14,14 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Draft<'a> {
     pub(super) object: &'a Object,
-    /// Only what differs from the object; `None` removes the key.
+    /// This has each key that differs from the object, with the policy that changed it. `None` removes the key.
     pub(super) edits: BTreeMap<Key, (Option<String>, PolicyId)>,
     pub(super) record: Record,
 }
 
 impl<'a> Draft<'a> {
-    /// The stored version's record counts too, so that a write which drops or rolls back the
-    /// record does not turn our keys into the user's.
+    /// Starts a draft with no edits. At admission the record of the `stored` version counts too, so that a write
+    /// which drops or rolls back the record does not turn Trimtab's keys into the user's.
     pub(super) fn new(input: &Input<'a>, record: &Record, stored: Option<&Object>) -> Self {
         let (object, mut entries) = (input.object, BTreeMap::new());
         if let Some(stored) = stored.filter(|stored| stored.annotation(RECORD) != object.annotation(RECORD))
@@ -33,7 +33,7 @@ impl<'a> Draft<'a> {
         Self { object, edits: BTreeMap::new(), record: record.with_entries(entries) }
     }
 
-    /// With no edit yet.
+    /// Returns a draft of the object as it is, for matching a policy outside a merge.
     pub fn of(input: &Input<'a>) -> Self {
         Self::new(input, &input.record(), None)
     }
@@ -46,8 +46,8 @@ impl<'a> Draft<'a> {
         self.edits.get(key) != other.edits.get(key) || self.record.entries.get(key) != other.record.entries.get(key)
     }
 
-    /// A label as the policy's selectors see it. What the policy added is hidden from them, or
-    /// one that matches objects without a label would unmatch itself by setting it.
+    /// Returns a label as the policy's selectors see it. A label that the policy added is hidden from them, because
+    /// a policy that selects objects without that label would otherwise stop matching as soon as it set it.
     fn label_for(&self, policy: &PolicyId, name: &str) -> Option<&str> {
         let key = Key::label(name);
         let entry = self.record.entries.get(&key);
@@ -59,14 +59,14 @@ impl<'a> Draft<'a> {
         policy.scope.evaluate(target, |name| self.label_for(&policy.id, name))
     }
 
-    /// As they are and as they will be, so some may be there twice.
+    /// Lists the object's labels and then the edited ones, so a label may be listed with two values.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         let edits = self.edits.iter().filter(|(key, _)| key.field == Field::Label);
         self.object.labels().iter().chain(edits.filter_map(|(key, (value, _))| Some((&*key.name, value.as_deref()?))))
     }
 
-    /// The keys that are not ours, which is what templates see.
-    pub(super) fn theirs(&self, field: Field) -> impl Iterator<Item = (&str, &str)> {
+    /// Lists the keys that Trimtab does not own. Templates see only these.
+    pub(super) fn unowned(&self, field: Field) -> impl Iterator<Item = (&str, &str)> {
         let edited = self.edits.keys().filter(move |key| key.field == field && self.object.get(key).is_none());
         let names = self.object.strings(field).keys().chain(edited.map(|key| &*key.name));
         names.filter_map(move |name| {
@@ -76,12 +76,11 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn set(&mut self, key: &Key, value: &str, policy: &PolicyId, origin: Origin) {
-        // What cannot be recorded will not be ours at the next decision, so it is not at this one.
+        // A later release's record is not rewritten. The next decision will not own the key, so this one must not
+        // either.
         if !self.record.is_newer {
-            self.record.entries.insert(
-                key.clone(),
-                RecordEntry { policy: policy.clone(), value: Digest::of(value), origin, slot: None },
-            );
+            let entry = RecordEntry { policy: policy.clone(), value: Digest::of(value), origin, slot: None };
+            self.record.entries.insert(key.clone(), entry);
         }
         self.edit(key, Some(value), policy);
     }
@@ -91,7 +90,7 @@ impl<'a> Draft<'a> {
         self.edit(key, None, policy);
     }
 
-    /// Leaves the key, and stops calling it ours.
+    /// Drops the key from the record, and leaves it on the object.
     pub(super) fn disown(&mut self, key: &Key) {
         self.record.entries.remove(key);
     }
@@ -104,8 +103,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The size of all annotations with the edits made and the record rewritten. Far from the limit,
-    /// it may be too high.
+    /// Returns the size of all annotations once the edits are made and the record is rewritten. Far below the limit
+    /// it returns an upper bound, which saves serialising the record.
     pub(super) fn annotation_bytes(&self) -> usize {
         let bytes = |name: &str, value: Option<&str>| value.map_or(0, |value| name.len() + value.len());
         let mut total = self.object.annotation_bytes();
@@ -115,13 +114,8 @@ impl<'a> Draft<'a> {
         if self.record.is_newer {
             return total;
         }
-        let at_most = total
-            + self
-                .record
-                .entries
-                .iter()
-                .map(|(key, entry)| 2 * RecordEntry::most_bytes(key, &entry.policy))
-                .sum::<usize>();
+        let entry_bytes = self.record.entries.iter().map(|(key, entry)| RecordEntry::most_bytes(key, &entry.policy));
+        let at_most = total + 2 * entry_bytes.sum::<usize>();
         if at_most < ANNOTATION_BYTES / 16 {
             return at_most;
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{input::Input, record::Origin};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Kubernetes validates these annotations against the rest of the object, or forbids changing them.
-/// They are left to the repair loop, where a refusal costs nobody their write.
+/// Only repairs set them, because a refusal at admission would fail someone else's write.
 const VALIDATED_ANNOTATIONS: [&str; 17] = [
     "apf.kubernetes.io/",
     "api-approved.kubernetes.io",
@@ -32,7 +32,7 @@ const VALIDATED_ANNOTATIONS: [&str; 17] = [
     "volume.beta.kubernetes.io/storage-class",
 ];
 
-/// By these a controller tells its Pods' revision or place; with another value it replaces the Pod.
+/// A controller reads a Pod's revision or index from these labels, and replaces a Pod that has another value.
 const CONTROLLERS_LABELS: [&str; 6] = [
     "apps.kubernetes.io/pod-index",
     "batch.kubernetes.io/job-completion-index",
@@ -56,26 +56,24 @@ const KUBELETS_LABELS: [&str; 10] = [
     "topology.kubernetes.io/zone",
 ];
 
+/// When a decision is made.
 #[derive(Clone, Copy, Debug)]
 pub enum Phase<'a> {
-    /// Someone's write is waiting, and this replica's caches may lag: nothing is withdrawn.
-    Admission {
-        stored: Option<&'a Object>,
-        by_kubelet: bool,
-    },
-    Repair {
-        holds: &'a Holds,
-    },
+    /// The webhook is reviewing a write, and `stored` is the version that an update replaces. Nothing is withdrawn,
+    /// because this replica's caches may lag.
+    Admission { stored: Option<&'a Object>, by_kubelet: bool },
+    /// The reconciler or `plan` is looking at a stored object.
+    Repair { holds: &'a Holds },
 }
 
-/// What the repair loop has learnt not to try on one object for now.
+/// The changes to one object that the reconciler does not try for a while, because of how earlier writes went.
 pub type Holds = BTreeMap<Key, Hold>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
     /// Another controller keeps reverting the key.
     Contested,
-    /// The API server refused this value, or with `None` the removal.
+    /// The API server refused this value, or the removal if the value is `None`.
     Refused { value: Option<Digest>, cause: String },
 }
 
@@ -85,14 +83,18 @@ impl Hold {
     }
 }
 
+/// Why a change is not made.
 pub(super) enum Veto {
-    /// The repair loop will see to it.
+    /// A later repair will make the change, so there is nothing to report.
     Later,
+    /// Another controller keeps reverting the key.
     Contested,
+    /// The change would be refused, for this reason.
     Impossible(String),
 }
 
-/// Objects on their way out, and those whose labels or annotations a controller copies from another.
+/// Whether no policy may touch the object. That holds while it is being deleted, and if a controller copies its
+/// labels or annotations from another object.
 pub fn is_left_alone(object: &Object) -> bool {
     object.deleting
         || match object.id.resource.as_str() {
@@ -115,22 +117,22 @@ impl<'a> Guard<'a> {
         Self { input, phase, controllers_selector: selector_of(&input.controller) }
     }
 
-    /// Why changing this label could orphan or restart the Pod, if it could. `origin` is that of
-    /// our entry for the key.
-    pub fn pin(&self, key: &Key, origin: Option<Origin>) -> Option<&'static str> {
+    /// Returns the reason if changing this label could orphan or restart the Pod. `origin` says how Trimtab owns
+    /// the key, or is about to.
+    pub fn pinned_because(&self, key: &Key, origin: Origin) -> Option<&'static str> {
         if key.field != Field::Label || matches!(self.input.controller, Related::Absent) {
             return None;
         }
-        let came_with_it = self.input.object.get(key).is_some() && origin != Some(Origin::Added);
+        let came_with_it = self.input.object.get(key).is_some() && origin != Origin::Added;
         match &self.controllers_selector {
             _ if CONTROLLERS_LABELS.contains(&&*key.name) => Some("the Pod's controller depends on it"),
-            // Adding one can orphan the Pod too, under NotIn or DoesNotExist.
+            // Even adding a label can orphan the Pod, if the selector uses NotIn or DoesNotExist.
             Some(selector) => selector.mentions(&key.name).then_some("the Pod's controller selects by it"),
             None => came_with_it.then_some("the Pod came with it, and its controller's selector is not known"),
         }
     }
 
-    /// `value` is `None` for a removal.
+    /// Returns the reason if the key must not get this value. `value` is `None` for a removal.
     pub fn veto(&self, key: &Key, value: Option<&str>) -> Option<Veto> {
         if self.input.is_a_namespace()
             && key.field == Field::Label
@@ -143,16 +145,13 @@ impl<'a> Guard<'a> {
         }
         match self.phase {
             Phase::Admission { by_kubelet, stored } => {
+                let is_a_node = self.input.object.id.resource == ResourceName::NODES;
                 let must_wait = match (value, key.field) {
                     (None, _) => self.input.object.get(key).is_some(),
                     (_, Field::Annotation) => VALIDATED_ANNOTATIONS.iter().any(|prefix| key.name.starts_with(prefix)),
                     // NodeRestriction lets a kubelet register with taints, and never change them.
                     (_, Field::Taint) => by_kubelet && stored.is_some(),
-                    (_, Field::Label) => {
-                        by_kubelet
-                            && self.input.object.id.resource == ResourceName::NODES
-                            && !kubelet_may_set(&key.name)
-                    }
+                    (_, Field::Label) => by_kubelet && is_a_node && !kubelet_may_set(&key.name),
                 };
                 must_wait.then_some(Veto::Later)
             }
@@ -165,20 +164,19 @@ impl<'a> Guard<'a> {
     }
 }
 
+/// Returns the selector of a Pod's controller, if the cache has kept it.
 fn selector_of(controller: &Related) -> Option<Selector> {
-    #[derive(Deserialize)]
-    struct Controller {
-        spec: Spec,
-    }
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
     struct Spec {
-        selector: Selector,
+        selector: Option<Selector>,
     }
     let Related::Known(controller) = controller else { return None };
-    let is_synced = controller.kept.get("spec")?.get("selector")? == &Paths::Whole;
-    Some(controller.fields::<Controller>().ok().filter(|_| is_synced)?.spec.selector)
+    let is_kept = controller.kept.get("spec")?.get("selector")? == &Paths::Whole;
+    let (Spec { selector }, IgnoredAny) = controller.spec_and_status();
+    selector.filter(|_| is_kept)
 }
 
+/// Whether the NodeRestriction admission plugin lets a kubelet set this label on its Node.
 fn kubelet_may_set(label: &str) -> bool {
     let is_under = |domain| validation::is_under(label, domain);
     !(is_under("kubernetes.io") || is_under("k8s.io"))
@@ -187,7 +185,8 @@ fn kubelet_may_set(label: &str) -> bool {
         || KUBELETS_LABELS.contains(&label)
 }
 
-/// These labels are checked by value, because a Namespace needs them before its first Pod.
+/// Whether Pod Security admission would refuse this label on a Namespace. Such labels are checked here and not left
+/// to a repair, because a Namespace needs them before its first Pod.
 fn breaks_pod_security(label: &str, value: &str) -> bool {
     let is_version = |minor: &str| minor.parse::<u32>().is_ok_and(|number| number.to_string() == minor);
     match label.strip_prefix("pod-security.kubernetes.io/") {

@@ -1,10 +1,13 @@
-//! All that a decision on an object's keys knows, besides the policies.
+//! Everything that the decision on an object's keys reads, besides the policies.
 
 use std::{ops::Deref, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{desired::DesiredValue, record::Record, seal::Seal};
+use super::{
+    desired::DesiredValue,
+    record::{Record, Seal},
+};
 use crate::{
     k8s::{Key, Object, ObjectId, ResourceName},
     policy::{PolicyId, Target},
@@ -15,7 +18,8 @@ pub struct Input<'a> {
     pub target: Target<'a>,
     /// A Node's ownership record must be sealed with this.
     pub seal: Option<Seal>,
-    /// Something else of Trimtab's still relies on these keys, so they are not withdrawn yet.
+    /// Another object still relies on these keys, as a budget does on a label that it selects by. They are not
+    /// withdrawn yet.
     pub relied_on: Vec<Key>,
     /// A feature has worked these values out from other objects, each for one of its policies.
     pub values: Vec<(PolicyId, DesiredValue<'static>)>,
@@ -30,7 +34,7 @@ impl<'a> Deref for Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// `find` is asked only for objects that some policy reads.
+    /// Looks up the related objects with `find`, but only those that some policy reads.
     pub fn gather(
         object: &'a Object,
         policy_set: &PolicySet,

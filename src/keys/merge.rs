@@ -1,6 +1,6 @@
 //! The one place that settles precedence and ownership of labels, annotations and taints.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     desired::{DesiredKeys, DesiredValue},
@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// Our annotations leave this much free, so that they do not cost someone else's write its own.
+/// Trimtab leaves this much of the annotations' size limit free, so that other writers still have room.
 const HEADROOM_BYTES: usize = 4 * 1024;
 /// One policy can select by a label that another sets. A longer chain than this is a loop.
 const MOST_ROUNDS: usize = 16;
@@ -26,17 +26,17 @@ const LOOP: &str = "policies keep undoing each other here; check what selects by
 
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// The ownership record is among them.
+    /// The edits include the one to the ownership record.
     pub edits: Edits,
-    /// Whose each edit is, but for the record's.
+    /// This has the policy behind each edit, except the edit to the record.
     pub authors: BTreeMap<Key, PolicyId>,
     pub findings: Vec<Finding>,
-    /// For whoever is writing the object.
+    /// At admission these go to the client that is writing the object.
     pub warnings: Vec<String>,
 }
 
-/// `desired` gives the desired for a draft, best rank first. It is asked again until the draft is stable,
-/// so the result needs no second decision.
+/// Merges what the policies want into one decision. `desired` returns what they want of a draft, with the highest
+/// rank first. It is called again until the draft stops changing, so the patched object needs no second patch.
 pub fn merge<'a>(
     input: &Input,
     phase: Phase,
@@ -44,10 +44,7 @@ pub fn merge<'a>(
     desired: impl Fn(&Draft) -> Vec<DesiredKeys<'a>>,
 ) -> Decision {
     let record = input.record();
-    let stored = match phase {
-        Phase::Admission { stored, .. } => stored,
-        Phase::Repair { .. } => None,
-    };
+    let stored = if let Phase::Admission { stored, .. } = phase { stored } else { None };
     let mut merger = Merger {
         draft: Draft::new(input, &record, stored),
         guard: Guard::new(input, phase),
@@ -66,52 +63,57 @@ pub fn merge<'a>(
     merger.decision
 }
 
-/// A key's value, beside the one that is wished for.
+/// How a key's current value compares with the desired one.
 enum Current {
     Missing,
     Same,
     Other,
 }
 
+/// For each key, this has the policy that gets it and the value that the policy wants.
+type Winners<'a> = BTreeMap<&'a Key, (&'a DesiredKeys<'a>, &'a DesiredValue<'a>)>;
+
 struct Merger<'a> {
     draft: Draft<'a>,
     guard: Guard<'a>,
     retentions: &'a Retentions,
-    /// An upper bound.
+    /// This is an upper bound on the size of the draft's annotations.
     annotation_bytes: usize,
-    /// The keys that would never come to rest. They stay as they are.
+    /// Policies keep undoing each other on these keys, so the keys stay as they are.
     looping: BTreeSet<Key>,
     decision: Decision,
 }
 
 impl Merger<'_> {
-    /// Starts over without the keys of each loop that it meets, so that a loop costs no other key.
+    /// Runs rounds until the draft stops changing. If it never does, the merge starts over without the keys that
+    /// keep changing, so that all other keys are still set.
     fn settle<'b>(&mut self, desired: impl Fn(&Draft) -> Vec<DesiredKeys<'b>>) {
         let start = self.draft.clone();
         loop {
-            let (mut restless, mut granted) = (BTreeSet::new(), None);
-            // The second half only finds out which keys loop.
+            let (mut unstable, mut granted) = (BTreeSet::new(), None);
+            // The rounds after `MOST_ROUNDS` only find out which keys keep changing.
             for round in 0..2 * MOST_ROUNDS {
                 let desired = desired(&self.draft);
                 if granted.as_ref() == Some(&desired) {
                     return;
                 }
                 let changed = self.round(&desired);
-                // The common case, a new object that got all it was offered, needs no second round of the same desired.
+                // In the common case an object has no record and gets every key in the first round. If the policies
+                // then want the same again, a second round would change nothing.
                 granted = (start.record.entries.is_empty() && round == 0 && self.decision.warnings.is_empty())
                     .then_some(desired);
                 if changed.is_empty() {
                     return;
                 } else if round >= MOST_ROUNDS {
-                    restless.extend(changed);
+                    unstable.extend(changed);
                 }
             }
-            self.looping.extend(restless);
+            self.looping.extend(unstable);
             self.draft = start.clone();
         }
     }
 
-    /// Returns the keys that changed.
+    /// Gives each key to its winner, withdraws the owned keys that have none, and returns the keys that changed.
     fn round(&mut self, desired: &[DesiredKeys]) -> Vec<Key> {
         let before = self.draft.clone();
         self.decision = Decision::default();
@@ -127,35 +129,28 @@ impl Merger<'_> {
         keys.filter(|key| self.draft.differs_at(key, &before)).cloned().collect()
     }
 
-    fn pick_winners<'b>(
-        &mut self,
-        desired: &'b [DesiredKeys<'b>],
-    ) -> BTreeMap<&'b Key, (&'b DesiredKeys<'b>, &'b DesiredValue<'b>)> {
-        let mut winners = BTreeMap::new();
+    /// Gives each key to the first policy that wants it, unless a policy of higher rank holds it.
+    fn pick_winners<'b>(&mut self, desired: &'b [DesiredKeys<'b>]) -> Winners<'b> {
+        let mut winners = Winners::new();
         for keys in desired {
             if keys.matched {
                 self.decision.findings.push(Finding::new(&keys.policy.id, Category::Matched, ""));
             }
-            for (key, wanted) in &keys.values {
-                let winner = match (self.holder(key), winners.entry(*key)) {
-                    (_, btree_map::Entry::Occupied(won)) => {
-                        let (winner, _): &(&DesiredKeys, _) = won.get();
-                        winner.policy.id.clone()
+            for &(key, ref wanted) in &keys.values {
+                let holder = self.holder(key).filter(|holder| holder.rank() < keys.policy.rank());
+                match winners.get(key).map(|(winner, _)| winner.policy).or(holder) {
+                    None => _ = winners.insert(key, (keys, wanted)),
+                    Some(PolicyMeta { id: winner, .. }) if keys.matched => {
+                        self.note(&keys.policy.id, Category::Overridden, key, format!("{key} goes to {winner}"));
                     }
-                    (Some(holder), _) if holder.rank() < keys.policy.rank() => holder.id.clone(),
-                    (_, btree_map::Entry::Vacant(open)) => {
-                        open.insert((keys, wanted));
-                        continue;
-                    }
-                };
-                if keys.matched {
-                    self.note(&keys.policy.id, Category::Overridden, key, format!("{key} goes to {winner}"));
+                    Some(_) => {}
                 }
             }
         }
         winners
     }
 
+    /// Returns the suspended or invalid policy that owns the key, if there is one.
     fn holder(&self, key: &Key) -> Option<&PolicyMeta> {
         match self.retentions.get(&self.draft.record.entries.get(key)?.policy)? {
             Retention::Hold(holder) => Some(&holder.meta),
@@ -163,7 +158,7 @@ impl Merger<'_> {
         }
     }
 
-    /// The table of the two modes.
+    /// Applies the winner's value to a key, as far as the policy's mode and the key's ownership allow.
     fn grant(&mut self, key: &Key, keys: &DesiredKeys, wanted: &DesiredValue) {
         let PolicyMeta { id: policy, adopt, .. } = keys.policy;
         if *wanted == DesiredValue::Unknown {
@@ -172,7 +167,7 @@ impl Merger<'_> {
             return self.refuse(policy, key, LOOP);
         }
         let origin = self.draft.record.entries.get_mut(key).map(|entry| {
-            // The winner inherits the key in place.
+            // The winner takes over the entry of the previous owner, so the key is not removed and added again.
             entry.policy = policy.clone();
             entry.origin
         });
@@ -192,18 +187,18 @@ impl Merger<'_> {
         };
         match (current, origin, keys.mode) {
             (Current::Missing, ..) => self.set(key, value, policy, Origin::Added),
-            // Under `adopt` the entry stays, to remember not to adopt the key again.
+            // With `adopt` the entry must stay, or the next decision would adopt the key again.
             (Current::Same, Some(Origin::Shared), Mode::Default) if *adopt => {}
             (_, Some(Origin::Shared), Mode::Default) => self.draft.disown(key),
             (Current::Same, None, _) if *adopt => self.adopt(key, value, policy),
-            // The value stays theirs, but the slot needs its entry.
+            // The value is someone else's, but the slot can be recorded only in an entry.
             (Current::Same, None, Mode::Enforce) if slot.is_some() => self.set(key, value, policy, Origin::Shared),
             (Current::Same, ..) | (Current::Other, None, Mode::Default) => {}
             (Current::Other, None, Mode::Enforce) => self.set(key, value, policy, Origin::Shared),
             (Current::Other, Some(origin), _) => self.set(key, value, policy, origin),
         }
-        let is_due = |entry: &&mut RecordEntry| entry.slot != slot && entry.value == Digest::of(value);
-        if let Some(entry) = self.draft.record.entries.get_mut(key).filter(is_due) {
+        let has_other_slot = |entry: &&mut RecordEntry| entry.slot != slot && entry.value == Digest::of(value);
+        if let Some(entry) = self.draft.record.entries.get_mut(key).filter(has_other_slot) {
             entry.slot = slot;
         }
     }
@@ -216,13 +211,14 @@ impl Merger<'_> {
     }
 
     fn set(&mut self, key: &Key, value: &str, policy: &PolicyId, origin: Origin) {
-        if let Some(cause) = self.guard.pin(key, Some(origin)) {
+        if let Some(cause) = self.guard.pinned_because(key, origin) {
             self.refuse(policy, key, cause);
         } else if self.is_allowed(key, Some(value), policy) && self.reserve(key, value, policy) {
             self.draft.set(key, value, policy, origin);
         }
     }
 
+    /// Removes a key that no policy wants. A key that is shared or pinned stays, and only leaves the record.
     fn withdraw(&mut self, key: &Key, RecordEntry { policy, origin, .. }: &RecordEntry) {
         let Some(Retention::Withdraw { ledger, .. }) = self.retentions.get(policy) else { return };
         if !ledger.names(&self.draft.object.id.resource, key) {
@@ -230,7 +226,7 @@ impl Merger<'_> {
         }
         if self.looping.contains(key) {
             self.note(policy, Category::Unresolved, key, format!("{key}: {LOOP}"));
-        } else if *origin == Origin::Shared || self.guard.pin(key, Some(*origin)).is_some() {
+        } else if *origin == Origin::Shared || self.guard.pinned_because(key, *origin).is_some() {
             if !matches!(self.guard.veto(key, None), Some(Veto::Later)) {
                 self.draft.disown(key);
             }
@@ -239,6 +235,7 @@ impl Merger<'_> {
         }
     }
 
+    /// Asks the guard whether the key may get this value, and reports why not.
     fn is_allowed(&mut self, key: &Key, value: Option<&str>, policy: &PolicyId) -> bool {
         match self.guard.veto(key, value) {
             None => return true,
@@ -249,7 +246,8 @@ impl Merger<'_> {
         false
     }
 
-    /// Finds room among the annotations for the value and for its entry in the record.
+    /// Reserves room among the annotations for the value and for its entry in the record. Returns false if there is
+    /// none.
     fn reserve(&mut self, key: &Key, value: &str, policy: &PolicyId) -> bool {
         let value_bytes = match (key.field, self.draft.get(key)) {
             (Field::Label | Field::Taint, _) => 0,
@@ -269,6 +267,7 @@ impl Merger<'_> {
         fits
     }
 
+    /// Reports that a key cannot be set, both as a finding and as a warning.
     fn refuse(&mut self, policy: &PolicyId, key: &Key, cause: &str) {
         let finding = Finding::new(policy, Category::Unresolved, format!("{key}: {cause}")).about(key);
         self.decision.warnings.push(format!("trimtab: {policy} cannot set {}", finding.message));
@@ -279,6 +278,7 @@ impl Merger<'_> {
         self.decision.findings.push(Finding::new(policy, category, message).about(key));
     }
 
+    /// Reports to every matching policy that nothing is changed.
     fn give_up(&mut self, cause: &str) {
         let matched = self.decision.findings.iter().filter(|finding| finding.category == Category::Matched);
         for policy in matched.map(|finding| finding.policy.clone()).collect::<Vec<_>>() {
@@ -303,7 +303,7 @@ impl Merger<'_> {
         if after.is_newer {
             return;
         }
-        // Entries that have merely gone stale under a policy not in force are not worth a write.
+        // A stale entry of a policy that is not in force is not worth a write of its own.
         let mut must_write = !self.decision.edits.is_empty();
         let keys: BTreeSet<&Key> = before.entries.keys().chain(after.entries.keys()).collect();
         for key in keys {
@@ -325,6 +325,7 @@ impl Merger<'_> {
         }
     }
 
+    /// Reports the owned keys that their policies have stopped naming, so that the ledger keeps those names.
     fn note_leftovers(&mut self, record: &Record) {
         let resource = &self.draft.object.id.resource;
         for (key, RecordEntry { policy, .. }) in &record.entries {

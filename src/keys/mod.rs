@@ -5,7 +5,6 @@
 mod admit;
 mod affected;
 mod decide;
-mod defaults;
 mod desired;
 mod draft;
 mod guard;
@@ -14,8 +13,8 @@ mod merge;
 mod plan;
 mod reconcile;
 mod record;
-mod seal;
 mod source;
+mod templates;
 #[cfg(test)]
 pub(crate) mod tests;
 mod watch;
@@ -23,7 +22,6 @@ mod write;
 
 pub use self::{
     decide::KeySources,
-    defaults::Defaults,
     desired::{DesiredKeys, DesiredValue},
     draft::Draft,
     guard::{Hold, Phase},
@@ -32,6 +30,7 @@ pub use self::{
     reconcile::KeyReconciler,
     record::owners,
     source::{KeySource, Round},
+    templates::KeyTemplates,
     watch::watch_keys,
 };
 #[cfg(test)]

@@ -65,15 +65,11 @@ impl KeyPlanner {
     }
 
     fn decide<'a>(&self, simulation: &Simulation, object: &'a Object) -> (Input<'a>, Decision) {
-        self.sources.decide_repair(
-            object,
-            &simulation.input.policy_set,
-            &simulation.objects,
-            &Holds::new(),
-            simulation.now,
-        )
+        let Simulation { input, objects, now, .. } = simulation;
+        self.sources.decide_repair(object, &input.policy_set, objects, &Holds::new(), *now)
     }
 
+    /// Explains, for each policy that names the object's resource, the keys that the plan does not change.
     fn notes(&self, end: &Simulation, object: &Object, changes: &[Change]) -> Vec<Note> {
         let ((input, decision), policies) = (self.decide(end, object), &end.input.policy_set.policies);
         let mut notes = Vec::from_iter(decision.findings.iter().filter_map(|it| Note::of_finding(policies, it)));
@@ -99,7 +95,7 @@ impl KeyPlanner {
     }
 }
 
-/// `before` is `None` for an object that the plan creates.
+/// Lists the keys whose value or owner differs. `before` is `None` for an object that the plan creates.
 fn changes(authors: &BTreeMap<Key, PolicyId>, before: Option<&Object>, after: &Object) -> Vec<Change> {
     let (old_owners, new_owners) = (before.map(owners).unwrap_or_default(), owners(after));
     let change = |key: &Key| {
@@ -130,6 +126,7 @@ fn changes(authors: &BTreeMap<Key, PolicyId>, before: Option<&Object>, after: &O
     keys.into_iter().filter_map(change).collect()
 }
 
+/// Says why a policy that matches the object leaves this key as it is.
 fn note_on_key(policy: &PolicyMeta, target: &Target, key: &Key, owner: Option<&PolicyId>) -> Option<Note> {
     let lacks = |related: &Related, resource: &str| {
         matches!(related, Related::Unknown) && policy.needs.0.contains_key(&resource.into())

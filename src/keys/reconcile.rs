@@ -1,4 +1,4 @@
-//! Keeps labels, annotations and taints true on existing objects.
+//! Reconciles the labels, annotations and taints of existing objects.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -20,21 +20,21 @@ use crate::{
     workloads::pods_of,
 };
 
-/// Whatever refused a value, such as a validating webhook, may change its mind.
-const REFUSAL_MEMORY: Duration = Duration::from_secs(300);
+/// A refused value is tried again after this time, because what refused it, such as a webhook, may have changed.
+const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(300);
 
 pub struct KeyReconciler {
     writer: Writer,
     caches: Arc<Caches>,
     sources: KeySources,
-    memories: HashMap<ObjectId, Memory>,
+    histories: HashMap<ObjectId, WriteHistory>,
 }
 
-/// What the last minutes' writes to one object have taught.
+/// How the recent writes to one object went.
 #[derive(Default)]
-struct Memory {
+struct WriteHistory {
     uid: Arc<str>,
-    /// A list, because a sweep leaves one for each object, and a map would take ten times as much.
+    /// This is a list because a resync can leave a history for every object, and a map takes ten times the memory.
     contentions: Vec<KeyContention>,
     refusals: Option<Refusals>,
 }
@@ -45,6 +45,7 @@ struct KeyContention {
     author: Option<PolicyId>,
 }
 
+/// The API server refused these values, so they are not tried again until this time.
 struct Refusals {
     holds: Holds,
     until: Instant,
@@ -52,7 +53,7 @@ struct Refusals {
 
 impl KeyReconciler {
     pub fn new(client: Client, caches: Arc<Caches>, sources: KeySources) -> Self {
-        Self { writer: Writer::for_repairs(client), caches, sources, memories: HashMap::new() }
+        Self { writer: Writer::for_repairs(client), caches, sources, histories: HashMap::new() }
     }
 
     /// Returns the objects of `resource` whose decisions read the changed object, a Namespace or a Pod's owner.
@@ -63,7 +64,8 @@ impl KeyReconciler {
         }
     }
 
-    /// A decision on a part of what it reads would be followed by a second write, so it waits for the caches.
+    /// Whether the caches have everything that decisions on this resource read. An earlier decision would lead to
+    /// two writes instead of one.
     fn is_ready_for(&self, resource: &ResourceName, policy_set: &PolicySet) -> bool {
         policy_set.watches.keyed.get(resource).is_some_and(|reads| {
             self.caches.health(resource) == Health::Synced
@@ -72,7 +74,7 @@ impl KeyReconciler {
     }
 }
 
-impl Memory {
+impl WriteHistory {
     fn holds(&self, now: Instant) -> Holds {
         let paused = self.contentions.iter().filter(|it| it.contention.paused_until(now).is_some());
         let refused = self.refusals.iter().filter(|it| it.until > now).flat_map(|it| it.holds.clone());
@@ -86,12 +88,11 @@ impl Memory {
         })
     }
 
+    /// Returns the next time at which a hold or a finding expires.
     fn next_change(&self, now: Instant) -> Option<Instant> {
-        let contentions = self
-            .contentions
-            .iter()
-            .filter_map(|it| it.contention.paused_until(now).or(it.contention.reported_until(now)));
-        contentions.chain(self.refusals.iter().map(|it| it.until).filter(|until| *until > now)).min()
+        let contentions = self.contentions.iter().map(|it| &it.contention);
+        let expiries = contentions.filter_map(|it| it.paused_until(now).or(it.reported_until(now)));
+        expiries.chain(self.refusals.iter().map(|it| it.until).filter(|until| *until > now)).min()
     }
 }
 
@@ -101,7 +102,7 @@ impl Reconciler for KeyReconciler {
     type Outcome = KeyOutcome;
 
     fn resync(&mut self, policy_set: &PolicySet) -> Vec<ObjectId> {
-        self.memories.values_mut().for_each(|memory| memory.refusals = None);
+        self.histories.values_mut().for_each(|history| history.refusals = None);
         self.sources.resync(policy_set, &*self.caches, Timestamp::now());
         policy_set.watches.keyed.keys().flat_map(|resource| self.caches.ids(resource)).collect()
     }
@@ -111,7 +112,7 @@ impl Reconciler for KeyReconciler {
         let ids = self.sources.affected_by(changes, &*self.caches, Timestamp::now());
         // Someone who edits a policy after a refusal expects its values to be tried again.
         for id in &ids {
-            self.memories.get_mut(id).into_iter().for_each(|memory| memory.refusals = None);
+            self.histories.get_mut(id).into_iter().for_each(|history| history.refusals = None);
         }
         ids
     }
@@ -140,11 +141,12 @@ impl Reconciler for KeyReconciler {
         let Some(object) = self.caches.get(id).filter(|_| self.is_ready_for(&id.resource, policy_set)) else {
             return Reconciliation::default();
         };
-        let (now, nothing) = (Instant::now(), Memory::default());
-        let memory = self.memories.get(id).filter(|memory| memory.uid == object.uid).unwrap_or(&nothing);
-        let holds = memory.holds(now);
+        let (now, nothing) = (Instant::now(), WriteHistory::default());
+        let history = self.histories.get(id).filter(|history| history.uid == object.uid).unwrap_or(&nothing);
+        let holds = history.holds(now);
         let (_, mut decision) =
             self.sources.decide_repair(&object, policy_set, &*self.caches, &holds, Timestamp::now());
+        // A write of the record alone waits while another controller keeps reverting the record.
         if decision.authors.is_empty() && holds.contains_key(&Key::annotation(RECORD)) {
             decision.edits.clear();
         }
@@ -156,8 +158,8 @@ impl Reconciler for KeyReconciler {
             let reasons = pending.filter(is_in_force).cloned().collect();
             Write { object, edits: decision.edits, authors: decision.authors, reasons }
         });
-        decision.findings.extend(memory.contested(now));
-        Reconciliation { findings: decision.findings, write, requeue_at: memory.next_change(now) }
+        decision.findings.extend(history.contested(now));
+        Reconciliation { findings: decision.findings, write, requeue_at: history.next_change(now) }
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<KeyOutcome>> {
@@ -177,42 +179,39 @@ impl Reconciler for KeyReconciler {
     fn after_write(&mut self, id: &ObjectId, outcome: KeyOutcome) {
         let now = Instant::now();
         let (KeyOutcome::Written(Write { object, .. }) | KeyOutcome::Refused(object, _)) = &outcome;
-        let memory = self.memories.entry(id.clone()).or_default();
-        if memory.uid != object.uid {
-            *memory = Memory { uid: object.uid.clone(), ..Memory::default() };
+        let history = self.histories.entry(id.clone()).or_default();
+        if history.uid != object.uid {
+            *history = WriteHistory { uid: object.uid.clone(), ..WriteHistory::default() };
         }
         match outcome {
-            KeyOutcome::Refused(_, mut holds) => {
-                holds.extend(
-                    memory.holds(now).into_iter().filter(|(key, _)| !holds.contains_key(key)).collect::<Holds>(),
-                );
-                holds.retain(|_, hold| *hold != Hold::Contested);
-                memory.refusals = Some(Refusals { holds, until: now + REFUSAL_MEMORY });
+            KeyOutcome::Refused(_, refused) => {
+                let mut holds =
+                    history.refusals.take().filter(|it| it.until > now).map(|it| it.holds).unwrap_or_default();
+                holds.extend(refused);
+                history.refusals = Some(Refusals { holds, until: now + RETRY_REFUSED_AFTER });
             }
             KeyOutcome::Written(Write { edits, authors, .. }) => {
                 // The record changes with every key, so it counts only when it is all that changed.
                 for (key, value) in edits.into_iter().filter(|(key, _)| authors.is_empty() || authors.contains_key(key))
                 {
                     let what = Some(Digest::of(&format!("{value:?}")));
-                    // An even delay changes with every join, which is no sign of a loop.
-                    let goes_on = |contention: &&Contention| {
-                        contention.what == what || !self.sources.0.iter().any(|it| it.is_volatile(&key))
-                    };
-                    let before = memory.contentions.extract_if(.., |it| it.key == key).next().map(|it| it.contention);
-                    let (contention, author) =
-                        (Contention::after(before.as_ref().filter(goes_on), what, now), authors.get(&key).cloned());
-                    memory.contentions.reserve_exact(1);
-                    memory.contentions.push(KeyContention { key, contention, author });
+                    // A new value of a volatile key is no sign of contention, so it starts the count again.
+                    let is_volatile = || self.sources.0.iter().any(|it| it.is_volatile(&key));
+                    let before = history.contentions.extract_if(.., |it| it.key == key).next().map(|it| it.contention);
+                    let before = before.filter(|before| before.what == what || !is_volatile());
+                    let contention = Contention::after(before.as_ref(), what, now);
+                    history.contentions.reserve_exact(1);
+                    history.contentions.push(KeyContention { author: authors.get(&key).cloned(), key, contention });
                 }
             }
         }
     }
 
     fn expire(&mut self, now: Instant) {
-        self.memories.retain(|_, memory| {
-            memory.contentions.retain(|it| !it.contention.is_over(now));
-            !memory.contentions.is_empty() || memory.next_change(now).is_some()
+        self.histories.retain(|_, history| {
+            history.contentions.retain(|it| !it.contention.is_over(now));
+            !history.contentions.is_empty() || history.next_change(now).is_some()
         });
-        self.memories.shrink_to_fit();
+        self.histories.shrink_to_fit();
     }
 }

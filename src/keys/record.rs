@@ -1,14 +1,15 @@
-//! The ownership record: which of an object's keys are ours, kept in one of its annotations.
+//! The ownership record is an annotation that lists which of an object's keys Trimtab has set, and for which policy.
 //!
 //! ```json
 //! {"v":1,"owners":{"MetadataPolicy/ownership":{"labels":{"team":"86f7e437"}}}}
 //! ```
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 
-use super::seal::Seal;
 use crate::{
     k8s::{Digest, Field, Key, Object, Strings},
     policy::{PolicyId, api::RECORD},
@@ -16,23 +17,24 @@ use crate::{
 
 const VERSION: u32 = 1;
 
-/// How a key came to be ours, which decides whether it may be taken back.
+/// How Trimtab came to own a key, which decides whether Trimtab may remove it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
+    /// The key was missing, and Trimtab added it.
     Added,
-    /// It was there already, declared by the field managers of this digest.
+    /// The key already had the wanted value. The digest is of the field managers that declared it at that time.
     Adopted(Digest),
-    /// It replaced someone's value, or someone has come to declare it. It is never removed.
+    /// Trimtab replaced someone's value, or another field manager has since declared the key. It is never removed.
     Shared,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecordEntry {
     pub policy: PolicyId,
-    /// Of the value that we set. Any other value is someone else's.
+    /// This is the digest of the value that Trimtab set. Any other value is someone else's.
     pub value: Digest,
     pub origin: Origin,
-    /// The place of a staggered delay among the other Nodes'.
+    /// For a staggered delay with stable spacing, this is the Node's slot.
     pub slot: Option<u32>,
 }
 
@@ -60,7 +62,7 @@ impl RecordEntry {
         Some(Self { policy: policy.clone(), value, origin, slot })
     }
 
-    /// The most that an entry adds to a record, when it is the first of all.
+    /// Returns the most bytes that an entry can add to the annotations, which it does as the first entry of a record.
     pub fn most_bytes(key: &Key, policy: &PolicyId) -> usize {
         let frame = r#"{"v":1,"owners":{"":{"annotations":{"":"00000000 adopted 00000000"}}}}"#;
         RECORD.len() + frame.len() + key.name.len() + policy.as_str().len()
@@ -70,11 +72,12 @@ impl RecordEntry {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
     pub entries: BTreeMap<Key, RecordEntry>,
-    /// Written by a later release, so it must not be rewritten.
+    /// A later release wrote the record, so this one must not rewrite it.
     pub is_newer: bool,
     seal: Option<Seal>,
 }
 
+/// The JSON in the annotation.
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     v: u32,
@@ -94,12 +97,26 @@ struct Owned {
     taints: Strings,
 }
 
-fn stamp(seal: Option<&Seal>, owners: &BTreeMap<PolicyId, Owned>) -> Option<String> {
-    Some(seal?.over(&serde_json::to_string(owners).ok()?))
+/// The key that signs a Node's record. A kubelet can write its Node's annotations, so an unsigned record could be
+/// forged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seal(Arc<str>);
+
+impl Seal {
+    /// No kubelet can read the cluster's uid, so it serves as the key, and there is no secret to keep or to lose.
+    /// The Node's name is part of the key, so that one Node's record is no good on another.
+    pub fn new(cluster_uid: &str, node: &str) -> Self {
+        Self(format!("{cluster_uid}/{node}").into())
+    }
+
+    fn sign(&self, owners: &BTreeMap<PolicyId, Owned>) -> Option<String> {
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes()), &serde_json::to_vec(owners).ok()?);
+        Some(BASE64_URL_SAFE_NO_PAD.encode(&tag.as_ref()[..16]))
+    }
 }
 
 impl Record {
-    /// A record that cannot be read, or lacks the seal that it should have, owns nothing.
+    /// Reads an object's record. One that cannot be parsed, or lacks the seal that it should have, owns nothing.
     pub fn of(object: &Object, seal: Option<&Seal>) -> Self {
         #[derive(Deserialize)]
         struct Versioned {
@@ -113,7 +130,7 @@ impl Record {
             let is_newer = serde_json::from_str(text).is_ok_and(|Versioned { v }| v > VERSION);
             return Self { is_newer, ..record };
         };
-        if seal.is_some() && found != stamp(seal, &owners) {
+        if seal.is_some_and(|seal| found != seal.sign(&owners)) {
             return record;
         }
         for (policy, Owned { labels, annotations, taints }) in &owners {
@@ -126,7 +143,8 @@ impl Record {
         record
     }
 
-    /// The entries that still hold for the object, given its values and its field managers.
+    /// Lists the entries whose keys still have the recorded values. A key that another field manager has since
+    /// declared becomes `Shared`.
     pub fn verified(&self, object: &Object) -> impl Iterator<Item = (Key, RecordEntry)> {
         let is_intact =
             |(key, entry): &(&Key, &RecordEntry)| object.get(key).is_some_and(|value| Digest::of(value) == entry.value);
@@ -140,7 +158,7 @@ impl Record {
         })
     }
 
-    /// The annotation's value; `None` when nothing is ours.
+    /// Returns the annotation's value, or `None` if Trimtab owns no key.
     pub fn to_annotation(&self) -> Option<String> {
         if self.entries.is_empty() {
             return None;
@@ -155,11 +173,12 @@ impl Record {
             };
             entries.insert(key.name.to_string(), entry.to_string());
         }
-        stored.seal = stamp(self.seal.as_ref(), &stored.owners);
+        stored.seal = self.seal.as_ref().and_then(|seal| seal.sign(&stored.owners));
         serde_json::to_string(&stored).ok()
     }
 
-    /// The slot counts even if the delay has since been edited or removed, so that the same delay comes back.
+    /// Returns the Node's slot under a policy. It counts even if someone has edited or removed the delay, so that the
+    /// same delay is restored.
     pub fn slot(&self, policy: &PolicyId) -> Option<u32> {
         self.entries.values().filter(|entry| entry.policy == *policy).find_map(|entry| entry.slot)
     }
@@ -175,7 +194,7 @@ pub fn may_own(policy: &PolicyId, object: &Object) -> bool {
     record.match_indices(policy.as_str()).any(|(start, name)| record[start + name.len()..].starts_with('"'))
 }
 
-/// The keys of the object that hold a value of ours, each with its policy.
+/// Returns the keys that still have the value which Trimtab set, each with its policy. It does not check the seal.
 pub fn owners(object: &Object) -> BTreeMap<Key, PolicyId> {
     Record::of(object, None).verified(object).map(|(key, entry)| (key, entry.policy)).collect()
 }
@@ -191,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_is_read_and_written_exactly_so() {
+    fn version_1_is_read_and_written_unchanged() {
         let text = r#"{"v":1,"owners":{"MetadataPolicy/p":{"labels":{"a":"86f7e437","b":"86f7e437 shared"},"annotations":{"c":"86f7e437 adopted 0000002a slot 3"},"taints":{"d:NoSchedule":"86f7e437"}}}}"#;
         let record = read(text);
         let origins: Vec<_> = record.entries.values().map(|entry| entry.origin).collect();
@@ -199,6 +218,11 @@ mod tests {
         assert_eq!(record.entries[&Key::annotation("c")].slot, Some(3));
         assert_eq!(record.entries[&Key::label("a")].value, Digest::of("a"));
         assert_eq!(record.to_annotation().as_deref(), Some(text));
+    }
+
+    #[test]
+    fn the_seal_of_version_1_does_not_change() {
+        assert_eq!(Seal::new("uid", "worker").sign(&BTreeMap::new()).unwrap(), "MigT_B3_QacDmTdytieUXw");
     }
 
     #[test]

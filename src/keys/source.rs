@@ -11,6 +11,7 @@ use crate::{
     policy_set::{PolicyChanges, PolicySet},
 };
 
+/// A feature's part in the decision on keys. Only `desired` is required.
 pub trait KeySource: Send + Sync {
     /// Adds to the input what only this feature knows about the object.
     fn prepare(&self, _input: &mut Input, _policy_set: &PolicySet, _objects: &dyn Objects, _phase: Phase) {}

@@ -22,7 +22,7 @@ pub fn watch_keys(watches: &mut Watches, resources: &BTreeSet<ResourceName>, nam
     watches.needs.extend(needs);
     for resource in resources {
         let (is_pods, is_nodes) = (*resource == ResourceName::PODS, *resource == ResourceName::NODES);
-        // A Node has one record for all of its keys, so no decision on it can do without its taints.
+        // A Node has one record for all of its keys, so every decision on it needs its taints.
         watches.needs.add(resource.clone(), &Paths::of(if is_nodes { &["spec.taints"] } else { &[] }), &[Verb::Patch]);
         let is_read = |other: &&ResourceName| {
             **other == ResourceName::NAMESPACES || is_pods && POD_OWNERS.contains(&other.as_str())

@@ -9,20 +9,24 @@ use crate::{
     policy::{Finding, PolicyId, log_changes},
 };
 
+/// One patch of an object's keys.
 pub struct Write {
     pub object: Arc<Object>,
-    /// With none, only a repair's entry in `managedFields` is left to remove.
+    /// If there are no edits, the write only removes an earlier repair's entry from `managedFields`.
     pub edits: Edits,
     pub authors: BTreeMap<Key, PolicyId>,
+    /// These pending findings are logged once the patch has been made.
     pub reasons: Vec<Finding>,
 }
 
 pub enum KeyOutcome {
     Written(Write),
+    /// The API server refused the patch of this object. The holds are for the keys that it also refuses alone.
     Refused(Arc<Object>, Holds),
 }
 
 impl Write {
+    /// Sends the patch, and then a second one that removes the first one's entry from `managedFields`.
     pub async fn perform(self, writer: &Writer) -> WriteResult<KeyOutcome> {
         let mut latest = self.object.clone();
         let mut outcome = None;
@@ -33,11 +37,8 @@ impl Write {
                     if matches!(error, Error::Refused(_)) {
                         outcome = Some(KeyOutcome::Refused(latest.clone(), self.find_refused(writer).await));
                     }
-                    return WriteResult {
-                        result: Err(error),
-                        expectation: Some(Expectation::Replaced(latest.id.clone(), Some(latest))),
-                        outcome,
-                    };
+                    let expectation = Some(Expectation::Replaced(latest.id.clone(), Some(latest)));
+                    return WriteResult { result: Err(error), expectation, outcome };
                 }
             }
             log_changes("changed", &latest.id, &self.reasons);
@@ -55,7 +56,7 @@ impl Write {
         WriteResult { result: released.map(drop), expectation: Some(expectation), outcome }
     }
 
-    /// Tries each key alone in a dry run, so that a refused value costs only its own key.
+    /// Tries each key alone in a dry run, so that one refused value does not block the other keys.
     async fn find_refused(&self, writer: &Writer) -> Holds {
         let mut holds = Holds::new();
         for (key, value) in self.edits.iter().filter(|(key, _)| self.authors.contains_key(key)) {

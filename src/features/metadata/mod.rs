@@ -1,12 +1,11 @@
 //! MetadataPolicy: labels and annotations on objects of any kind.
 
 mod api;
-mod decide;
 mod rules;
 
 use std::sync::Arc;
 
-use self::decide::MetadataKeys;
+use self::rules::MetadataKeys;
 pub use self::rules::MetadataRules;
 use crate::{app::Feature, policy::PolicyKind};
 

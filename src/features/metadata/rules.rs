@@ -1,11 +1,11 @@
-//! A MetadataPolicy, checked and compiled.
+//! Checks and compiles a MetadataPolicy, and says which keys it wants on an object.
 
 use std::collections::BTreeSet;
 
 use super::api::{MetadataPolicy, MetadataPolicySpec};
 use crate::{
     k8s::{Needs, Paths, ResourceName, Verb},
-    keys::{Defaults, watch_keys},
+    keys::{DesiredKeys, KeySource, KeyTemplates, Round, watch_keys},
     policy::{
         PolicyMeta, Rules, Scope, Template, Watches,
         api::{Controls, DeletionPolicy, Invalid, Mode},
@@ -13,10 +13,10 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub struct MetadataRules(pub Defaults);
+pub struct MetadataRules(KeyTemplates);
 
 impl MetadataRules {
-    /// What its templates see.
+    /// A MetadataPolicy's templates can read these variables.
     pub const VARIABLES: &[&str] = &["object", "namespace", "workload"];
 }
 
@@ -30,19 +30,17 @@ impl Rules for MetadataRules {
 
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
         if let Some(name) = spec.r#match.resources.iter().find(|name| !is_a_resource_name(name)) {
-            return Err(Invalid::new(
-                "spec.match.resources",
-                format!("write {name:?} as lowercase plural[.group], such as deployments.apps"),
-            ));
+            let cause = format!("write {name:?} as lowercase plural[.group], such as deployments.apps");
+            return Err(Invalid::new("spec.match.resources", cause));
         }
-        let defaults = Defaults::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
+        let keys = KeyTemplates::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
         meta.scope = Scope::compile(&spec.r#match.scope, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
         meta.resources = spec.r#match.resources.iter().map(|name| name.as_str().into()).collect();
         for resource in &meta.resources {
             meta.needs.add(resource.clone(), &Paths::default(), &[Verb::Patch]);
-            defaults.templates.iter().for_each(|(_, template)| add_needs(&mut meta.needs, resource, template));
+            keys.templates.iter().for_each(|(_, template)| add_needs(&mut meta.needs, resource, template));
         }
-        Ok(Self(defaults))
+        Ok(Self(keys))
     }
 
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs) {
@@ -50,12 +48,21 @@ impl Rules for MetadataRules {
     }
 }
 
-/// The CRD's own rule, for a policy that comes from a file.
+pub struct MetadataKeys;
+
+impl KeySource for MetadataKeys {
+    fn desired<'p>(&self, round: &Round<'_, 'p>, desired: &mut Vec<DesiredKeys<'p>>) {
+        desired.extend(round.candidates().filter_map(|(policy, MetadataRules(keys))| keys.desired(policy, round)));
+    }
+}
+
+/// Repeats the CRD's validation rule, which a policy from a file has not been through.
 fn is_a_resource_name(name: &str) -> bool {
     name.split('.')
         .all(|part| !part.is_empty() && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')))
 }
 
+/// Adds what must be cached to render a template for objects of this resource.
 fn add_needs(needs: &mut Needs, resource: &ResourceName, template: &Template) {
     if let Some(paths) = template.needs("object") {
         needs.add(resource.clone(), paths, &[]);

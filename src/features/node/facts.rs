@@ -27,7 +27,7 @@ pub struct NodeFactsSpec {
     pub facts: Map<String, Value>,
 }
 
-/// Under the schema that would be derived, the API server prunes all below the sources' names.
+/// Returns a schema that keeps unknown fields. With the derived one, the API server would prune each source's facts.
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

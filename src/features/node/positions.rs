@@ -1,4 +1,4 @@
-//! Which seat each Node has among those that a policy staggers.
+//! Tracks each Node's position among the Nodes that a policy staggers. The position decides the Node's delay.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{
     api::Spacing,
     rules::NodeRules,
-    stagger::{Position, Stagger},
+    stagger::{Position, StaggerRule},
 };
 use crate::{
     k8s::Key,
@@ -20,12 +20,14 @@ use crate::{
 
 type Name = Arc<str>;
 
-/// One for each policy that staggers.
+/// This has one group for each policy that staggers.
 #[derive(Default)]
 pub struct Positions(Vec<StaggerGroup>);
 
+/// The Nodes that one policy matches, and their positions.
 struct StaggerGroup {
     policy: Arc<Policy>,
+    stagger: StaggerRule,
     members: BTreeMap<Name, Member>,
     positions: BTreeMap<Name, Position>,
     lowest_free_slot: u32,
@@ -39,13 +41,7 @@ struct Member {
 
 impl Positions {
     pub fn of<'a>(policies: &Policies, nodes: impl Iterator<Item = Input<'a>>) -> Self {
-        let empty = |policy: &Arc<_>| StaggerGroup {
-            policy: Arc::clone(policy),
-            members: BTreeMap::new(),
-            positions: BTreeMap::new(),
-            lowest_free_slot: 0,
-        };
-        let mut positions = Vec::from_iter(policies.iter().map(empty).filter(|group| group.stagger().is_some()));
+        let mut positions = Vec::from_iter(policies.iter().filter_map(StaggerGroup::new));
         for node in nodes {
             for group in &mut positions {
                 group.members.extend(group.member(&node).map(|member| (node.object.id.name.clone(), member)));
@@ -55,7 +51,7 @@ impl Positions {
         Self(positions)
     }
 
-    /// Takes in a Node, or with `None` its deletion, and returns the Nodes whose seats moved.
+    /// Applies a new version of a Node, or its deletion if `node` is `None`. Returns the Nodes whose positions changed.
     pub fn update(&mut self, name: &Name, node: Option<&Input>) -> Vec<Name> {
         self.0.iter_mut().flat_map(|group| group.update(name, node)).collect()
     }
@@ -65,44 +61,45 @@ impl Positions {
     pub fn delays(&self, node: &Input, phase: Phase) -> Vec<(PolicyId, DesiredValue<'static>)> {
         let delay = |group: &StaggerGroup| {
             let (policy, mut position) = (&group.policy.meta.id, group.position(&node.object.id.name));
-            // A replica that serves admission may be behind the leader, so a slot that is on record stands.
+            // A replica that serves admission may lag behind the leader, so the slot in the Node's record wins.
             if let (Position::Stable { slot }, Phase::Admission { .. }, Some(_)) =
                 (&mut position, phase, node.object.created)
             {
                 *slot = node.record().slot(policy).unwrap_or(*slot);
             }
-            Some((policy.clone(), group.stagger()?.delay(position)))
+            (policy.clone(), group.stagger.delay(position))
         };
-        self.0.iter().filter_map(delay).collect()
+        self.0.iter().map(delay).collect()
     }
 
+    /// Whether some policy keeps a delay in this annotation.
     pub fn staggers(&self, key: &Key) -> bool {
-        self.0.iter().filter_map(StaggerGroup::stagger).any(|stagger| stagger.key == *key)
+        self.0.iter().any(|group| group.stagger.key == *key)
     }
 }
 
 impl StaggerGroup {
-    fn stagger(&self) -> Option<&Stagger> {
-        self.policy.downcast::<NodeRules>()?.1.stagger.as_ref()
+    /// Returns an empty group, or `None` if the policy does not stagger.
+    fn new(policy: &Arc<Policy>) -> Option<Self> {
+        let stagger = policy.downcast::<NodeRules>()?.1.stagger.clone()?;
+        Some(Self { policy: policy.clone(), stagger, members: [].into(), positions: [].into(), lowest_free_slot: 0 })
     }
 
-    fn is_even(&self) -> bool {
-        self.stagger().is_some_and(|stagger| stagger.spacing == Spacing::Even)
-    }
-
+    /// Returns `None` if the policy does not match the Node.
     fn member(&self, node: &Input) -> Option<Member> {
         let policy = &self.policy.meta;
         (Draft::of(node).evaluate(policy, node) == MatchResult::Matches)
             .then(|| Member { created: node.created(), recorded_slot: node.record().slot(&policy.id) })
     }
 
+    /// Returns the Node's position, or the one that it would get if it joined the group.
     fn position(&self, name: &str) -> Position {
-        self.positions.get(name).copied().unwrap_or_else(|| match self.is_even() {
-            true => Position::Even {
+        self.positions.get(name).copied().unwrap_or_else(|| match self.stagger.spacing {
+            Spacing::Even => Position::Even {
                 index: self.members.keys().take_while(|other| ***other < *name).count(),
                 nodes: self.members.len() + 1,
             },
-            false => Position::Stable { slot: self.lowest_free_slot },
+            Spacing::Stable => Position::Stable { slot: self.lowest_free_slot },
         })
     }
 
@@ -112,7 +109,8 @@ impl StaggerGroup {
             Some(member) => self.members.insert(name.clone(), member),
             None => self.members.remove(name),
         };
-        // A slot being recorded as it was given moves nobody, and a first sweep records every one.
+        // No position changes when a Node records the slot that it was given. That happens to every Node under a
+        // new policy, so it must not cost an `assign_all` each.
         let as_given = before.map(|before| match self.position(name) {
             Position::Stable { slot } => Member { recorded_slot: Some(slot), ..before },
             Position::Even { .. } => before,
@@ -121,27 +119,20 @@ impl StaggerGroup {
         if member == before || is_first_record { Vec::new() } else { self.assign_all() }
     }
 
-    /// Returns the Nodes whose seats moved.
+    /// Computes all positions again, and returns the Nodes whose positions changed.
     fn assign_all(&mut self) -> Vec<Name> {
         let nodes = self.members.len();
-        let positions = match self.is_even() {
-            true => self
-                .members
-                .keys()
-                .zip(0..)
-                .map(|(name, index)| (name.clone(), Position::Even { index, nodes }))
-                .collect(),
-            false => self.stable_positions(),
+        let even = |(index, name): (usize, &Name)| (name.clone(), Position::Even { index, nodes });
+        let positions = match self.stagger.spacing {
+            Spacing::Even => self.members.keys().enumerate().map(even).collect(),
+            Spacing::Stable => self.stable_positions(),
         };
         let before = std::mem::replace(&mut self.positions, positions);
-        self.positions
-            .iter()
-            .filter(|(name, position)| before.get(*name) != Some(position))
-            .map(|(name, _)| name.clone())
-            .collect()
+        let moved = self.positions.iter().filter(|(name, position)| before.get(*name) != Some(position));
+        moved.map(|(name, _)| name.clone()).collect()
     }
 
-    /// A recorded slot goes to the oldest Node that has it. The others take the lowest free ones.
+    /// Gives each recorded slot to the oldest Node that records it. The other Nodes get the lowest free slots.
     fn stable_positions(&mut self) -> BTreeMap<Name, Position> {
         let mut by_age = Vec::from_iter(&self.members);
         by_age.sort_by_key(|(name, member)| (member.created, *name));

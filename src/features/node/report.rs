@@ -1,4 +1,4 @@
-//! `status.nodes`: their state, and what Trimtab knows of them.
+//! The report's `status.nodes`, which counts Nodes by their state and by what Trimtab knows of them.
 
 use std::collections::HashSet;
 
@@ -63,13 +63,13 @@ impl Section for NodesSection {
     }
 
     fn show(it: &Nodes, view: &mut View) {
-        let facts = vec![
+        let summary = vec![
             ("Ready", format!("{} of {}", it.total.saturating_sub(it.not_ready.total), it.total)),
             ("Cordoned", it.cordoned.to_string()),
             ("Under a NodePolicy", it.managed.to_string()),
             ("With facts", it.with_facts.to_string()),
         ];
-        view.add_part("Nodes", facts, vec![Table::of(["NOT READY"], &it.not_ready, |name| (Tone::Notable, [name]))]);
+        view.add_part("Nodes", summary, vec![Table::of(["NOT READY"], &it.not_ready, |name| (Tone::Notable, [name]))]);
         view.name_problems(Tone::Notable, "Nodes that are not ready", &it.not_ready.items, it.not_ready.total);
         if it.managed > 0 {
             let others = it.total.saturating_sub(it.managed);

@@ -1,16 +1,15 @@
-//! A NodePolicy, checked and compiled.
+//! Checks and compiles a NodePolicy.
 
 use std::collections::BTreeSet;
 
 use super::{
-    api,
-    api::{NodePolicy, NodePolicySpec},
+    api::{NodePolicy, NodePolicySpec, Taint},
     facts::NODE_FACTS,
-    stagger::Stagger,
+    stagger::StaggerRule,
 };
 use crate::{
     k8s::{Key, Needs, Paths, ResourceName, Verb, validation},
-    keys::{Defaults, watch_keys},
+    keys::{KeyTemplates, watch_keys},
     policy::{
         PolicyMeta, Rules, Scope, Template, Watches,
         api::{Controls, DeletionPolicy, Invalid, Mode},
@@ -21,21 +20,22 @@ pub const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 #[derive(Debug)]
 pub struct NodeRules {
-    pub defaults: Defaults,
-    pub(super) taints: Vec<Taint>,
-    pub(super) stagger: Option<Stagger>,
+    pub keys: KeyTemplates,
+    pub taints: Vec<TaintRule>,
+    pub stagger: Option<StaggerRule>,
 }
 
 #[derive(Debug)]
-pub(super) struct Taint {
-    /// The effects that it may come to have, each with its key.
+pub struct TaintRule {
+    /// This has each effect that the taint can have, with its key. An effect that is a template can be any of the
+    /// three.
     pub keys: Vec<(&'static str, Key)>,
     pub value: Template,
     pub effect: Template,
 }
 
 impl NodeRules {
-    /// What its templates see.
+    /// A NodePolicy's templates can read these variables.
     pub const VARIABLES: &[&str] = &["object", "facts"];
 }
 
@@ -48,9 +48,9 @@ impl Rules for NodeRules {
     }
 
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
-        let defaults = Defaults::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
-        let taints = spec.taints.iter().enumerate().map(Taint::compile).collect::<Result<Vec<_>, _>>()?;
-        let stagger = spec.stagger.as_ref().map(Stagger::compile).transpose()?;
+        let keys = KeyTemplates::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
+        let taints = spec.taints.iter().enumerate().map(TaintRule::compile).collect::<Result<Vec<_>, _>>()?;
+        let stagger = spec.stagger.as_ref().map(StaggerRule::compile).transpose()?;
         meta.scope = Scope::compile(&spec.r#match, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
 
         meta.resources.insert(ResourceName::NODES.into());
@@ -60,7 +60,7 @@ impl Rules for NodeRules {
         }
         meta.needs.add(ResourceName::NODES, &Paths::default(), &[Verb::Patch]);
         let of_taints = taints.iter().flat_map(|taint| [&taint.value, &taint.effect]);
-        for template in defaults.templates.iter().map(|(_, template)| template).chain(of_taints) {
+        for template in keys.templates.iter().map(|(_, template)| template).chain(of_taints) {
             if let Some(paths) = template.needs("object") {
                 meta.needs.add(ResourceName::NODES, paths, &[]);
             }
@@ -68,7 +68,7 @@ impl Rules for NodeRules {
                 meta.needs.add(NODE_FACTS, &Paths::of(&["spec"]), &[]);
             }
         }
-        Ok(Self { defaults, taints, stagger })
+        Ok(Self { keys, taints, stagger })
     }
 
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs) {
@@ -79,8 +79,8 @@ impl Rules for NodeRules {
     }
 }
 
-impl Taint {
-    fn compile((index, spec): (usize, &api::Taint)) -> Result<Self, Invalid> {
+impl TaintRule {
+    fn compile((index, spec): (usize, &Taint)) -> Result<Self, Invalid> {
         let invalid = |field: &'static str| move |cause| Invalid::new(format!("spec.taints[{index}].{field}"), cause);
         validation::check_key(&spec.key).map_err(invalid("key"))?;
         let is_fixed = EFFECTS.contains(&&*spec.effect);

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct NodeKeys {
-    /// The reconciler keeps these current, and admission reads them too.
+    /// The reconciler keeps the positions current, and admission reads them too.
     positions: RwLock<Positions>,
 }
 
@@ -30,7 +30,7 @@ impl KeySource for NodeKeys {
         let id = node.beside(NODE_FACTS, &node.name);
         if policy_set.watches.reads(&node.resource, &id.resource) {
             let (found, is_complete) = match phase {
-                // A Node that is already stored may have facts that this replica has yet to hear of.
+                // A Node that is already stored may have facts that this replica's cache does not have yet.
                 Phase::Admission { stored, .. } => {
                     (objects.get(&id), stored.is_none() && objects.is_synced(&id.resource))
                 }

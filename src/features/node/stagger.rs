@@ -1,36 +1,38 @@
-//! The delay that goes with a seat.
+//! Compiles `spec.stagger`, and turns a Node's position into its delay.
 
 use std::time::Duration;
 
-use super::{api, api::Spacing};
+use super::api::{Spacing, Stagger};
 use crate::{
     k8s::{Key, parse_duration},
-    keys::{Defaults, DesiredValue},
+    keys::{DesiredValue, KeyTemplates},
     policy::api::Invalid,
 };
 
 /// A Node's place among those that a policy staggers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
+    /// The Node keeps its slot while other Nodes join and leave.
     Stable { slot: u32 },
+    /// The Node has this index among all the Nodes, in the order of their names.
     Even { index: usize, nodes: usize },
 }
 
-#[derive(Debug)]
-pub struct Stagger {
+#[derive(Clone, Debug)]
+pub struct StaggerRule {
     pub key: Key,
     pub spacing: Spacing,
     min: Duration,
     range: Duration,
 }
 
-impl Stagger {
-    pub fn compile(spec: &api::Stagger) -> Result<Self, Invalid> {
+impl StaggerRule {
+    pub fn compile(spec: &Stagger) -> Result<Self, Invalid> {
         let delay = |field: &str, text: &str| {
             parse_duration(text).ok_or_else(|| Invalid::new(field, "write a duration such as 0s, 90s or 5m"))
         };
         let key = Key::annotation(&spec.annotation);
-        Defaults::check_key(&key).map_err(|cause| Invalid::new("spec.stagger.annotation", cause))?;
+        KeyTemplates::check_key(&key).map_err(|cause| Invalid::new("spec.stagger.annotation", cause))?;
         let min = delay("spec.stagger.minDelay", &spec.min_delay)?;
         let range = (delay("spec.stagger.maxDelay", &spec.max_delay)?.checked_sub(min))
             .ok_or_else(|| Invalid::new("spec.stagger.maxDelay", "it is shorter than minDelay"))?;
@@ -39,22 +41,24 @@ impl Stagger {
 
     pub fn delay(&self, position: Position) -> DesiredValue<'static> {
         match position {
-            // Reversed, 0, 1, 2, 3 are the binary fractions 0, 1/2, 1/4, 3/4: each halves a widest gap.
+            // With their bits reversed, slots 0, 1, 2 and 3 are the fractions 0, 1/2, 1/4 and 3/4 of the range. Each
+            // new slot halves one of the widest gaps.
             Position::Stable { slot } => {
                 let offset = (self.range.as_nanos() * u128::from(slot.reverse_bits())) >> u32::BITS;
-                DesiredValue::Slot(slot, as_go_prints(self.min.as_nanos() + offset))
+                DesiredValue::Slot(slot, format_go_duration(self.min.as_nanos() + offset))
             }
-            // Gardener's arithmetic, step for step: any other differs in the last digit.
+            // This follows Gardener's arithmetic step by step, because any other order changes the last digit.
             Position::Even { index, nodes } => {
                 let (min, max) = (self.min.as_secs_f64(), self.min.saturating_add(self.range).as_secs_f64());
                 let seconds = min + index as f64 * ((max - min) / nodes as f64);
-                DesiredValue::Value(as_go_prints((seconds * 1e9) as u128).into())
+                DesiredValue::Value(format_go_duration((seconds * 1e9) as u128).into())
             }
         }
     }
 }
 
-fn as_go_prints(nanos: u128) -> String {
+/// Formats a duration as Go's `Duration.String` does.
+fn format_go_duration(nanos: u128) -> String {
     const MINUTE: u128 = 60_000_000_000;
     let decimal = |nanos: u128, places: usize| {
         let unit = 10u128.pow(places as u32);
@@ -75,8 +79,8 @@ mod tests {
     use super::*;
 
     fn delays(min: &str, max: &str, positions: impl Iterator<Item = Position>) -> Vec<String> {
-        let spec = api::Stagger { min_delay: min.into(), max_delay: max.into(), ..Default::default() };
-        let stagger = Stagger::compile(&spec).unwrap();
+        let spec = Stagger { min_delay: min.into(), max_delay: max.into(), ..Default::default() };
+        let stagger = StaggerRule::compile(&spec).unwrap();
         let text = |value| match value {
             DesiredValue::Slot(_, delay) => delay,
             DesiredValue::Value(delay) => delay.into_owned(),
@@ -110,7 +114,7 @@ mod tests {
 
     #[test]
     fn durations_are_printed_as_go_prints_them() {
-        let printed = [0, 999, 1_500, 10_000_000, 3_600_000_000_000, 3_661_500_000_000].map(as_go_prints);
+        let printed = [0, 999, 1_500, 10_000_000, 3_600_000_000_000, 3_661_500_000_000].map(format_go_duration);
         assert_eq!(printed, ["0s", "999ns", "1.5µs", "10ms", "1h0m0s", "1h1m1.5s"]);
     }
 }

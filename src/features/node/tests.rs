@@ -1,4 +1,4 @@
-//! NodePolicy: taints, facts, seals and seats.
+//! Tests NodePolicy's taints, facts, seals and staggered delays.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -83,7 +83,7 @@ fn our_taint_follows_its_facts_and_theirs_stay_exactly_as_they_are() {
 fn a_bad_effect_is_named_once_and_costs_no_other_key() {
     let outcome = repair(&templated(), &node("a", json!([])), facts(json!({"rack": "r", "effect": "Sometimes"})));
     assert_eq!((outcome.label("a"), outcome.decision.warnings.len()), (Some("b"), 1));
-    assert!(outcome.said(Category::Unresolved).contains("\"Sometimes\" is none of"));
+    assert!(outcome.messages(Category::Unresolved).contains("\"Sometimes\" is none of"));
 }
 
 #[test]
@@ -137,7 +137,8 @@ fn an_invalid_policy_names_the_field() {
     }
 }
 
-/// Nodes join in batches that admission sees with one roster, and leave.
+/// Nodes leave, and join in batches. Admission sees the same positions for a whole batch, so it gives out one slot
+/// several times.
 #[test]
 fn stable_delays_end_apart_and_a_settled_node_is_never_rewritten() {
     let policy_set = policy_set(json!({"stagger": {}}));

@@ -15,7 +15,7 @@ use crate::{
 const LABELS: &[&str] = &["team", "tier", "example.com/app"];
 const ANNOTATIONS: &[&str] = &["note", "example.com/a.b"];
 const VALUES: &[&str] = &["a", "b", ""];
-/// No policy names these.
+/// No policy names these keys.
 pub const BYSTANDERS: [&str; 2] = ["keep", "odd~0/~1"];
 const SOURCES: &[&str] = &[
     "a",
@@ -34,10 +34,10 @@ const SOURCES: &[&str] = &[
 
 #[derive(Clone)]
 pub struct Case {
-    /// As its author wrote it, with no record.
+    /// This is the object as its author wrote it, with no record.
     pub original: Value,
     pub earlier: Vec<Named<'static>>,
-    /// What someone changed after the earlier policies had had their way.
+    /// Someone applies this merge patch after the object has been repaired under the earlier policies.
     edit: Value,
     pub policies: Vec<Named<'static>>,
     around: Vec<Value>,
@@ -64,7 +64,7 @@ impl Case {
         !left.is_empty()
     }
 
-    /// The cluster under the current policies, and the object as they find it.
+    /// Returns the cluster under the current policies, and the object after the earlier policies and the edit.
     pub fn present(&self) -> (Cluster, Value) {
         let earlier = self.cluster(&self.earlier);
         (earlier.then(&self.policies), with(earlier.repair(&self.original).manifest, self.edit.clone()))
@@ -102,7 +102,7 @@ fn strings(
 fn original() -> impl Strategy<Value = Value> {
     let texts = ["a", "Team A/B", "東京", " -zürich.\n", "\"\\", &"x.".repeat(50)].map(String::from).to_vec();
     let maps = (option::weighted(0.7, strings(LABELS, VALUES)), option::of(strings(ANNOTATIONS, VALUES)));
-    // Around the sizes at which first an annotation and then the record stops fitting.
+    // The ballast is near the size at which an annotation stops fitting, or the one at which the record does.
     let ballast = option::weighted(0.06, prop_oneof![257_600..258_100usize, 261_700..262_050usize]);
     (0..4, maps, select(texts), weighted(0.3), ballast).prop_map(
         |(kind, (labels, annotations), text, more, ballast)| {
@@ -119,7 +119,7 @@ fn original() -> impl Strategy<Value = Value> {
 }
 
 fn edit() -> impl Strategy<Value = Value> {
-    let forged = (select(&["p", "q", "stranger"][..]), select(LABELS)).prop_map(|(policy, label)| {
+    let forged = (select(&["p", "q", "unknown"][..]), select(LABELS)).prop_map(|(policy, label)| {
         let a = Digest::of("a").to_string();
         let owned = json!({"labels": {label: a, BYSTANDERS[0]: a}, "annotations": {BYSTANDERS[1]: a, RECORD: a}});
         json!({"v": 1, "owners": {format!("MetadataPolicy/{policy}"): owned}}).to_string()

@@ -1,4 +1,4 @@
-//! A rulebook with the objects around it, and the patches that it makes, applied.
+//! A fake cluster that decides on a manifest under some MetadataPolicies, and applies the resulting patch.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::{
     testing::{NOW, controlled_by, decide_keys, object, with},
 };
 
-/// A policy's name, and its spec but for the resources.
+/// A policy's name and its spec. The fixture fills in `match.resources`.
 pub type Named<'a> = (&'a str, Value);
 
 pub struct Cluster {
@@ -36,7 +36,7 @@ impl Cluster {
         Self::new(&[("p", spec)])
     }
 
-    /// The same cluster with other policies. Those that are gone are withdrawn.
+    /// Returns the same cluster with other policies. The keys of the policies that are gone are withdrawn.
     pub fn then(&self, policies: &[Named]) -> Self {
         let anything = json!({"match": {"resources": ["configmaps", "namespaces", "nodes", "pods", "replicasets.apps", "secrets"]}});
         let policies = testing::policies(
@@ -50,6 +50,7 @@ impl Cluster {
         }
     }
 
+    /// Adds an object that decisions can look up, such as a Namespace.
     pub fn knowing(mut self, manifest: &Value) -> Self {
         self.around.insert(0, object(manifest));
         self
@@ -75,6 +76,7 @@ impl Cluster {
     }
 }
 
+/// A decision, and the manifest with its patch applied.
 pub struct Outcome {
     pub manifest: Value,
     pub decision: Decision,
@@ -97,8 +99,8 @@ impl Outcome {
         self.decision.edits.is_empty()
     }
 
-    /// The messages of this category, a line each.
-    pub fn said(&self, category: Category) -> String {
+    /// Returns the messages of the findings in this category, one on each line.
+    pub fn messages(&self, category: Category) -> String {
         let findings = self.decision.findings.iter().filter(|finding| finding.category == category);
         findings.map(|finding| &*finding.message).collect::<Vec<_>>().join("\n")
     }
@@ -117,13 +119,13 @@ pub fn replica_set(selector: Value) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": {"selector": selector}})
 }
 
-/// One of [`replica_set`]'s.
+/// Returns a Pod that [`replica_set`] controls.
 pub fn pod(labels: Value) -> Value {
     let owners = controlled_by(&replica_set(json!({})));
     with(config_map(labels), json!({"kind": "Pod", "metadata": {"ownerReferences": owners}}))
 }
 
-/// Null removes a label, or all of them.
+/// Merges labels into the manifest. A null value removes one label, and null in place of the map removes all.
 pub fn labelled(manifest: Value, labels: Value) -> Value {
     with(manifest, json!({"metadata": {"labels": labels}}))
 }
@@ -132,7 +134,7 @@ pub fn annotated(manifest: Value, annotations: Value) -> Value {
     with(manifest, json!({"metadata": {"annotations": annotations}}))
 }
 
-/// As a server-side apply of this label leaves `managedFields`.
+/// Adds the entry in `managedFields` that a server-side apply of this label would leave.
 pub fn declared(manifest: Value, label: &str) -> Value {
     let fields = json!({"f:metadata": {"f:labels": {format!("f:{label}"): {}}}});
     with(

@@ -1,4 +1,4 @@
-//! What stays as it is, whatever a policy says.
+//! Tests the changes that are never made, whatever a policy says.
 
 use serde_json::{Value, json};
 
@@ -69,7 +69,7 @@ fn a_label_is_not_set_where_its_record_would_not_fit() {
     let full = annotated(config_map(Value::Null), json!({"a": "x".repeat(256 * 1024 - 10)}));
     let outcome = enforcing(json!({"team": "a"})).admit(&full);
     assert!(outcome.is_quiet());
-    assert!(outcome.said(Category::Unresolved).contains("256 KiB"));
+    assert!(outcome.messages(Category::Unresolved).contains("256 KiB"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Policies and an object go in; the object as its patch leaves it comes out.
+//! Tests the decision on keys. Most tests give it policies and an object, apply its patch, and check the result.
 
 mod affected;
 mod cases;

@@ -1,4 +1,4 @@
-//! The table of the two modes, and the record that it rests on.
+//! Tests what Default and Enforce do to a key, and the ownership record that both rely on.
 
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ fn team(mode: &str, value: &str) -> Value {
     json!({"mode": mode, "labels": {"team": value}})
 }
 
-/// A cluster whose policy wants `team: a`, and an object that got it from there.
+/// Returns a cluster whose policy wants `team: a`, and an object that got the label from that policy.
 fn owned(mode: &str) -> (Cluster, Value) {
     let cluster = Cluster::of(team(mode, "a"));
     let manifest = cluster.admit(&config_map(json!({"app": "web"}))).manifest;

@@ -1,4 +1,4 @@
-//! Several policies on one object.
+//! Tests what happens when several policies match one object.
 
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ fn team(value: &str, more: Value) -> Value {
     with(json!({"labels": {"team": value}}), more)
 }
 
+/// Returns a spec that sets `label` on the objects whose label `when` meets the operator.
 fn setting(label: &str, when: &str, operator: &str) -> Value {
     json!({"labels": {label: "yes"}, "match": {"selector": {"matchExpressions": [{"key": when, "operator": operator}]}}})
 }
@@ -19,7 +20,7 @@ fn the_higher_priority_wins_a_key_and_then_the_name_that_sorts_first() {
     let cluster = Cluster::new(&[("a", team("a", json!({}))), ("c", team("c", high())), ("b", team("b", high()))]);
     let outcome = cluster.admit(&config_map(Value::Null));
     assert_eq!(outcome.label("team"), Some("b"));
-    assert_eq!(outcome.said(Category::Overridden), ["label team goes to MetadataPolicy/b"; 2].join("\n"));
+    assert_eq!(outcome.messages(Category::Overridden), ["label team goes to MetadataPolicy/b"; 2].join("\n"));
 }
 
 #[test]
@@ -27,7 +28,7 @@ fn a_policy_that_replaces_another_inherits_its_keys_in_place() {
     let old = Cluster::new(&[("old", team("a", json!({})))]);
     let new = old.then(&[("new", team("a", json!({})))]);
     let inherited = new.repair(&old.admit(&config_map(Value::Null)).manifest);
-    assert_eq!(inherited.said(Category::Pending), "record label team");
+    assert_eq!(inherited.messages(Category::Pending), "record label team");
     assert_eq!(new.then(&[]).repair(&inherited.manifest).label("team"), None);
 }
 
@@ -38,7 +39,7 @@ fn a_dry_run_wins_nothing_and_counts_what_it_would_change() {
     assert_eq!(ours.label("team"), Some("b"));
     let repaired = cluster.repair(&ours.manifest);
     assert!(repaired.is_quiet());
-    assert_eq!(repaired.said(Category::Pending), "update label team");
+    assert_eq!(repaired.messages(Category::Pending), "update label team");
 }
 
 #[test]
@@ -71,7 +72,7 @@ fn policies_that_undo_each_other_change_nothing_and_say_so() {
     let cluster = Cluster::new(&[("a", setting("one", "two", "DoesNotExist")), ("b", setting("two", "one", "Exists"))]);
     let outcome = cluster.admit(&config_map(Value::Null));
     assert!(outcome.is_quiet());
-    assert!(outcome.said(Category::Unresolved).starts_with("label one: policies keep undoing each other"));
+    assert!(outcome.messages(Category::Unresolved).starts_with("label one: policies keep undoing each other"));
     assert_eq!(outcome.decision.warnings.len(), 1);
 }
 

@@ -1,4 +1,4 @@
-//! What holds for any object under any policies.
+//! Checks the properties that hold for any object under any policies.
 
 use std::collections::BTreeMap;
 
@@ -13,19 +13,19 @@ use crate::{
 
 const CASES: u32 = 500;
 
-/// Labels and annotations, by map and name.
+/// Returns the labels and annotations, by field and name.
 fn keys(manifest: &Value) -> BTreeMap<(&str, &str), &str> {
     let map = |field| manifest["metadata"][field].as_object().into_iter().flatten().map(move |entry| (field, entry));
     let all = map("labels").chain(map("annotations"));
     all.map(|(field, (name, value))| ((field, name.as_str()), value.as_str().unwrap())).collect()
 }
 
-/// The same, fit to be printed.
+/// Returns the keys without the `ballast` annotation, which is too large to print.
 fn shown(manifest: &Value) -> BTreeMap<(&str, &str), &str> {
     keys(manifest).into_iter().filter(|((_, name), _)| *name != "ballast").collect()
 }
 
-/// Kubernetes' `([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]`, in at most 63 bytes.
+/// Whether the text matches Kubernetes' `([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]` and has at most 63 bytes.
 fn is_a_name(text: &str) -> bool {
     let bytes = text.as_bytes();
     (1..=63).contains(&bytes.len())
@@ -39,9 +39,9 @@ fn a_second_decision_changes_nothing() {
         let (cluster, manifest) = case.present();
         let (repaired, admitted) = (cluster.repair(&manifest), cluster.admit(&manifest));
         for verb in ["set", "update", "remove", "record", "let go of"] {
-            reach.note(verb, repaired.said(Category::Pending).contains(verb));
+            reach.note(verb, repaired.messages(Category::Pending).contains(verb));
         }
-        reach.note("overridden", !repaired.said(Category::Overridden).is_empty());
+        reach.note("overridden", !repaired.messages(Category::Overridden).is_empty());
         prop_assert_eq!(cluster.repair(&repaired.manifest).decision.edits, [].into(), "after {:?}", repaired.decision);
         prop_assert_eq!(cluster.admit(&admitted.manifest).decision.edits, [].into(), "after {:?}", admitted.decision);
         prop_assert_eq!(cluster.admit(&repaired.manifest).decision.edits, [].into(), "after {:?}", repaired.decision);
@@ -67,7 +67,7 @@ fn the_patch_applies_is_valid_and_touches_only_labels_and_annotations() {
                 "a map is created",
                 manifest["metadata"]["labels"].is_null() && outcome.manifest["metadata"]["labels"].is_object(),
             );
-            reach.note("no room", outcome.said(Category::Unresolved).contains("256 KiB"));
+            reach.note("no room", outcome.messages(Category::Unresolved).contains("256 KiB"));
             reach.note("a value is cut", after.values().any(|value| value.len() > 60 && value.len() < 64));
             for (&(field, name), value) in after.iter().filter(|(key, value)| before.get(key) != Some(value)) {
                 prop_assert!(name.splitn(2, '/').all(is_a_name), "key {name:?}");
@@ -85,7 +85,7 @@ fn the_patch_applies_is_valid_and_touches_only_labels_and_annotations() {
 
 #[test]
 fn an_object_ends_the_same_with_or_without_admission() {
-    // Policies that depend on each other in a circle can have more than one resting place.
+    // Policies that depend on each other in a circle can have more than one stable result.
     check(CASES, case().prop_filter("a circle", |case| !case.has_a_circle()), |case, reach| {
         let (cluster, manifest) = case.present();
         let admitted = cluster.admit(&manifest);
@@ -100,7 +100,7 @@ fn an_object_ends_the_same_with_or_without_admission() {
 fn admission_never_removes_a_key() {
     check(CASES, case(), |case, reach| {
         let (cluster, manifest) = case.present();
-        reach.note("a repair would", cluster.repair(&manifest).said(Category::Pending).contains("remove"));
+        reach.note("a repair would", cluster.repair(&manifest).messages(Category::Pending).contains("remove"));
         let admitted = cluster.admit(&manifest).manifest;
         let after = keys(&admitted);
         for key in keys(&manifest).keys().filter(|(_, name)| *name != RECORD) {

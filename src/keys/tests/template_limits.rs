@@ -1,4 +1,4 @@
-//! No template takes much time, memory or stack.
+//! Checks that no template can take much time, memory or stack.
 
 use std::thread;
 
@@ -9,7 +9,7 @@ const LONGEST_SOURCE: usize = 4096;
 
 #[test]
 fn a_template_that_asks_for_too_much_is_unresolved() {
-    // Forty doublings of a list that shares its halves: small in memory until it is printed.
+    // This list is doubled forty times. It shares its halves, so it is small in memory until it is printed.
     let doubled = |end: &str| format!("{{% set a = ['a'] %}}{}{end}", "{% set a = [a, a] %}".repeat(40));
     for source in [
         "{{ 'a' * 10**9 }}".into(),

@@ -1,4 +1,4 @@
-//! What templates see, and how they print it.
+//! Tests what templates see, and how they print it.
 
 use serde_json::{Value, json};
 
@@ -15,14 +15,14 @@ fn admit(source: &str, manifest: &Value) -> Outcome {
     Cluster::of(json!({"annotations": {"out": source}})).admit(manifest)
 }
 
-/// The value, or why there is none.
+/// Returns the template's value, or the message that says why there is none.
 pub fn render(source: &str) -> Result<String, String> {
     let spec = json!({"on": true, "off": false, "nothing": null, "items": [{"on": true}, {"on": false}]});
     let mut manifest = config_map(json!({"app": "web"}));
     manifest["spec"] = spec;
     manifest["metadata"]["creationTimestamp"] = json!(NOW);
     let outcome = admit(source, &manifest);
-    outcome.annotation("out").map(String::from).ok_or_else(|| outcome.said(Category::Unresolved))
+    outcome.annotation("out").map(String::from).ok_or_else(|| outcome.messages(Category::Unresolved))
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn an_undefined_name_or_none_leaves_the_key_as_it_is_and_an_empty_default_withdr
     let under = |source| cluster.then(&[("p", json!({"labels": {"team": source}}))]).repair(&ours);
     for source in ["{{ object.spec.team }}", "{{ none }}", "東京"] {
         assert!(under(source).is_quiet(), "{source}");
-        assert!(under(source).said(Category::Unresolved).starts_with("label team: "), "{source}");
+        assert!(under(source).messages(Category::Unresolved).starts_with("label team: "), "{source}");
     }
     assert_eq!(under("{{ object.spec.team | default('') }}").label("team"), None);
     assert_eq!(under("").label("team"), Some(""));

@@ -1,4 +1,4 @@
-//! Labels and annotations from templates, on the objects in a scope.
+//! Compiles a policy's `labels` and `annotations`, and renders them for the objects that the policy matches.
 
 use super::{
     desired::{DesiredKeys, DesiredValue},
@@ -15,13 +15,13 @@ use crate::{
 const RESERVED_ANNOTATIONS: [&str; 3] = [RECORD, IGNORE, LAST_APPLIED];
 
 #[derive(Debug)]
-pub struct Defaults {
+pub struct KeyTemplates {
     pub mode: Mode,
     pub templates: Vec<(Key, Template)>,
 }
 
-impl Defaults {
-    /// Compiles the templates, which see these variables, and marks the policy as one that sets their keys.
+impl KeyTemplates {
+    /// Compiles the templates, which see these variables, and adds their keys to `meta`.
     pub fn compile(
         meta: &mut PolicyMeta,
         mode: Mode,
@@ -42,6 +42,7 @@ impl Defaults {
         Ok(Self { mode, templates })
     }
 
+    /// Checks that the name is valid, and that policies may set it.
     pub fn check_key(Key { field, name }: &Key) -> Result<(), String> {
         match field {
             Field::Annotation if RESERVED_ANNOTATIONS.contains(&&**name) => {
@@ -53,9 +54,10 @@ impl Defaults {
         }
     }
 
-    /// Returns `None` if the policy does not match.
+    /// Returns the keys that the policy wants on the object, or `None` if the policy does not match it.
     pub fn desired<'a>(&'a self, policy: &'a PolicyMeta, round: &Round) -> Option<DesiredKeys<'a>> {
-        let (result, templates) = (round.draft.evaluate(policy, round.input), self.templates.iter());
+        let result = round.draft.evaluate(policy, round.input);
+        let templates = self.templates.iter();
         let values = match result {
             MatchResult::Differs(_) => return None,
             MatchResult::Unknown => templates.map(|(key, _)| (key, DesiredValue::Unknown)).collect(),
