@@ -278,3 +278,12 @@ fn a_new_policy_that_reads_workloads_affects_pods_that_it_does_not_match() {
     let reads_workload = with(on_pods(), json!({"labels": {"one": "{{ workload.kind }}"}}));
     cluster.change(vec![create("p", "one", ("app", "Exists"), reads_workload)], &Reach::default()).unwrap();
 }
+
+#[test]
+fn a_higher_priority_affects_the_pods_whose_label_a_budget_policy_then_wins() {
+    let mut cluster = Cluster::new(&manifests("shop"));
+    let by_hash = |patch| Change::Apply((BUDGET, "z"), json!({"selectPodsBy": "ParentResourceHash"}), patch);
+    let rival = create("q", PARENT_HASH_LABEL, ("app", "DoesNotExist"), json!({"match": {"resources": ["pods"]}}));
+    cluster.change(vec![by_hash(json!({})), rival], &Reach::default()).unwrap();
+    cluster.change(vec![by_hash(json!({"priority": 1}))], &Reach::default()).unwrap();
+}
