@@ -1,5 +1,6 @@
-//! Policies and an object go in; the object as its patch leaves it comes out.
+//! Tests the decision on keys. Most tests give it policies and an object, apply its patch, and check the result.
 
+mod affected;
 mod cases;
 pub mod fixture;
 mod guards;
