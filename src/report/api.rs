@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::bounded::Text;
 
-/// Of the only report.
+/// The name of the only TrimtabReport.
 pub const NAME: &str = "cluster";
 
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -31,7 +31,7 @@ pub const NAME: &str = "cluster";
 )]
 pub struct NoSpec {}
 
-/// Untyped, so that a status which cannot be read can still be replaced.
+/// Returns an untyped API for reports, so that a status which cannot be parsed can still be replaced.
 pub fn reports(client: Client) -> Api<DynamicObject> {
     Api::all_with(client, &ApiResource::erase::<TrimtabReport>(&()))
 }
@@ -52,7 +52,7 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_handled_reconcile_at: Option<Text>,
     /// The Trimtab that made the report.
-    pub operator: Operator,
+    pub operator: OperatorInfo,
     // Each section adds its own schema to the CRD.
     #[serde(flatten)]
     #[schemars(skip)]
@@ -60,7 +60,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Operator {
+pub struct OperatorInfo {
     /// Its release.
     pub version: Text,
     /// Its operating system and processor.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::k8s::Object;
 
-/// A test adds these up over the whole schema.
+/// A test checks that these limits, summed over the whole schema, keep the report under 256 KiB.
 const LIST_BYTES: usize = 15 * 1024;
 const LIST_ITEMS: usize = 100;
 const TEXT_BYTES: usize = 400;
@@ -38,7 +38,7 @@ impl fmt::Display for Text {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct List<T> {
     /// How many there are, listed or not.
     pub total: usize,
@@ -61,7 +61,8 @@ impl<T: Ord + Serialize> FromIterator<T> for List<T> {
     }
 }
 
-/// As the API server writes JSON, with six bytes for each character that could trouble a web page.
+/// Returns the size of the value as the API server stores it. Go's JSON encoder takes six bytes for each character
+/// that is special in HTML.
 pub fn stored_bytes(value: &impl Serialize) -> usize {
     let json = serde_json::to_string(value).unwrap_or_default();
     json.chars().map(|c| if matches!(c, '<' | '>' | '&' | '\u{2028}' | '\u{2029}') { 6 } else { c.len_utf8() }).sum()

@@ -23,13 +23,14 @@ pub struct ReportContext<'a> {
     /// Several sections need the Nodes, so they are listed once for all.
     pub nodes: anyhow::Result<Vec<NodeSummary>>,
     pub certificate_expiry: Option<Timestamp>,
-    /// This says why the webhook's configuration or certificate cannot be kept in sync.
+    /// Why the webhook's configuration or certificate cannot be kept in sync, if that is so.
     pub webhook_failure: Option<String>,
     pub now: Timestamp,
 }
 
 impl ReportContext<'_> {
-    /// A resource that the cluster lacks counts as one with no objects.
+    /// Lists objects from the API server, and passes each to `take`. A resource that the cluster lacks counts as one
+    /// with no objects.
     pub async fn each(&self, listing: Listing<'_>, take: impl FnMut(Object)) -> anyhow::Result<()> {
         listing.each(self.client, take).await.map(drop).with_context(|| format!("cannot list {}", listing.resource))
     }
@@ -39,7 +40,7 @@ pub struct NodeSummary {
     pub name: Arc<str>,
     pub is_ready: bool,
     pub is_cordoned: bool,
-    /// These policies own a key of the Node.
+    /// The policies that own a label, annotation or taint of the Node.
     pub owners: BTreeSet<PolicyId>,
 }
 
@@ -48,11 +49,10 @@ pub async fn list_nodes(client: &Client) -> anyhow::Result<Vec<NodeSummary>> {
     let listing = Listing::of(ResourceName::NODES, &["spec.unschedulable", "status.conditions"]);
     let listed = listing.each(client, |node| {
         let (spec, status): (Value, Conditions) = node.spec_and_status();
-        let (is_ready, is_cordoned) = (status.holds("Ready"), spec["unschedulable"] == true);
         nodes.push(NodeSummary {
             name: node.id.name.clone(),
-            is_ready,
-            is_cordoned,
+            is_ready: status.holds("Ready"),
+            is_cordoned: spec["unschedulable"] == true,
             owners: owners(&node).into_values().collect(),
         });
     });

@@ -6,6 +6,7 @@
 mod api;
 mod bounded;
 mod context;
+mod render;
 mod schedule;
 mod section;
 mod sections;

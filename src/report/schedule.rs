@@ -1,4 +1,4 @@
-//! When the report is refreshed.
+//! Decides when the report is refreshed, from its annotations and from the last refresh.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -13,16 +13,18 @@ pub const REQUESTED_AT: &str = "trimtab.dev/requested-at";
 pub const INTERVAL_SECONDS: RangeInclusive<u64> = 1..=7 * 24 * 3600;
 
 /// What the report's annotations ask for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub struct Schedule {
-    /// A report that is recreated has to be filled in again.
+    /// The uid is compared too, because a report that was recreated has to be filled in again.
     uid: Option<String>,
     pub is_paused: bool,
+    /// The interval that an annotation sets, or a message that says why the annotation is invalid.
     pub interval: Option<Result<Duration, String>>,
+    /// The value of `trimtab.dev/requested-at`. Any change to it asks for a refresh.
     pub request: Option<String>,
 }
 
-/// The last one that this leader made.
+/// The last refresh that this leader made.
 pub struct Refresh {
     pub schedule: Schedule,
     pub began: Instant,
@@ -44,13 +46,14 @@ impl Schedule {
         self.interval.clone().and_then(Result::ok).unwrap_or(default)
     }
 
-    /// `None` while paused.
+    /// Returns when the next refresh is due, or `None` while the report is paused.
     pub fn next_refresh(&self, last: Option<&Refresh>, default: Duration, now: Instant) -> Option<Instant> {
         let due = last.map_or(now, |last| {
-            // However often it is asked for, the API server is read for at most half of the time.
-            let rested = last.ended + (last.ended - last.began);
+            // The pause is at least as long as the last refresh, so that the API server is read for at most half of
+            // the time.
+            let earliest = last.ended + (last.ended - last.began);
             let interval = self.interval_or(default);
-            if *self == last.schedule { rested.max(last.began + interval) } else { rested }
+            if *self == last.schedule { earliest.max(last.began + interval) } else { earliest }
         });
         (!self.is_paused).then_some(due)
     }
@@ -71,7 +74,7 @@ mod tests {
         Schedule::of(&serde_json::from_value(json!({"metadata": {"uid": uid, "annotations": annotations}})).unwrap())
     }
 
-    /// Seconds from the start of a refresh that took 2 s to the next.
+    /// Returns the seconds between the start of a refresh that took 2 s and the start of the next.
     fn gap(before: &Schedule, after: &Schedule) -> Option<u64> {
         let began = Instant::now();
         let last = Refresh { schedule: before.clone(), began, ended: began + Duration::from_secs(2) };

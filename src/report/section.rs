@@ -11,12 +11,13 @@ use super::{api::Status, bounded::Text, context::ReportContext, view::View};
 use crate::metrics::Gauges;
 
 pub trait Section {
-    /// This is the section's field in the report's status.
+    /// The name of the section's field in the report's status.
     const NAME: &'static str;
-    /// This is what `kubectl explain` shows for that field.
+    /// What `kubectl explain` shows for that field.
     const DESCRIPTION: &'static str;
     /// The section that gives the report its headline is shown before the others.
     const HAS_HEADLINE: bool = false;
+    /// What the section stores in the status.
     type Found: Serialize + DeserializeOwned + JsonSchema;
 
     async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Self::Found>>;
@@ -25,10 +26,11 @@ pub trait Section {
         Vec::new()
     }
 
+    /// Adds the section to the report that people read. It runs in `trimtab report`, on what was stored.
     fn show(found: &Self::Found, view: &mut View);
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 pub struct SectionStatus<T> {
     /// Why this section is missing or incomplete.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,9 +40,9 @@ pub struct SectionStatus<T> {
 }
 
 impl<T> SectionStatus<T> {
-    /// `gap` says what could not be read, although the rest was.
-    pub fn new(found: T, gap: Option<&anyhow::Error>) -> Self {
-        Self { error: gap.map(describe), found: Some(found) }
+    /// `error` says what could not be read, if the section is incomplete.
+    pub fn new(found: T, error: Option<&anyhow::Error>) -> Self {
+        Self { error: error.map(describe), found: Some(found) }
     }
 }
 

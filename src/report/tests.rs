@@ -1,9 +1,12 @@
+//! Checks the size limit of the whole report.
+
 use serde_json::{Value, json};
 
 use super::bounded::{List, Text, stored_bytes};
 use crate::features;
 
-/// The largest value that the schema and the bounds allow, with text that is as long as can be once stored.
+/// Returns the largest value that the schema and the limits allow. Its text takes as many bytes as possible when
+/// stored.
 fn largest(schema: &Value) -> Value {
     let properties = &schema["properties"];
     match schema["type"].as_str().unwrap() {

@@ -1,4 +1,4 @@
-//! `status.cluster`: Kubernetes itself.
+//! Builds `status.cluster` of the report, which has the version of Kubernetes and the number of Nodes.
 
 use anyhow::Context;
 use schemars::JsonSchema;
@@ -6,16 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     k8s::timed,
-    report::{
-        bounded::Text,
-        context::ReportContext,
-        section::{Section, SectionStatus},
-        view::View,
-    },
+    report::{ReportContext, Section, SectionStatus, Text, View},
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Cluster {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ClusterInfo {
     /// The API server's release.
     pub version: Text,
     /// The API server's operating system and processor.
@@ -30,15 +25,15 @@ pub struct ClusterSection;
 impl Section for ClusterSection {
     const NAME: &'static str = "cluster";
     const DESCRIPTION: &'static str = "Kubernetes.";
-    type Found = Cluster;
+    type Found = ClusterInfo;
 
-    async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Cluster>> {
+    async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<ClusterInfo>> {
         let info = timed(context.client.apiserver_version()).await.context("cannot read the version")?;
         let (version, platform, nodes) = (Text::of(info.git_version), Text::of(info.platform), context.nodes.as_ref());
-        Ok(SectionStatus::new(Cluster { version, platform, nodes: nodes.ok().map(Vec::len) }, nodes.err()))
+        Ok(SectionStatus::new(ClusterInfo { version, platform, nodes: nodes.ok().map(Vec::len) }, nodes.err()))
     }
 
-    fn show(it: &Cluster, view: &mut View) {
+    fn show(it: &ClusterInfo, view: &mut View) {
         view.installation.push(("Kubernetes", format!("{} on {}", it.version, it.platform)));
     }
 }

@@ -1,4 +1,4 @@
-//! `status.policies`: what each says in its status.
+//! Builds `status.policies` of the report, which sums up the status of each policy.
 
 use std::fmt::Display;
 
@@ -10,24 +10,19 @@ use crate::{
     k8s::{Object, Objects},
     metrics::Gauges,
     policy::{PolicyId, api::PolicyStatus},
-    report::{
-        bounded::{List, Text},
-        context::ReportContext,
-        section::{Section, SectionStatus},
-        view::{Table, Tone, View},
-    },
+    report::{List, ReportContext, Section, SectionStatus, Table, Text, Tone, View},
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Policies {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PolicyRows {
     /// How many are Ready.
     pub ready: usize,
     /// All, with those that are not Ready first.
-    pub list: List<Policy>,
+    pub list: List<PolicyRow>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Policy {
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyRow {
     /// Whether its Ready condition holds for its current spec.
     pub ready: bool,
     /// Kind/name.
@@ -52,32 +47,28 @@ pub struct PoliciesSection;
 impl Section for PoliciesSection {
     const NAME: &'static str = "policies";
     const DESCRIPTION: &'static str = "Policies of every kind.";
-    type Found = Policies;
+    type Found = PolicyRows;
 
-    async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Policies>> {
+    async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<PolicyRows>> {
         let objects = context.policy_set.policies.resources().flat_map(|resource| context.caches.all(resource));
         let policies = Vec::from_iter(objects.map(|object| row(&object)));
         let unread = context.policy_set.policies.resources().find(|resource| !context.caches.is_synced(resource));
         let ready = policies.iter().filter(|policy| policy.ready).count();
-        let gap = unread.map(|resource| anyhow!("cannot read {resource}"));
-        Ok(SectionStatus::new(Policies { ready, list: policies.into_iter().collect() }, gap.as_ref()))
+        let error = unread.map(|resource| anyhow!("cannot read {resource}"));
+        Ok(SectionStatus::new(PolicyRows { ready, list: policies.into_iter().collect() }, error.as_ref()))
     }
 
-    fn gauges(it: &Policies) -> Vec<Gauges> {
-        vec![
-            Gauges::new("report_policies", "Policies")
-                .by("state", [("ready", it.ready), ("not_ready", it.list.total - it.ready)]),
-        ]
+    fn gauges(it: &PolicyRows) -> Vec<Gauges> {
+        let counts = [("ready", it.ready), ("not_ready", it.list.total - it.ready)];
+        vec![Gauges::new("report_policies", "Policies").by("state", counts)]
     }
 
-    fn show(Policies { ready, list }: &Policies, view: &mut View) {
+    fn show(PolicyRows { ready, list }: &PolicyRows, view: &mut View) {
         let header = ["POLICY", "STATE", "MATCHED", "PENDING", "UNRESOLVED", "CONTESTED", ""];
         let table = Table::of(header, list, |it| {
             let message = it.message.as_ref().map_or::<&dyn Display, _>(&"", |message| message);
-            (
-                Tone::good_if(it.ready),
-                [&it.name, &it.reason, &it.matched, &it.pending, &it.unresolved, &it.contested, message],
-            )
+            let PolicyRow { name, reason, matched, pending, unresolved, contested, .. } = it;
+            (Tone::good_if(it.ready), [name, reason, matched, pending, unresolved, contested, message])
         });
         view.add_part("Policies", vec![("Ready", format!("{ready} of {}", list.total))], vec![table]);
         let (names, unready) =
@@ -87,11 +78,11 @@ impl Section for PoliciesSection {
     }
 }
 
-fn row(policy: &Object) -> Policy {
+fn row(policy: &Object) -> PolicyRow {
     let status = PolicyStatus::of(policy);
     let ready = status.is_ready_at(policy.generation);
     let condition = status.ready().filter(|_| status.observed_generation == policy.generation);
-    Policy {
+    PolicyRow {
         ready,
         name: Text::of(PolicyId::new(&policy.kind.api.kind, &policy.id.name)),
         reason: Text::of(condition.map_or("Unobserved", |condition| &condition.reason)),

@@ -1,4 +1,4 @@
-//! `status.webhook`: its registration and its certificate.
+//! Builds `status.webhook` of the report, which describes the webhook's registration and its certificate.
 
 use std::collections::BTreeSet;
 
@@ -13,17 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     k8s::{ResourceName, timed},
-    report::{
-        bounded::{List, Text},
-        context::ReportContext,
-        section::{Section, SectionStatus},
-        view::{Tone, View},
-    },
+    report::{List, ReportContext, Section, SectionStatus, Text, Tone, View},
     terminal::listed,
     webhook::CONFIGURATION,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Webhook {
     /// Whether its MutatingWebhookConfiguration exists.
@@ -38,7 +33,7 @@ pub struct Webhook {
     pub problem: Option<Text>,
 }
 
-/// The alert on the certificate has the same threshold.
+/// The report warns when the certificate has less than this left. The Prometheus alert has the same threshold.
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub struct WebhookSection;
@@ -55,9 +50,9 @@ impl Section for WebhookSection {
         let rules = found.iter().flat_map(|it| it.webhooks.iter().flatten()).flat_map(|it| it.rules.iter().flatten());
         let mut resources = BTreeSet::new();
         for rule in rules {
+            let plurals = rule.resources.iter().flatten();
             for group in rule.api_groups.iter().flatten() {
-                resources
-                    .extend(rule.resources.iter().flatten().map(|plural| Text::of(ResourceName::new(plural, group))));
+                resources.extend(plurals.clone().map(|plural| Text::of(ResourceName::new(plural, group))));
             }
         }
         let found = Webhook {

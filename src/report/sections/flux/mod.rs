@@ -4,18 +4,16 @@
 mod read;
 mod status;
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
 
 use self::status::{Flux, KindCounts, RootState};
 use crate::{
     k8s::{Listing, ResourceName},
     metrics::Gauges,
-    report::{
-        bounded::Text,
-        context::ReportContext,
-        section::{Section, SectionStatus},
-        view::{Table, Tone, View},
-    },
+    report::{ReportContext, Section, SectionStatus, Table, Text, Tone, View},
 };
 
 const PART_OF_FLUX: Option<&str> = Some("app.kubernetes.io/part-of=flux");
@@ -24,21 +22,16 @@ const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 const KUSTOMIZATIONS: &str = "kustomizations.kustomize.toolkit.fluxcd.io";
 const PATHS: &[&str] = &["spec.suspend", "spec.type", "spec.url", "spec.path", "spec.sourceRef", "status"];
 
-/// The name of the root Kustomization, which applies all the others.
-#[derive(Clone, Debug, Default)]
-pub struct FluxRoot {
-    namespace: String,
-    name: String,
-}
+/// The `namespace/name` of the root Kustomization, which applies all the others.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FluxRoot(Text);
 
 impl FromStr for FluxRoot {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.split('/').collect::<Vec<_>>()[..] {
-            [namespace, name] if !namespace.is_empty() && !name.is_empty() => {
-                Ok(Self { namespace: namespace.into(), name: name.into() })
-            }
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Self(Text::of(text))),
             _ => Err("write NAMESPACE/NAME"),
         }
     }
@@ -52,7 +45,7 @@ impl Section for FluxSection {
     type Found = Flux;
 
     async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Flux>> {
-        let (mut kinds, mut versions) = (Vec::new(), Vec::new());
+        let (mut kinds, mut versions) = (Vec::new(), BTreeSet::new());
         let crds = Listing { labels: PART_OF_FLUX, ..Listing::of(CRDS, &["spec.names", "spec.versions"]) };
         let listed = context.each(crds, |crd| {
             versions.extend(crd.labels().get(VERSION).map(String::from));
@@ -74,11 +67,9 @@ impl Section for FluxSection {
                 let found = read::FluxObject::of(&object, kind);
                 found.count_in(&mut count);
                 failing.extend(found.failure(&object));
-                urls.extend(
-                    found.url().map(|url| (read::source_name(&kind.name, &object.id.namespace, &object.id.name), url)),
-                );
-                let FluxRoot { namespace, name } = &self.0;
-                if kind.resource == KUSTOMIZATIONS && *object.id.namespace == **namespace && *object.id.name == **name {
+                let source = || read::source_name(&kind.name, &object.id.namespace, &object.id.name);
+                urls.extend(found.url().map(|url| (source(), url)));
+                if kind.resource == KUSTOMIZATIONS && FluxRoot(Text::name_of(&object)) == self.0 {
                     root = Some(found.as_root(&object));
                 }
             });
@@ -87,12 +78,10 @@ impl Section for FluxSection {
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
-        // During an upgrade the CRDs can have different versions, and the report then lists them all.
-        versions.sort();
-        versions.dedup();
         let flux = Flux {
             installed: !kinds.is_empty(),
-            version: (!versions.is_empty()).then(|| Text::of(versions.join(", "))),
+            // During an upgrade the CRDs can have different versions, and the report then lists them all.
+            version: (!versions.is_empty()).then(|| Text::of(Vec::from_iter(versions).join(", "))),
             controllers: controllers.into_iter().collect(),
             kinds: counts.into_iter().collect(),
             failing: failing.into_iter().collect(),
@@ -116,9 +105,9 @@ impl Section for FluxSection {
     }
 
     fn show(it: &Flux, view: &mut View) {
-        let mut facts = Vec::from_iter(it.version.iter().map(|version| ("Version", version.to_string())));
+        let mut details = Vec::from_iter(it.version.iter().map(|version| ("Version", version.to_string())));
         if let Some(root) = &it.root {
-            facts.extend([
+            details.extend([
                 ("Root", format!("{}: {}. {}", root.name, root.state, root.message)),
                 ("Source", format!("{} {}", root.source, root.url)),
                 ("Path", root.path.to_string()),
@@ -131,14 +120,12 @@ impl Section for FluxSection {
                 (Tone::good_if(it.ready), [&it.name, &it.ready, &it.image])
             }),
             Table::of(["KIND", "READY", "FAILING", "PROGRESSING", "SUSPENDED", "ARTIFACT BYTES"], &it.kinds, |it| {
-                (
-                    Tone::good_if(it.failing == 0),
-                    [&it.kind, &it.ready, &it.failing, &it.progressing, &it.suspended, &it.artifact_bytes],
-                )
+                let KindCounts { kind, ready, failing, progressing, suspended, artifact_bytes } = it;
+                (Tone::good_if(*failing == 0), [kind, ready, failing, progressing, suspended, artifact_bytes])
             }),
         ];
         if it.installed {
-            view.add_part("Flux", facts, tables);
+            view.add_part("Flux", details, tables);
         }
         let unready = Vec::from_iter(it.controllers.items.iter().filter(|it| !it.ready).map(|it| &it.name));
         view.name_problems(Tone::Bad, "Flux controllers that are not ready", &unready, unready.len());

@@ -1,6 +1,6 @@
 //! Reads what the report needs from Flux's CRDs, its controllers' Deployments and its objects.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock};
 
 use k8s_openapi::api::apps::v1::DeploymentStatus;
 use regex_lite::Regex;
@@ -16,6 +16,7 @@ use crate::{
 pub struct FluxKind {
     pub resource: ResourceName,
     pub name: String,
+    /// Flux never reconciles a kind that has no status, such as Alert.
     has_status: bool,
 }
 
@@ -30,19 +31,13 @@ struct CrdSpec {
 #[serde(default)]
 struct CrdVersion {
     storage: bool,
-    subresources: Subresources,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Subresources {
-    status: Option<IgnoredAny>,
+    subresources: BTreeMap<String, IgnoredAny>,
 }
 
 impl FluxKind {
     pub fn of(crd: &Object) -> Self {
         let (spec, IgnoredAny): (CrdSpec, _) = crd.spec_and_status();
-        let has_status = spec.versions.iter().any(|it| it.storage && it.subresources.status.is_some());
+        let has_status = spec.versions.iter().any(|it| it.storage && it.subresources.contains_key("status"));
         Self { resource: ResourceName::from(&*crd.id.name), name: spec.names.kind, has_status }
     }
 }
@@ -62,7 +57,7 @@ pub fn controller(deployment: &Object) -> FluxController {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 enum State {
     Ready,
     Failing,
@@ -145,6 +140,7 @@ impl FluxObject {
         self.spec.url.as_deref().map(|url| Text::of(without_credentials(url)))
     }
 
+    /// Describes the root Kustomization. The caller fills in the URL, which is in the source's spec.
     pub fn as_root(&self, object: &Object) -> RootState {
         let Reference { kind, namespace, name } = &self.spec.source_ref;
         RootState {

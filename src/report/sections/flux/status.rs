@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::report::bounded::{List, Text};
+use crate::report::{List, Text};
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Flux {
     /// Whether the cluster has Flux's CRDs. If not, nothing is counted.
     pub installed: bool,
@@ -23,7 +23,7 @@ pub struct Flux {
     pub root: Option<RootState>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct FluxController {
     /// Whether it has replicas, and all of them are ready and up to date.
     pub ready: bool,
@@ -33,7 +33,7 @@ pub struct FluxController {
     pub image: Text,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KindCounts {
     /// Such as Kustomization.
@@ -50,7 +50,7 @@ pub struct KindCounts {
     pub artifact_bytes: i64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     /// Such as Kustomization.
     pub kind: Text,
@@ -60,7 +60,7 @@ pub struct Failure {
     pub message: Text,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RootState {
     /// Namespace/name.
     pub name: Text,

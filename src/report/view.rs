@@ -1,24 +1,27 @@
-//! The words and figures of a report, in the shape that both the terminal and the HTML page show.
+//! The report as people read it. The sections put their words and figures into a [`View`], and `render` lays those
+//! out for a terminal or as an HTML page.
 
 use std::fmt::Display;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{report::bounded::List, terminal::listed};
+use super::bounded::List;
+use crate::terminal::listed;
 
 /// A problem names at most this many objects.
-const NAMED: usize = 3;
+const MAX_NAMES: usize = 3;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct View {
     #[serde(skip)]
     pub now: Timestamp,
     pub headline: Remark,
+    /// The line under the headline, which says when the report was made.
     pub byline: String,
     pub problems: Vec<Remark>,
-    pub parts: Vec<Part>,
-    /// These facts make up the last part, which several sections add to.
+    pub parts: Vec<Panel>,
+    /// The details of the last part, "Installation", which several sections add to.
     #[serde(skip)]
     pub installation: Vec<(&'static str, String)>,
     /// Only the HTML page shows this picture, which has one square for each node.
@@ -28,42 +31,45 @@ pub struct View {
     pub bars: Vec<(&'static str, Vec<Segment>)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// How good or bad something is. This decides its colour, and problems are sorted by it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tone {
     Bad,
+    #[default]
     Notable,
     Good,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Remark {
     pub tone: Tone,
     pub text: String,
 }
 
+/// A titled part of the report, with named values followed by tables.
 #[derive(Serialize)]
-pub struct Part {
+pub struct Panel {
     pub title: &'static str,
-    pub facts: Vec<(&'static str, String)>,
+    pub details: Vec<(&'static str, String)>,
     pub tables: Vec<Table>,
 }
 
 #[derive(Serialize)]
 pub struct Table {
-    pub(super) header: Vec<&'static str>,
-    pub(super) rows: Vec<(Tone, Vec<String>)>,
+    pub header: Vec<&'static str>,
+    pub rows: Vec<(Tone, Vec<String>)>,
     /// The report has no room for this many further rows.
-    pub(super) more: usize,
+    pub more: usize,
 }
 
-/// One share of a chart has a CSS class, a label and a count.
+/// One segment of a chart, as its CSS class, its label and its count.
 pub type Segment = (&'static str, &'static str, usize);
 
 impl View {
-    pub fn add_part(&mut self, title: &'static str, facts: Vec<(&'static str, String)>, mut tables: Vec<Table>) {
+    pub fn add_part(&mut self, title: &'static str, details: Vec<(&'static str, String)>, mut tables: Vec<Table>) {
         tables.retain(|table| !table.rows.is_empty());
-        self.parts.push(Part { title, facts, tables });
+        self.parts.push(Panel { title, details, tables });
     }
 
     pub fn add_problem(&mut self, tone: Tone, text: impl ToString) {
@@ -71,15 +77,9 @@ impl View {
     }
 
     /// Adds a problem that names the first few of `total` objects, unless there are none.
-    pub fn name_problems(
-        &mut self,
-        tone: Tone,
-        what: &str,
-        names: impl IntoIterator<Item = impl Display>,
-        total: usize,
-    ) {
+    pub fn name_problems(&mut self, tone: Tone, what: &str, names: impl IntoIterator<Item: Display>, total: usize) {
         if total > 0 {
-            self.add_problem(tone, format_args!("{what}: {}", listed(names.into_iter().take(NAMED), total)));
+            self.add_problem(tone, format_args!("{what}: {}", listed(names.into_iter().take(MAX_NAMES), total)));
         }
     }
 }

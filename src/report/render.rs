@@ -3,7 +3,7 @@
 use anstyle::Style;
 use minijinja::{AutoEscape, Environment, value::Serde};
 
-use super::model::{Tone, View};
+use super::view::{Tone, View};
 use crate::terminal::{ASIDE, BAD, GOOD, HEADING, NOTABLE, PLAIN, Screen};
 
 impl View {
@@ -21,13 +21,13 @@ impl View {
             screen.gap().line(HEADING, "Problems");
         }
         for problem in &self.problems {
-            let mark = if problem.tone == Tone::Bad { "  ! " } else { "  - " };
-            screen.put(style(problem.tone), mark).line(PLAIN, &problem.text);
+            let bullet = if problem.tone == Tone::Bad { "  ! " } else { "  - " };
+            screen.put(style(problem.tone), bullet).line(PLAIN, &problem.text);
         }
         for part in &self.parts {
             screen.gap().line(HEADING, part.title);
-            let facts = part.facts.iter().map(|(name, value)| (PLAIN, vec![format!("{name}:"), value.clone()]));
-            screen.table(&[""; 0], facts);
+            let details = part.details.iter().map(|(name, value)| (PLAIN, vec![format!("{name}:"), value.clone()]));
+            screen.table(&[""; 0], details);
             for table in &part.tables {
                 screen.gap().table(&table.header, table.rows.iter().map(|(tone, cells)| (style(*tone), cells.clone())));
                 if table.more > 0 {
