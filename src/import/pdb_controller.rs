@@ -1,7 +1,9 @@
 //! Converts the flags of mikkeloscar/pdb-controller into a BudgetPolicy.
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
 use crate::{
-    features::budget::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, MaxUnavailable, SelectPodsBy, parse_ttl},
+    features::budget::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy, parse_max_unavailable, parse_ttl},
     policy::api::{Controls, DeletionPolicy, Match},
     workloads::WorkloadKind,
 };
@@ -11,8 +13,8 @@ use crate::{
 #[command(args_override_self = true)]
 pub struct Flags {
     /// How many pods may be down at once: a number or a percentage
-    #[arg(long, default_value = "1", value_name = "PODS")]
-    max_unavailable: MaxUnavailable,
+    #[arg(long, default_value = "1", value_name = "PODS", value_parser = parse_max_unavailable)]
+    max_unavailable: IntOrString,
     /// Budgets are named <workload>-<suffix>; empty gives the bare name
     #[arg(long, default_value = "pdb-controller", value_name = "SUFFIX", value_parser = suffix)]
     pdb_name_suffix: String,
@@ -48,7 +50,7 @@ impl Flags {
         resources.extend(self.enable_rollouts.unwrap_or_default().then_some(WorkloadKind::Rollout));
         let spec = BudgetPolicySpec {
             r#match: BudgetMatch { resources, scope: Match { include_system_namespaces: true, ..Match::default() } },
-            max_unavailable: self.max_unavailable.into(),
+            max_unavailable: self.max_unavailable.clone(),
             non_ready_ttl: Some(self.non_ready_ttl.clone()).filter(|ttl| parse_ttl(ttl) != Ok(None)),
             select_pods_by: match self.use_parent_resource_hash {
                 Some(true) => SelectPodsBy::ParentResourceHash,

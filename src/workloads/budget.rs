@@ -1,9 +1,9 @@
-//! A PodDisruptionBudget as it is in the cluster, and whose it is.
+//! Reads a PodDisruptionBudget, and works out whether Trimtab, pdb-controller or someone else created it.
 
 use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::workload::WorkloadKind;
 use crate::{
@@ -13,21 +13,23 @@ use crate::{
 
 pub static BUDGET_PATHS: LazyLock<Paths> = LazyLock::new(|| Paths::of(&["spec"]));
 
+/// The label that Trimtab puts on its budgets.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "trimtab");
+/// The label by which pdb-controller recognises its budgets.
 pub const MADE_BY_PDB_CONTROLLER: (&str, &str) = ("heritage", "pdb-controller");
 /// The annotation that holds a [`BudgetRecord`].
 pub const BUDGET_RECORD: &str = "trimtab.dev/budget";
 
-/// What marks a budget as ours. Labels cannot: tools copy them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The ownership record of a budget that Trimtab created. A label would not be enough, because tools copy labels.
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BudgetRecord {
     pub v: u32,
-    /// The budget's own, so that a copy under another name is not ours.
+    /// The name of the budget itself, so that a copy under another name does not count as Trimtab's.
     pub name: String,
     pub resource: WorkloadKind,
     pub workload: String,
     pub policy: String,
-    /// The keys that were copied from the workload, so that they can follow it.
+    /// The keys of the labels that were copied from the workload, so that they are removed when it loses them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<String>,
 }
@@ -35,23 +37,19 @@ pub struct BudgetRecord {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetSpec {
-    /// `None` selects no pod.
+    /// A budget without a selector selects no Pod.
     pub selector: Option<Selector>,
     pub min_available: Option<IntOrString>,
     pub max_unavailable: Option<IntOrString>,
     pub unhealthy_pod_eviction_policy: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
+/// Who created a budget, and for which workload.
+#[derive(Debug)]
 pub enum CreatedBy {
     /// The record is missing if someone has removed it.
-    Trimtab {
-        workload: ObjectId,
-        record: Option<BudgetRecord>,
-    },
-    PdbController {
-        workload: ObjectId,
-    },
+    Trimtab(ObjectId, Option<BudgetRecord>),
+    PdbController(ObjectId),
     Other,
 }
 
@@ -64,35 +62,29 @@ pub struct Budget {
 
 impl Budget {
     pub fn read(object: Arc<Object>) -> Self {
-        #[derive(Deserialize)]
-        struct Manifest {
-            spec: BudgetSpec,
-        }
-        let spec = object.fields::<Manifest>().map(|manifest| manifest.spec).unwrap_or_default();
-        Self { created_by: created_by(&object), spec, object }
+        let (spec, IgnoredAny) = object.spec_and_status();
+        Self { created_by: created_by(&object).unwrap_or(CreatedBy::Other), spec, object }
     }
 
     pub fn name(&self) -> &str {
         &self.object.id.name
     }
 
-    /// The workload that it was made for, by us or by pdb-controller.
+    /// Returns the workload for which Trimtab or pdb-controller created the budget.
     pub fn workload(&self) -> Option<&ObjectId> {
         match &self.created_by {
-            CreatedBy::Trimtab { workload, .. } | CreatedBy::PdbController { workload } => Some(workload),
+            CreatedBy::Trimtab(workload, _) | CreatedBy::PdbController(workload) => Some(workload),
             CreatedBy::Other => None,
         }
     }
 
     pub fn is_ours(&self) -> bool {
-        matches!(self.created_by, CreatedBy::Trimtab { .. })
+        matches!(self.created_by, CreatedBy::Trimtab(..))
     }
 
     pub fn record(&self) -> Option<&BudgetRecord> {
-        match &self.created_by {
-            CreatedBy::Trimtab { record, .. } => record.as_ref(),
-            _ => None,
-        }
+        let CreatedBy::Trimtab(_, record) = &self.created_by else { return None };
+        record.as_ref()
     }
 
     pub fn policy(&self) -> Option<PolicyId> {
@@ -100,30 +92,23 @@ impl Budget {
     }
 }
 
-fn created_by(budget: &Object) -> CreatedBy {
-    let has = |(key, value): (&str, &str)| budget.labels().get(key).is_some_and(|found| found == value);
+/// Returns `None` if neither Trimtab nor pdb-controller created the budget.
+fn created_by(budget: &Object) -> Option<CreatedBy> {
+    if let Some(record) = budget.annotation(BUDGET_RECORD).and_then(|it| serde_json::from_str::<BudgetRecord>(it).ok())
+    {
+        let workload = budget.id.beside(record.resource.resource(), &record.workload);
+        return (record.name == *budget.id.name).then_some(CreatedBy::Trimtab(workload, Some(record)));
+    }
+    let has = |(key, value)| budget.labels().get(key) == Some(value);
     let workload_of = |owner: &Owner| Some(budget.id.beside(WorkloadKind::of_owner(owner)?.resource(), &owner.name));
-    match (
-        budget.annotation(BUDGET_RECORD).and_then(|text| serde_json::from_str::<BudgetRecord>(text).ok()),
-        budget.controller(),
-    ) {
-        (Some(record), _) if record.name == *budget.id.name => CreatedBy::Trimtab {
-            workload: budget.id.beside(record.resource.resource(), &record.workload),
-            record: Some(record),
-        },
-        (None, Some(controller)) if has(MANAGED_BY) && budget.managers.includes_trimtab => {
-            workload_of(controller).map_or(CreatedBy::Other, |workload| CreatedBy::Trimtab { workload, record: None })
+    match budget.controller() {
+        Some(owner) if has(MANAGED_BY) && budget.managers.includes_trimtab => {
+            Some(CreatedBy::Trimtab(workload_of(owner)?, None))
         }
-        // Taking a budget back, pdb-controller leaves the owner reference as we wrote it.
-        (None, controller)
-            if has(MADE_BY_PDB_CONTROLLER) && (controller.is_none() || budget.managers.includes_trimtab) =>
-        {
-            budget
-                .owners
-                .iter()
-                .find_map(workload_of)
-                .map_or(CreatedBy::Other, |workload| CreatedBy::PdbController { workload })
+        // pdb-controller sets no controller reference, but it leaves Trimtab's in place when it takes a budget back.
+        owner if has(MADE_BY_PDB_CONTROLLER) && (owner.is_none() || budget.managers.includes_trimtab) => {
+            budget.owners.iter().find_map(workload_of).map(CreatedBy::PdbController)
         }
-        _ => CreatedBy::Other,
+        _ => None,
     }
 }

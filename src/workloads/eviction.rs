@@ -13,15 +13,16 @@ use crate::{
     terminal::counted,
 };
 
+/// The fields of a Pod that [`Evictions::add_pod`] reads.
 pub const EVICTION_POD_PATHS: &[&str] = &["spec.nodeName", "status.phase", "status.conditions"];
 
-/// It must be given all budgets first, and then the Pods.
+/// What the budgets would allow on each node. All budgets must be added before the first Pod.
 #[derive(Default)]
 pub struct Evictions {
     pub budgets: Vec<BudgetState>,
-    /// This has the budgets' places in `budgets`, by selector.
+    /// Finds the positions of budgets in `budgets` by their selectors.
     by_selector: LabelIndex<usize>,
-    /// This has what a drain asks of each budget, by node and then by the budget's place.
+    /// What a drain would ask of each budget, by node and then by the budget's position.
     demands: HashMap<Arc<str>, BTreeMap<usize, Demand>>,
 }
 
@@ -33,18 +34,21 @@ pub enum DrainOutcome {
     Blocked(Vec<String>),
 }
 
-/// A budget, as far as evictions are concerned.
+/// The parts of a budget that decide an eviction, and what has been found out about its Pods.
 pub struct BudgetState {
     namespace: Arc<str>,
-    /// This is `namespace/name`.
+    /// The budget's `namespace/name`.
     pub name: String,
     selector: Option<Selector>,
     status: BudgetStatus,
+    /// Whether the status is for the current generation. Until it is, the eviction API refuses every disruption.
     is_observed: bool,
+    /// Whether a Pod that is not ready can be evicted without counting as a disruption.
     lets_unready_pods_go: bool,
     pub selects_a_pod: bool,
+    /// How many of its Pods a drain would fail to evict.
     pub refused_pods: usize,
-    /// The first budget that was found to share a pod with it.
+    /// The position of the first budget that was found to share a Pod with this one.
     pub overlaps: Option<usize>,
 }
 
@@ -62,8 +66,8 @@ struct BudgetStatus {
 #[derive(Default)]
 struct Demand {
     disruptions: i64,
-    /// With the budget at this place.
-    shares_a_pod: Option<usize>,
+    /// The position of another budget that selects the same Pod. Such a Pod cannot be evicted.
+    overlaps: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -102,28 +106,28 @@ impl Evictions {
 
     /// Returns true if a budget selects the Pod, and the Pod has neither finished nor begun to terminate.
     pub fn add_pod(&mut self, pod: &Object) -> bool {
-        let over = self.over(&pod.id.namespace, pod.labels());
-        let Some(&first) = over.first() else { return false };
-        over.iter().for_each(|&place| self.budgets[place].selects_a_pod = true);
+        let budgets = self.budgets_over(&pod.id.namespace, pod.labels());
+        let Some(&first) = budgets.first() else { return false };
+        budgets.iter().for_each(|&position| self.budgets[position].selects_a_pod = true);
         let (spec, status): (PodSpec, PodStatus) = pod.spec_and_status();
         if pod.deleting || matches!(&*status.phase, "Succeeded" | "Failed") {
             return false;
         }
-        let second = over.get(1).copied();
-        for &place in &over {
-            let overlaps = &mut self.budgets[place].overlaps;
-            *overlaps = overlaps.or(if place == first { second } else { Some(first) });
+        let second = budgets.get(1).copied();
+        for &position in &budgets {
+            let overlaps = &mut self.budgets[position].overlaps;
+            *overlaps = overlaps.or(if position == first { second } else { Some(first) });
         }
 
-        // Budgets are not asked about a pending pod, and a drain leaves the other two where they are.
-        let is_passed_over = status.phase == "Pending"
+        // The eviction API ignores budgets for a pending Pod, and a drain does not evict DaemonSets' or mirror Pods.
+        let is_exempt = status.phase == "Pending"
             || pod.controller().is_some_and(|owner| owner.is("apps", "DaemonSet"))
             || pod.annotation(MIRROR).is_some();
-        let Some(node) = spec.node_name.filter(|_| !is_passed_over) else { return true };
-        let (budget, demand) =
-            (&mut self.budgets[first], self.demands.entry(node).or_default().entry(first).or_default());
+        let Some(node) = spec.node_name.filter(|_| !is_exempt) else { return true };
+        let budget = &mut self.budgets[first];
+        let demand = self.demands.entry(node).or_default().entry(first).or_default();
         if second.is_some() {
-            demand.shares_a_pod = second;
+            demand.overlaps = second;
         } else if status.conditions.holds("Ready") || !budget.lets_unready_pods_go {
             demand.disruptions += 1;
             budget.refused_pods += usize::from(budget.refusal().is_some());
@@ -131,15 +135,13 @@ impl Evictions {
         true
     }
 
-    /// The places of the budgets that select these labels, in order.
-    pub fn over(&self, namespace: &str, labels: &StringMap) -> Vec<usize> {
-        let candidates = BTreeSet::from_iter(
-            self.by_selector.get(IndexKey::of_labels(namespace, labels.iter())).map(|place| **place),
-        );
+    /// Returns the positions of the budgets that select these labels, in ascending order.
+    pub fn budgets_over(&self, namespace: &str, labels: &StringMap) -> Vec<usize> {
+        let candidates = self.by_selector.get(IndexKey::of_labels(namespace, labels.iter())).map(|it| **it);
         let selects = |budget: &BudgetState| {
             *budget.namespace == *namespace && budget.selector.as_ref().is_some_and(|selector| selector.matches(labels))
         };
-        candidates.into_iter().filter(|&place| selects(&self.budgets[place])).collect()
+        BTreeSet::from_iter(candidates).into_iter().filter(|&position| selects(&self.budgets[position])).collect()
     }
 
     /// Lists the nodes that have a Pod under some budget.
@@ -148,8 +150,9 @@ impl Evictions {
     }
 
     pub fn drain(&self, node: &str) -> DrainOutcome {
-        let demands =
-            || self.demands.get(node).into_iter().flatten().map(|(&place, demand)| (&self.budgets[place], demand));
+        let demands = || {
+            self.demands.get(node).into_iter().flatten().map(|(&position, demand)| (&self.budgets[position], demand))
+        };
         let obstacles = Vec::from_iter(demands().filter_map(|(budget, demand)| self.obstacle(budget, demand)));
         let delays = Vec::from_iter(demands().filter_map(|(budget, demand)| budget.delay(demand)));
         match (obstacles.is_empty(), delays.is_empty()) {
@@ -159,8 +162,9 @@ impl Evictions {
         }
     }
 
+    /// Says why this budget blocks the drain of a node, if it does.
     fn obstacle(&self, budget: &BudgetState, demand: &Demand) -> Option<String> {
-        match demand.shares_a_pod {
+        match demand.overlaps {
             Some(other) => Some(format!("{} and {} share a pod", budget.name, self.budgets[other].name)),
             None => Some(format!("{} {}", budget.name, budget.refusal().filter(|_| demand.disruptions > 0)?)),
         }
@@ -168,7 +172,7 @@ impl Evictions {
 }
 
 impl BudgetState {
-    /// Why it would refuse a disruption.
+    /// Says why the budget would refuse a disruption, or returns `None` if it would allow one.
     pub fn refusal(&self) -> Option<String> {
         let BudgetStatus { disruptions_allowed, current_healthy, desired_healthy, expected_pods, .. } = self.status;
         if !self.is_observed {
@@ -182,6 +186,7 @@ impl BudgetState {
         }
     }
 
+    /// Says why this budget makes some of a node's Pods wait, if it does.
     fn delay(&self, demand: &Demand) -> Option<String> {
         let (allowed, pods) = (self.status.disruptions_allowed, counted(demand.disruptions as usize, "pod"));
         (demand.disruptions > allowed.max(0))

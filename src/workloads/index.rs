@@ -1,4 +1,4 @@
-//! Workloads, pods and budgets, indexed so that a change costs only what it touches.
+//! An index of workloads, Pods and budgets, in which the cost of an event depends only on what the event affects.
 
 use std::{
     collections::{BTreeMap, HashMap, btree_map::Entry},
@@ -14,20 +14,21 @@ use crate::k8s::{IndexKey, LabelIndex, Object, ObjectId, ResourceName, Selector}
 #[derive(Debug, Default)]
 pub struct Index {
     workloads: HashMap<ObjectId, Arc<Workload>>,
-    /// By selector, by parent hash, by uid, and by the Deployment that they refer to.
-    workload_postings: LabelIndex<Workload>,
+    /// Finds workloads by selector, by parent hash, by uid, and by the Deployment in their `workloadRef`.
+    workload_index: LabelIndex<Workload>,
     replica_sets: HashMap<ObjectId, Arc<Object>>,
-    /// By uid, and by their controller's.
-    replica_set_postings: LabelIndex<Object>,
+    /// Finds ReplicaSets by their uid, and by their controller's uid.
+    replica_set_index: LabelIndex<Object>,
     pods: HashMap<ObjectId, Arc<PodGroup>>,
+    /// Counts the Pods in each group, so that a group is dropped with its last Pod.
     group_sizes: BTreeMap<Arc<PodGroup>, usize>,
-    /// By label, and by their controller's uid.
-    group_postings: LabelIndex<PodGroup>,
+    /// Finds groups of Pods by label, and by their controller's uid.
+    group_index: LabelIndex<PodGroup>,
     budgets: HashMap<ObjectId, Arc<Budget>>,
-    /// By the workload that they were made for, and by selector unless they are ours.
-    budget_postings: LabelIndex<Budget>,
-    /// Ours, by selector: one that is held or has been edited can select any pod.
-    own_budget_postings: LabelIndex<Budget>,
+    /// Finds budgets by the workload that they were made for, and other people's budgets by selector.
+    budget_index: LabelIndex<Budget>,
+    /// Finds Trimtab's budgets by selector. One that is on hold or has been edited can select any workload's Pods.
+    own_budget_index: LabelIndex<Budget>,
 }
 
 fn uid(uid: &str) -> IndexKey {
@@ -42,13 +43,6 @@ fn hashed_as(namespace: &str, hash: &str) -> IndexKey {
     IndexKey::of(("parent hash", namespace, hash))
 }
 
-/// Whose a group of pods is.
-pub enum Parent<'a> {
-    Workload(&'a Arc<Workload>),
-    Other,
-    Unknown,
-}
-
 impl Index {
     pub fn of(objects: impl IntoIterator<Item = Arc<Object>>) -> Self {
         let mut index = Self::default();
@@ -58,7 +52,8 @@ impl Index {
         index
     }
 
-    /// Takes in an object's new state, and returns the workloads whose budgets it may affect.
+    /// Stores an object's new state, or with `None` its deletion, and returns the workloads whose budgets that may
+    /// affect.
     pub fn update(&mut self, id: &ObjectId, object: Option<Arc<Object>>) -> Vec<ObjectId> {
         match (id.resource.as_str(), WorkloadKind::of(&id.resource)) {
             (_, Some(kind)) => self.update_workload(id, kind, object),
@@ -70,7 +65,7 @@ impl Index {
     }
 
     fn update_workload(&mut self, id: &ObjectId, kind: WorkloadKind, object: Option<Arc<Object>>) -> Vec<ObjectId> {
-        let terms = |workload: &Workload| {
+        let keys = |workload: &Workload| {
             let hash = hashed_as(&id.namespace, &parent_hash(&workload.object));
             [uid(&workload.object.uid), hash].into_iter().chain(workload.reference.as_ref().map(IndexKey::of))
         };
@@ -79,12 +74,13 @@ impl Index {
         let old = self.workloads.remove(id);
         let mut affected = vec![id.clone()];
         if let Some(old) = &old {
-            self.workload_postings.remove(terms(old), old);
-            old.selector
-                .iter()
-                .for_each(|selector| self.workload_postings.remove_selector(&id.namespace, selector, old));
+            self.workload_index.remove(keys(old), old);
+            if let Some(selector) = &old.selector {
+                self.workload_index.remove_selector(&id.namespace, selector, old);
+            }
         }
         match (&old, &mut new) {
+            // The index removes a group by its address, so an unchanged template must stay the same `Arc`.
             (Some(old), Some(new)) if old.template == new.template && old.object.uid == new.object.uid => {
                 new.template = old.template.clone();
             }
@@ -94,14 +90,14 @@ impl Index {
             }
         }
         if let Some(new) = new.map(Arc::new) {
-            self.workload_postings.insert(terms(&new), &new);
-            new.selector
-                .iter()
-                .for_each(|selector| self.workload_postings.insert_selector(&id.namespace, selector, &new));
+            self.workload_index.insert(keys(&new), &new);
+            if let Some(selector) = &new.selector {
+                self.workload_index.insert_selector(&id.namespace, selector, &new);
+            }
             self.workloads.insert(id.clone(), new);
         }
         affected.extend(self.under_unadopted_budgets_of(id));
-        let referrers: Vec<_> = self.workload_postings.get([IndexKey::of(id)]).cloned().collect();
+        let referrers: Vec<_> = self.workload_index.get([IndexKey::of(id)]).cloned().collect();
         for rollout in referrers {
             affected.extend(self.update_workload(rollout.id(), rollout.kind, Some(rollout.object.clone())));
         }
@@ -110,16 +106,12 @@ impl Index {
 
     fn update_pod(&mut self, id: &ObjectId, pod: Option<Arc<Object>>) -> Vec<ObjectId> {
         let mut affected = Vec::new();
-        // Evictions and budgets both pass over a pod that is already going.
-        let new = pod.filter(|pod| !pod.deleting).map(|pod| {
-            let entry = self.group_sizes.entry(Arc::new(PodGroup::of(&pod)));
-            let (group, size) = (entry.key().clone(), entry.or_default());
-            *size += 1;
-            (group, *size == 1)
-        });
-        let old = match new {
-            Some((group, is_new)) => {
-                if is_new {
+        // The eviction API and the disruption controller both ignore a Pod that is terminating.
+        let old = match pod.filter(|pod| !pod.deleting) {
+            Some(pod) => {
+                let entry = self.group_sizes.entry(Arc::new(PodGroup::of(&pod)));
+                let group = entry.key().clone();
+                if *entry.and_modify(|size| *size += 1).or_insert(1) == 1 {
                     self.insert_group(&group, &mut affected);
                 }
                 self.pods.insert(id.clone(), group)
@@ -139,93 +131,85 @@ impl Index {
     }
 
     fn insert_group(&mut self, group: &Arc<PodGroup>, affected: &mut Vec<ObjectId>) {
-        self.group_postings.insert(group_terms(group), group);
-        affected.extend(self.concerned_with(group));
+        self.group_index.insert(group_keys(group), group);
+        affected.extend(self.affected_by(group));
     }
 
     fn remove_group(&mut self, group: &Arc<PodGroup>, affected: &mut Vec<ObjectId>) {
-        self.group_postings.remove(group_terms(group), group);
-        affected.extend(self.concerned_with(group));
+        self.group_index.remove(group_keys(group), group);
+        affected.extend(self.affected_by(group));
     }
 
     fn update_replica_set(&mut self, id: &ObjectId, new: Option<Arc<Object>>) -> Vec<ObjectId> {
-        let terms = |set: &Object| {
-            [Some(uid(&set.uid)), set.controller().map(|owner| controlled_by(&owner.uid))].into_iter().flatten()
-        };
+        let keys = |set: &Object| set.controller().map(|it| controlled_by(&it.uid)).into_iter().chain([uid(&set.uid)]);
         let old = self.replica_sets.remove(id);
-        old.iter().for_each(|old| self.replica_set_postings.remove(terms(old), old));
+        old.iter().for_each(|old| self.replica_set_index.remove(keys(old), old));
         if let Some(new) = &new {
-            self.replica_set_postings.insert(terms(new), new);
+            self.replica_set_index.insert(keys(new), new);
             self.replica_sets.insert(id.clone(), new.clone());
         }
-        if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| terms(old).eq(terms(new))) {
+        if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| keys(old).eq(keys(new))) {
             return Vec::new();
         }
-        let groups = self.group_postings.get(old.iter().chain(&new).map(|set| controlled_by(&set.uid)));
-        groups.flat_map(|group| self.concerned_with(group)).collect()
+        let groups = self.group_index.get(old.iter().chain(&new).map(|set| controlled_by(&set.uid)));
+        groups.flat_map(|group| self.affected_by(group)).collect()
     }
 
     fn update_budget(&mut self, id: &ObjectId, object: Option<Arc<Object>>) -> Vec<ObjectId> {
-        let theirs = |budget: &Budget| budget.spec.selector.clone().filter(|_| !budget.is_ours());
         let old = self.budgets.remove(id);
         let new = object.map(|object| Arc::new(Budget::read(object)));
         if let Some(old) = &old {
-            self.budget_postings.remove(old.workload().map(IndexKey::of), old);
-            old.spec
-                .selector
-                .iter()
-                .for_each(|selector| self.by_selector(old).remove_selector(&id.namespace, selector, old));
+            self.budget_index.remove(old.workload().map(IndexKey::of), old);
+            if let Some(selector) = &old.spec.selector {
+                self.selector_index_for(old).remove_selector(&id.namespace, selector, old);
+            }
         }
         if let Some(new) = &new {
-            self.budget_postings.insert(new.workload().map(IndexKey::of), new);
-            new.spec
-                .selector
-                .iter()
-                .for_each(|selector| self.by_selector(new).insert_selector(&id.namespace, selector, new));
+            self.budget_index.insert(new.workload().map(IndexKey::of), new);
+            if let Some(selector) = &new.spec.selector {
+                self.selector_index_for(new).insert_selector(&id.namespace, selector, new);
+            }
             self.budgets.insert(id.clone(), new.clone());
         }
-        let versions = || old.iter().chain(&new);
-        let mut affected: Vec<_> = versions().filter_map(|budget| budget.workload().cloned()).collect();
-        let siblings = Vec::from_iter(affected.iter().flat_map(|workload| self.under_unadopted_budgets_of(workload)));
-        affected.extend(siblings);
-        if old.as_deref().and_then(theirs) != new.as_deref().and_then(theirs) {
-            for selector in versions().filter_map(|budget| theirs(budget)) {
-                affected
-                    .extend(self.selected_by(&id.namespace, &selector).flat_map(|group| self.concerned_with(group)));
-            }
+        let mut affected = Vec::new();
+        for workload in old.iter().chain(&new).filter_map(|budget| budget.workload()) {
+            affected.push(workload.clone());
+            affected.extend(self.under_unadopted_budgets_of(workload));
+        }
+        let selectors = [old, new].map(|budget| budget.filter(|it| !it.is_ours())?.spec.selector.clone());
+        if selectors[0] != selectors[1] {
+            affected.extend(selectors.iter().flatten().flat_map(|it| self.affected_by_selector(&id.namespace, it)));
         }
         affected
     }
 
-    /// Whether pdb-controller's budget counts as cover for these depends on whether it will be
-    /// adopted, and so on its own workload.
+    /// Lists the workloads that are affected by a budget which pdb-controller made for `workload`. They must yield
+    /// to that budget unless it is about to be adopted, so a change to `workload` can change their own budgets.
     pub fn under_unadopted_budgets_of(&self, workload: &ObjectId) -> impl Iterator<Item = ObjectId> {
         let unadopted = self.budgets_made_for(workload).filter(|budget| !budget.is_ours());
-        let selectors = unadopted.filter_map(|budget| budget.spec.selector.as_ref());
-        let groups = selectors.flat_map(|selector| self.selected_by(&workload.namespace, selector));
-        groups.flat_map(|group| self.concerned_with(group))
+        unadopted.flat_map(|it| &it.spec.selector).flat_map(|it| self.affected_by_selector(&workload.namespace, it))
     }
 
-    fn by_selector(&mut self, budget: &Budget) -> &mut LabelIndex<Budget> {
-        if budget.is_ours() { &mut self.own_budget_postings } else { &mut self.budget_postings }
+    fn affected_by_selector(&self, namespace: &str, selector: &Selector) -> impl Iterator<Item = ObjectId> {
+        self.selected_by(namespace, selector).flat_map(|group| self.affected_by(group))
     }
 
-    /// The workload that these pods belong to, and those whose budgets select them or could.
-    fn concerned_with(&self, group: &PodGroup) -> Vec<ObjectId> {
-        let selecting = self.workload_postings.get(IndexKey::of_labels(&group.namespace, group.labels.iter()));
+    fn selector_index_for(&mut self, budget: &Budget) -> &mut LabelIndex<Budget> {
+        if budget.is_ours() { &mut self.own_budget_index } else { &mut self.budget_index }
+    }
+
+    /// Lists the workload that these Pods belong to, and the workloads whose budgets select them or could do so.
+    fn affected_by(&self, group: &PodGroup) -> Vec<ObjectId> {
+        let selecting = self.workload_index.get(IndexKey::of_labels(&group.namespace, group.labels.iter()));
         let selecting = selecting
             .filter(|workload| workload.selector.as_ref().is_some_and(|selector| selector.matches(&group.labels)));
-        let parent = match self.parent(group) {
-            Parent::Workload(parent) => Some(parent),
-            Parent::Other | Parent::Unknown => None,
-        };
         let hash = group.labels.get(PARENT_HASH_LABEL).map(|hash| hashed_as(&group.namespace, hash));
-        let workloads = selecting.chain(parent).chain(self.workload_postings.get(hash)).map(|workload| workload.id());
-        let budgeted = over(&self.own_budget_postings, group).filter_map(|budget| budget.workload());
+        let workloads = selecting.chain(self.parent(group)).chain(self.workload_index.get(hash)).map(|it| it.id());
+        let budgeted = budgets_over(&self.own_budget_index, group).filter_map(|budget| budget.workload());
         workloads.chain(budgeted).cloned().collect()
     }
 
-    /// The workloads, and those that are gone but still have a budget of ours.
+    /// Lists the workloads, including those that are gone but still have a budget. An id can appear more than once.
     pub fn workload_ids(&self) -> impl Iterator<Item = &ObjectId> {
         self.workloads.keys().chain(self.budgets.values().filter_map(|budget| budget.workload()))
     }
@@ -234,40 +218,43 @@ impl Index {
         self.workloads.get(id)
     }
 
-    pub fn parent(&self, group: &PodGroup) -> Parent<'_> {
-        let with_uid = |wanted: &str| self.workload_postings.get([uid(wanted)]).next();
-        let parent = match &group.source {
-            PodSource::Template(id) => self.workloads.get(id),
-            PodSource::Controller(controller) => with_uid(controller),
-            PodSource::ReplicaSet(set) => match self.replica_set_postings.get([uid(set)]).next() {
-                Some(set) => set.controller().and_then(|owner| with_uid(&owner.uid)),
-                None => return Parent::Unknown,
-            },
-            PodSource::Nobody => None,
+    /// Returns the workload that these Pods belong to, if the index has it.
+    pub fn parent(&self, group: &PodGroup) -> Option<&Arc<Workload>> {
+        let controller = match &group.source {
+            PodSource::Template(id) => return self.workloads.get(id),
+            PodSource::Controller(controller) => controller,
+            PodSource::ReplicaSet(set) => &self.replica_set_index.get([uid(set)]).next()?.controller()?.uid,
+            PodSource::NoController => return None,
         };
-        parent.map_or(Parent::Other, Parent::Workload)
+        self.workload_index.get([uid(controller)]).next()
     }
 
-    /// The workload's running pods.
+    /// Whether the Pods' ReplicaSet has not reached the index yet, so that they could belong to any workload.
+    pub fn is_parent_unknown(&self, group: &PodGroup) -> bool {
+        matches!(&group.source, PodSource::ReplicaSet(set) if self.replica_set_index.get([uid(set)]).next().is_none())
+    }
+
+    /// Lists the groups of the workload's existing Pods, without its template.
     pub fn pods_of(&self, workload: &Workload) -> impl Iterator<Item = &Arc<PodGroup>> {
         let own = controlled_by(&workload.object.uid);
-        let through_replica_sets = self.replica_set_postings.get([own]).map(|set| controlled_by(&set.uid));
-        self.group_postings.get(through_replica_sets.chain([own]))
+        let through_replica_sets = self.replica_set_index.get([own]).map(|set| controlled_by(&set.uid));
+        self.group_index.get(through_replica_sets.chain([own]))
     }
 
-    /// Running pods and templates.
+    /// Lists the groups that the selector matches, templates included.
     pub fn selected_by<'a>(&'a self, namespace: &str, selector: &Selector) -> impl Iterator<Item = &'a Arc<PodGroup>> {
-        let candidates = self.group_postings.get(self.group_postings.rarest(namespace, selector));
+        let candidates = self.group_index.get(self.group_index.rarest(namespace, selector));
         candidates.filter(|group| selector.matches(&group.labels))
     }
 
-    /// The budgets that are not ours and select these pods.
+    /// Lists the budgets that select these Pods and are not Trimtab's.
     pub fn others_budgets_over<'a>(&'a self, group: &'a PodGroup) -> impl Iterator<Item = &'a Arc<Budget>> {
-        over(&self.budget_postings, group)
+        budgets_over(&self.budget_index, group)
     }
 
+    /// Lists the budgets that Trimtab or pdb-controller created for the workload.
     pub fn budgets_made_for(&self, workload: &ObjectId) -> impl Iterator<Item = &Arc<Budget>> {
-        self.budget_postings.get([IndexKey::of(workload)])
+        self.budget_index.get([IndexKey::of(workload)])
     }
 
     pub fn has_budget(&self, id: &ObjectId) -> bool {
@@ -275,15 +262,15 @@ impl Index {
     }
 }
 
-fn over<'a>(budgets: &'a LabelIndex<Budget>, group: &'a PodGroup) -> impl Iterator<Item = &'a Arc<Budget>> {
+fn budgets_over<'a>(budgets: &'a LabelIndex<Budget>, group: &'a PodGroup) -> impl Iterator<Item = &'a Arc<Budget>> {
     let candidates = budgets.get(IndexKey::of_labels(&group.namespace, group.labels.iter()));
     candidates.filter(|budget| budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(&group.labels)))
 }
 
-fn group_terms(group: &PodGroup) -> impl Iterator<Item = IndexKey> {
+fn group_keys(group: &PodGroup) -> impl Iterator<Item = IndexKey> {
     let controller = match &group.source {
         PodSource::ReplicaSet(uid) | PodSource::Controller(uid) => Some(controlled_by(uid)),
-        PodSource::Template(_) | PodSource::Nobody => None,
+        PodSource::Template(_) | PodSource::NoController => None,
     };
     IndexKey::of_labels(&group.namespace, group.labels.iter()).chain(controller)
 }

@@ -3,7 +3,6 @@
 mod budget;
 mod eviction;
 mod index;
-mod pods;
 mod workload;
 
 pub use self::{
@@ -11,10 +10,9 @@ pub use self::{
         BUDGET_PATHS, BUDGET_RECORD, Budget, BudgetRecord, BudgetSpec, CreatedBy, MADE_BY_PDB_CONTROLLER, MANAGED_BY,
     },
     eviction::{BudgetState, DrainOutcome, EVICTION_POD_PATHS, Evictions},
-    index::{Index, Parent},
-    pods::pods_of,
+    index::Index,
     workload::{
         PARENT_HASH_LABEL, PodGroup, PodSource, UNKNOWN_VALUE, WORKLOAD_PATHS, Workload, WorkloadKind,
-        WorkloadManifest, parent_hash,
+        WorkloadManifest, parent_hash, pods_of,
     },
 };

@@ -1,4 +1,4 @@
-//! A Deployment, StatefulSet or Rollout, as far as its budget is concerned.
+//! Reads what matters for disruptions from a Deployment, StatefulSet or Rollout, and describes its Pods.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,8 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
-use crate::k8s::{Object, ObjectId, Operator, Owner, Paths, Requirement, ResourceName, Selector, StringMap, Strings};
+use crate::k8s::{
+    Object, ObjectId, Objects, Operator, Owner, Paths, Requirement, ResourceName, Selector, StringMap, Strings,
+};
 
+/// The fields that [`Workload::read`] needs the cache to keep.
 pub static WORKLOAD_PATHS: LazyLock<Paths> = LazyLock::new(|| {
     Paths::of(&[
         "spec.replicas",
@@ -55,8 +58,8 @@ impl WorkloadKind {
         }
     }
 
-    /// A label that this kind's controller puts on every pod, and no other kind's does.
-    pub fn marker(self) -> &'static str {
+    /// Returns the key of a label that this kind's controller puts on every Pod, and no other kind's does.
+    pub fn identifying_label(self) -> &'static str {
         match self {
             Self::Deployment => "pod-template-hash",
             Self::StatefulSet => "statefulset.kubernetes.io/pod-name",
@@ -65,7 +68,8 @@ impl WorkloadKind {
     }
 }
 
-/// Pods that no selector can tell apart, or the pods that a template is yet to make.
+/// A set of Pods that have the same controller and the same labels, so that no selector can distinguish them. A
+/// workload's template is a group too, which stands for the Pods that are yet to be created.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodGroup {
     pub namespace: Arc<str>,
@@ -76,11 +80,11 @@ pub struct PodGroup {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PodSource {
     Template(ObjectId),
-    /// By uid.
+    /// The ReplicaSet with this uid controls the Pods.
     ReplicaSet(Arc<str>),
-    /// By uid.
+    /// The object with this uid, which is not a ReplicaSet, controls the Pods.
     Controller(Arc<str>),
-    Nobody,
+    NoController,
 }
 
 impl PodGroup {
@@ -88,7 +92,7 @@ impl PodGroup {
         let source = match pod.controller() {
             Some(owner) if owner.is("apps", "ReplicaSet") => PodSource::ReplicaSet(owner.uid.clone()),
             Some(owner) => PodSource::Controller(owner.uid.clone()),
-            None => PodSource::Nobody,
+            None => PodSource::NoController,
         };
         Self { namespace: pod.id.namespace.clone(), source, labels: pod.labels().clone() }
     }
@@ -104,13 +108,15 @@ pub struct Workload {
     pub kind: WorkloadKind,
     pub replicas: u32,
     pub is_ready: bool,
-    /// The workload's own, and its kind's marker. `None` where it has none that can be read.
+    /// The workload's selector, narrowed to Pods that have the identifying label of its kind. It is `None` if the
+    /// workload's selector is empty or cannot be read.
     pub selector: Option<Selector>,
     pub template: Arc<PodGroup>,
     /// The Deployment from which a Rollout takes its template.
     pub reference: Option<ObjectId>,
 }
 
+/// The fields of a workload that [`WORKLOAD_PATHS`] names.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct WorkloadManifest {
@@ -146,6 +152,7 @@ struct Status {
 }
 
 impl Workload {
+    /// `find` looks up the Deployment that a Rollout names in its `workloadRef`.
     pub fn read(object: &Arc<Object>, kind: WorkloadKind, find: impl Fn(&ObjectId) -> Option<Arc<Object>>) -> Self {
         let manifest = |object: &Object| {
             object.fields::<WorkloadManifest>().ok().filter(|_| object.kept.covers(&WORKLOAD_PATHS)).unwrap_or_default()
@@ -154,26 +161,26 @@ impl Workload {
         let reference = (spec.workload_ref.filter(|target| &*target.kind == "Deployment"))
             .map(|target| object.id.beside(ResourceName::DEPLOYMENTS, &target.name));
         if let Some(deployment) = reference.as_ref().and_then(find) {
-            let lent = manifest(&deployment).spec;
-            spec.selector = spec.selector.filter(|selector| !selector.is_empty()).or(lent.selector);
-            spec.template = lent.template;
+            let referenced = manifest(&deployment).spec;
+            spec.selector = spec.selector.filter(|selector| !selector.is_empty()).or(referenced.selector);
+            spec.template = referenced.template;
         }
         let selector = spec.selector.filter(|selector| !selector.is_empty());
         let mut labels = spec.template.and_then(|template| template.metadata?.labels).unwrap_or_default();
         for Requirement { key, operator, values } in selector.iter().flat_map(Selector::requirements) {
-            // Where the template is out of sight, the selector still says this much of it.
+            // The Pods must have the labels that the selector requires, even if the template is not known.
             if let (Operator::In, [value]) = (operator, &values[..]) {
                 labels.entry(key.clone()).or_insert_with(|| value.clone());
             }
         }
-        labels.insert(kind.marker().into(), UNKNOWN_VALUE.into());
+        labels.insert(kind.identifying_label().into(), UNKNOWN_VALUE.into());
         let replicas = spec.replicas.unwrap_or(1);
         Self {
             object: object.clone(),
             kind,
             replicas,
             is_ready: status.ready_replicas >= replicas,
-            selector: selector.map(|selector| selector.and([Requirement::exists(kind.marker())])),
+            selector: selector.map(|selector| selector.and([Requirement::exists(kind.identifying_label())])),
             template: Arc::new(PodGroup {
                 namespace: object.id.namespace.clone(),
                 source: PodSource::Template(object.id.clone()),
@@ -183,7 +190,7 @@ impl Workload {
         }
     }
 
-    /// With one replica, a budget could only block drains.
+    /// Whether the workload has fewer than two replicas. A budget for it could only block drains.
     pub fn is_too_small(&self) -> bool {
         self.replicas < 2
     }
@@ -193,13 +200,22 @@ impl Workload {
     }
 }
 
-/// Stands in a template for a value that only the pods will have. No real label can equal it.
+/// In a template, this takes the place of a label value that is only chosen when a Pod is created. It is not a valid
+/// label value, so no real label equals it.
 pub const UNKNOWN_VALUE: &str = "?";
 
 /// Under `selectPodsBy: ParentResourceHash`, each Pod has this label with the [`parent_hash`] of its workload.
 pub const PARENT_HASH_LABEL: &str = "parent-resource-hash";
 
+/// Returns the same hash of the workload's kind and name that pdb-controller uses.
 pub fn parent_hash(workload: &Object) -> String {
     let hash = Sha1::digest(format!("{}-{}", workload.kind.api.kind, workload.id.name));
     hash.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Lists the Pods that the object with this uid controls, directly or through ReplicaSets.
+pub fn pods_of(objects: &dyn Objects, uid: &str) -> Vec<ObjectId> {
+    let below = |resource: &str, uid: &str| objects.controlled_by(&resource.into(), uid);
+    let replica_sets = below(ResourceName::REPLICA_SETS, uid).into_iter().map(|set| set.uid.clone());
+    replica_sets.chain([uid.into()]).flat_map(|uid| below(ResourceName::PODS, &uid)).map(|pod| pod.id.clone()).collect()
 }

@@ -1,4 +1,5 @@
-//! Takes budgets that users write to `user_budgets`, and asks for the Pods that are to get a label.
+//! The webhook's part in budgets: it reviews the budgets that users write, and registers for the Pods that are to
+//! get the parent hash.
 
 use std::sync::Arc;
 
@@ -25,13 +26,13 @@ impl Mutator for BudgetMutator {
     fn rules(&self, PolicySet { policies, ledger, .. }: &PolicySet) -> Vec<Rule> {
         let labelling =
             policies.of::<BudgetRules>().filter(|(policy, rules)| policy.is_active() && rules.labels_pods());
-        // A policy's `selector` is for workloads, and says nothing about their Pods.
+        // Only the namespaceSelector is copied, because a policy's `selector` matches workloads and not their Pods.
         let for_pods = labelling.map(|(policy, _)| Rule {
             namespace_selector: policy.scope.namespace_selector.clone(),
             ..Rule::for_writes(ResourceName::PODS)
         });
-        // Budgets are reviewed everywhere for as long as the ledger names them, because a default of Trimtab's
-        // that could not be dropped would make the user's later `minAvailable` fail.
+        // Budgets are reviewed in every namespace for as long as the ledger names them. Otherwise a `maxUnavailable`
+        // that Trimtab filled in could not be dropped, and the user's later `minAvailable` would be refused.
         let budgets = ResourceName::from(ResourceName::BUDGETS);
         let has_defaults =
             ledger.0.iter().any(|(id, entry)| id.is::<BudgetPolicy>() && entry.resources.contains(&budgets));
@@ -54,7 +55,7 @@ impl Mutator for BudgetMutator {
             let is_complete = (indexed_resources(policy_set).iter())
                 .all(|it| matches!(caches.health(it), Health::Synced | Health::Absent));
             let index = self.0.read();
-            let context = Context::new(policy_set, &index, namespace, Timestamp::now());
+            let context = Context { policy_set, index: &index, namespace, now: Timestamp::now() };
             let admitted = admit_budget(object, stored, is_complete.then_some(&context));
             review.response.warnings.extend(admitted.warnings());
             review.response.findings.extend(admitted.changes());

@@ -1,4 +1,4 @@
-//! What a decision knows of a namespace, and which policy a workload goes to.
+//! The inputs of a decision about one namespace, and the choice of the policy that applies to a workload.
 
 use std::sync::Arc;
 
@@ -6,71 +6,81 @@ use jiff::Timestamp;
 
 use super::rules::{BudgetRules, indexed_resources};
 use crate::{
-    k8s::{Object, ObjectId},
-    ledger::{Retention, Retentions},
+    k8s::{Object, ObjectId, Objects},
+    ledger::Retention,
     policy::{MatchResult, Policies, PolicyMeta, Related, Target},
     policy_set::PolicySet,
     workloads::{Budget, CreatedBy, Index, Workload},
 };
 
 pub struct Context<'a> {
-    pub policies: &'a Policies,
-    pub retentions: &'a Retentions,
+    pub policy_set: &'a PolicySet,
     pub index: &'a Index,
     pub namespace: Related,
     pub now: Timestamp,
 }
 
-pub(super) enum Winner<'a> {
+/// The active policy of the highest rank that matches a workload.
+pub enum Winner<'a> {
     Policy(&'a PolicyMeta, &'a BudgetRules),
     Nobody,
+    /// The answer depends on a Namespace that is not known.
     Unknown,
 }
 
-impl<'a> Context<'a> {
-    pub fn new(policy_set: &'a PolicySet, index: &'a Index, namespace: Related, now: Timestamp) -> Self {
-        Self { policies: &policy_set.policies, retentions: &policy_set.retentions, index, namespace, now }
-    }
-
-    pub(super) fn matching(
-        &self,
-        workload: &Workload,
-    ) -> impl Iterator<Item = (&PolicyMeta, &BudgetRules, MatchResult)> {
-        let target = Target::within(&workload.object, self.namespace.clone(), self.now);
-        let all = self
-            .policies
-            .of::<BudgetRules>()
-            .map(move |(policy, rules)| (policy, rules, rules.evaluate(policy, &target)));
-        all.filter(|(.., result)| result.may_match())
-    }
-
-    pub(super) fn winner(&self, workload: &Workload) -> Winner<'_> {
-        match self.matching(workload).find(|(policy, ..)| policy.is_active()) {
-            Some((policy, rules, MatchResult::Matches)) => Winner::Policy(policy, rules),
-            Some(_) => Winner::Unknown,
-            None => Winner::Nobody,
+impl<'a> Winner<'a> {
+    pub fn among(policies: &'a Policies, workload: &Target) -> Self {
+        for (policy, rules) in policies.of::<BudgetRules>().filter(|(policy, _)| policy.is_active()) {
+            match rules.evaluate(policy, workload) {
+                MatchResult::Matches => return Self::Policy(policy, rules),
+                MatchResult::Unknown => return Self::Unknown,
+                MatchResult::Differs(_) => {}
+            }
         }
+        Self::Nobody
+    }
+}
+
+impl<'a> Context<'a> {
+    /// Returns the context for the namespace that `id` is in.
+    pub fn new(
+        id: &ObjectId,
+        policy_set: &'a PolicySet,
+        index: &'a Index,
+        objects: &dyn Objects,
+        now: Timestamp,
+    ) -> Self {
+        Self { policy_set, index, namespace: namespace_of(id, policy_set, |id| objects.get_synced(id)), now }
     }
 
-    /// Whether the budget is pdb-controller's, and about to be ours.
-    pub(super) fn will_adopt(&self, budget: &Budget) -> bool {
-        let CreatedBy::PdbController { workload } = &budget.created_by else { return false };
+    pub fn target<'o>(&self, object: &'o Object) -> Target<'o> {
+        Target::within(object, self.namespace.clone(), self.now)
+    }
+
+    pub fn winner(&self, workload: &Workload) -> Winner<'_> {
+        Winner::among(&self.policy_set.policies, &self.target(&workload.object))
+    }
+
+    /// Whether pdb-controller created the budget, and a policy is about to adopt it.
+    pub fn will_adopt(&self, budget: &Budget) -> bool {
+        let CreatedBy::PdbController(workload) = &budget.created_by else { return false };
         let live = self.index.workload(workload).filter(|found| !found.object.deleting && found.selector.is_some());
         let Some(Winner::Policy(policy, rules)) = live.map(|workload| self.winner(workload)) else { return false };
         let is_held = self.index.budgets_made_for(workload).any(|ours| self.holder(ours, policy).is_some());
         policy.adopt && rules.spec.generate && !is_held
     }
 
-    /// The suspended or invalid policy that holds the budget against this one.
-    pub(super) fn holder(&self, budget: &Budget, against: &PolicyMeta) -> Option<&PolicyMeta> {
+    /// Returns the budget's own policy if that is suspended or invalid and outranks `challenger`, which then
+    /// cannot take the budget over.
+    pub fn holder(&self, budget: &Budget, challenger: &PolicyMeta) -> Option<&PolicyMeta> {
         match self.retention(budget)? {
-            Retention::Hold(holder) if holder.meta.rank() < against.rank() => Some(&holder.meta),
+            Retention::Hold(holder) if holder.meta.rank() < challenger.rank() => Some(&holder.meta),
             _ => None,
         }
     }
 
-    pub(super) fn retention(&self, budget: &Budget) -> Option<&Retention> {
-        self.retentions.get(&budget.policy()?)
+    pub fn retention(&self, budget: &Budget) -> Option<&Retention> {
+        self.policy_set.retentions.get(&budget.policy()?)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Whether one workload is to have a budget of ours, and the next write towards that.
+//! Decides whether a workload should have a budget from Trimtab, and which write is to be made next.
 
 use std::sync::Arc;
 
@@ -6,161 +6,155 @@ use jiff::Timestamp;
 
 use super::{
     context::{Context, Winner},
-    desired,
-    desired::Desired,
+    desired::{Desired, selector_patch},
     history::History,
+    narrow::narrow,
     overrides::Effective,
     rules::BudgetRules,
-    separate::separate,
-    step::{Action, NoBudget, Step, delete},
+    step::{NoBudget, Operation, Step, delete},
 };
 use crate::{
     k8s::{ObjectId, Operator, Requirement, Selector},
     ledger::Retention,
-    policy::{Category, Finding, MatchResult, PolicyMeta},
+    policy::{Category, Finding, MatchResult, PolicyId, PolicyMeta},
+    policy_set::PolicySet,
     workloads::{Budget, BudgetSpec, PARENT_HASH_LABEL, Workload, parent_hash},
 };
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Decision {
     pub step: Option<Step>,
     /// Why the policy in force gives the workload no budget.
     pub no_budget: Option<NoBudget>,
     pub findings: Vec<Finding>,
-    /// Overrides that did not count, for the workload's owner.
+    /// A message for each of the workload's overriding annotations that is invalid. They are published as Events.
     pub refusals: Vec<String>,
-    /// When the answer changes even if nothing else does.
+    /// The time at which the decision changes even if no object does, because a `nonReadyTTL` runs out.
     pub expires: Option<Timestamp>,
     pub history: History,
 }
 
-pub fn decide(id: &ObjectId, history: &History, context: &Context) -> Decision {
+pub fn decide(id: &ObjectId, history: Option<&History>, context: &Context) -> Decision {
     let mut budgets: Vec<&Budget> =
         context.index.budgets_made_for(id).map(Arc::as_ref).filter(|budget| !budget.object.deleting).collect();
     budgets.sort_by_key(|budget| (budget.object.created, budget.name()));
     let mut decision = match context.index.workload(id) {
         Some(workload) if !workload.object.deleting => {
-            let history = history.continued(workload, &budgets, context.now);
-            Case { context, workload, budgets: &budgets, history }.decide()
+            let history = History::next(history, workload, &budgets, context.now);
+            Decider { context, workload, budgets: &budgets, history }.decide()
         }
         Some(_) => Decision::default(),
-        // The garbage collector takes those that still name their owner.
+        // The workload is gone. The garbage collector deletes its budgets, except those without an owner reference.
         None => Decision {
             step: (budgets.iter().find(|budget| budget.is_ours() && budget.object.owners.is_empty()))
                 .map(|orphan| delete(orphan, NoBudget::Orphaned)),
             ..Decision::default()
         },
     };
-    // While a budget of a policy's is there, the ledger must keep its workload's kind watched.
-    for policy in budgets.iter().filter_map(|budget| budget.policy()) {
-        if !context.retentions.get(&policy).is_some_and(|retention| retention.covers(&id.resource)) {
-            decision.findings.push(Finding::new(&policy, Category::Leftover, ""));
-        }
-    }
+    decision.findings.extend(budgets.iter().filter_map(|budget| leftover(&budget.policy()?, id, context.policy_set)));
     if let Some(Step { policy: Some(policy), reason, .. }) = &decision.step {
         decision.findings.push(Finding::new(policy, Category::Pending, reason));
     }
     decision
 }
 
-struct Case<'a> {
+/// Returns a finding unless the policy is in force for this object's resource. The finding keeps the resource in
+/// the ledger, and therefore watched, for as long as the object has something that the policy gave it.
+pub fn leftover(policy: &PolicyId, id: &ObjectId, policy_set: &PolicySet) -> Option<Finding> {
+    let is_in_force = policy_set.retentions.get(policy).is_some_and(|retention| retention.covers(&id.resource));
+    (!is_in_force).then(|| Finding::new(policy, Category::Leftover, ""))
+}
+
+/// Decides for a workload that exists and is not being deleted.
+struct Decider<'a> {
     context: &'a Context<'a>,
     workload: &'a Workload,
-    /// Those made for it by us or by pdb-controller, oldest first.
+    /// The budgets that Trimtab or pdb-controller created for the workload, oldest first.
     budgets: &'a [&'a Budget],
     history: History,
 }
 
-impl<'a> Case<'a> {
-    fn decide(&self) -> Decision {
+impl<'a> Decider<'a> {
+    fn decide(self) -> Decision {
         let ours = self.budgets.iter().copied().find(|budget| budget.is_ours());
+        let hold = || Decision { step: ours.and_then(|budget| self.hold(budget)), ..Decision::default() };
         let retention = ours.and_then(|budget| self.context.retention(budget));
         let (winner, mut decision) = match (self.context.winner(self.workload), retention) {
             (Winner::Policy(policy, rules), _) => match ours.and_then(|budget| self.context.holder(budget, policy)) {
-                Some(holder) => (Some(holder), self.hold(ours)),
-                None => (Some(policy), self.follow(policy, rules)),
+                Some(holder) => (Some(holder), hold()),
+                None => (Some(policy), self.apply(policy, rules)),
             },
             (Winner::Nobody, Some(Retention::Withdraw { .. })) => {
                 (None, Decision { step: ours.map(|budget| delete(budget, NoBudget::Unwanted)), ..Decision::default() })
             }
-            (Winner::Nobody | Winner::Unknown, _) => (None, self.hold(ours)),
+            (Winner::Nobody | Winner::Unknown, _) => (None, hold()),
         };
-        for (policy, rules, _) in
-            self.context.matching(self.workload).filter(|(.., result)| *result == MatchResult::Matches)
-        {
+        let target = self.context.target(&self.workload.object);
+        let policies = self.context.policy_set.policies.of::<BudgetRules>();
+        for (policy, rules) in policies.filter(|(it, rules)| rules.evaluate(it, &target) == MatchResult::Matches) {
             decision.findings.push(Finding::new(&policy.id, Category::Matched, ""));
             if let Some(winner) = winner.filter(|winner| winner.rank() < policy.rank()) {
-                decision.findings.push(Finding::new(
-                    &policy.id,
-                    Category::Overridden,
-                    format!("the workload goes to {}", winner.id),
-                ));
+                let message = format!("the workload goes to {}", winner.id);
+                decision.findings.push(Finding::new(&policy.id, Category::Overridden, message));
             } else if !policy.is_active() {
-                let trial = self.follow(policy, rules);
-                decision.findings.extend(trial.findings);
-                decision
-                    .findings
-                    .extend(trial.step.map(|step| Finding::new(&policy.id, Category::Pending, step.reason)));
+                // A suspended or dry-run policy reports what it would do.
+                let Decision { findings, step, .. } = self.apply(policy, rules);
+                decision.findings.extend(findings);
+                decision.findings.extend(step.map(|step| Finding::new(&policy.id, Category::Pending, step.reason)));
             }
         }
-        Decision { history: self.history.clone(), ..decision }
+        Decision { history: self.history, ..decision }
     }
 
-    /// With no policy in force for it, a budget changes only so that no pod is under two, or drops out.
-    fn hold(&self, ours: Option<&Budget>) -> Decision {
-        let step = ours.and_then(|budget| {
-            if let Some(spare) = self.budgets.iter().find(|other| other.is_ours() && other.name() != budget.name()) {
-                return Some(delete(spare, NoBudget::Spare));
-            }
-            let selector = budget.spec.selector.as_ref()?;
-            // Nobody gives new pods the hash now.
-            let is_left_behind = selector.mentions(PARENT_HASH_LABEL)
-                && self.context.index.pods_of(self.workload).any(|group| !selector.matches(&group.labels));
-            let separated = |base| separate(self.context.index, self.workload, base);
-            let by_labels = self.workload.selector.as_ref().filter(|_| is_left_behind).and_then(separated);
-            let Some(narrowed) = by_labels.or_else(|| separated(selector)) else {
-                return Some(delete(budget, NoBudget::SelectsStrangers));
-            };
-            if let Some(cover) = self.cover(&narrowed) {
-                return Some(delete(budget, NoBudget::CoveredBy(cover.name().into())));
-            }
-            (narrowed != *selector).then(|| Step {
-                action: Action::Patch(budget.object.clone(), desired::reselect(budget, &narrowed)),
-                policy: budget.policy(),
-                reason: format!("fit budget {} to its workload's pods", budget.name()),
-            })
-        });
-        Decision { step, ..Decision::default() }
+    /// Looks after a budget that no policy in force decides on. It is changed only to keep every Pod from being
+    /// under two budgets, and to keep the workload's Pods under this one.
+    fn hold(&self, budget: &Budget) -> Option<Step> {
+        if let Some(duplicate) = self.budgets.iter().find(|other| other.is_ours() && other.name() != budget.name()) {
+            return Some(delete(duplicate, NoBudget::Duplicate));
+        }
+        let selector = budget.spec.selector.as_ref()?;
+        // New Pods get no parent hash without a policy in force. Once a Pod lacks it, the budget goes back to the
+        // workload's own selector.
+        let misses_pods = selector.mentions(PARENT_HASH_LABEL) && !self.selects_all_pods(selector);
+        let narrowed = |base| narrow(self.context.index, self.workload, base);
+        let by_labels = self.workload.selector.as_ref().filter(|_| misses_pods).and_then(narrowed);
+        let Some(narrowed) = by_labels.or_else(|| narrowed(selector)) else {
+            return Some(delete(budget, NoBudget::SelectsForeignPods));
+        };
+        if let Some(other) = self.overlapping_budget(&narrowed) {
+            return Some(delete(budget, NoBudget::CoveredBy(other.name().into())));
+        }
+        (narrowed != *selector).then(|| Step {
+            operation: Operation::Patch(budget.object.clone(), selector_patch(budget, &narrowed)),
+            policy: budget.policy(),
+            reason: format!("fit budget {} to its workload's pods", budget.name()),
+        })
     }
 
-    /// What this policy wants for the workload.
-    fn follow(&self, policy: &PolicyMeta, rules: &BudgetRules) -> Decision {
+    /// Returns what this policy would do for the workload, whether or not it is in force.
+    fn apply(&self, policy: &PolicyMeta, rules: &BudgetRules) -> Decision {
         let adopts = policy.adopt && rules.spec.generate;
         let mut ours = self.budgets.iter().copied().filter(|budget| budget.is_ours() || adopts);
-        let (budget, spare) = (ours.next(), ours.next());
+        let (budget, duplicate) = (ours.next(), ours.next());
         let Effective { max_unavailable, non_ready_ttl, refusals } = Effective::of(rules, &self.workload.object);
         let non_ready_since = self.history.non_ready_since.filter(|_| non_ready_ttl.is_some());
         let deadline = non_ready_since.zip(non_ready_ttl).and_then(|(since, ttl)| since.checked_add(ttl).ok());
 
-        let unresolved = |cause: &str| Finding::new(&policy.id, Category::Unresolved, cause);
-        let mut findings = Vec::from_iter(refusals.iter().map(|cause| unresolved(cause)));
         let wanted = self.wanted_selector(rules, budget, deadline, adopts);
-        if let Err(why) = &wanted
-            && why.is_unresolved()
-        {
-            findings.push(unresolved(&why.to_string()));
-        }
+        let unresolved = wanted.as_ref().err().filter(|why| why.is_unresolved()).map(NoBudget::to_string);
+        let causes = refusals.iter().chain(&unresolved);
+        let findings = causes.map(|cause| Finding::new(&policy.id, Category::Unresolved, cause)).collect();
         let (step, no_budget) = match wanted {
-            // Unknown is not empty: the budget that is there stays.
-            Err(NoBudget::NoSelector) => (self.hold(budget.filter(|budget| budget.is_ours())).step, None),
+            // The selector may only be missing for a moment, so an existing budget stays.
+            Err(NoBudget::NoSelector) => (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), None),
             Err(why) => (budget.map(|budget| delete(budget, why.clone()).by(policy)), Some(why)),
             Ok(_) if budget.is_none() && !self.history.has_been_ready => (None, Some(NoBudget::NeverReady)),
-            Ok(_) if let Some(spare) = spare => (Some(delete(spare, NoBudget::Spare).by(policy)), None),
+            Ok(_) if let Some(duplicate) = duplicate => (Some(delete(duplicate, NoBudget::Duplicate).by(policy)), None),
             Ok(selector) => {
                 let spec = BudgetSpec {
                     selector: Some(selector),
                     min_available: None,
-                    max_unavailable: Some(max_unavailable.into()),
+                    max_unavailable: Some(max_unavailable),
                     unhealthy_pod_eviction_policy: rules.spec.unhealthy_pod_eviction_policy.map(|it| format!("{it:?}")),
                 };
                 let desired = Desired { workload: self.workload, policy, non_ready_since, spec };
@@ -171,6 +165,7 @@ impl<'a> Case<'a> {
         Decision { step, no_budget, findings, refusals, expires, ..Decision::default() }
     }
 
+    /// Returns the selector that the workload's budget should have, or the reason why it should have no budget.
     /// `deadline` is when the workload's `nonReadyTTL` runs out.
     fn wanted_selector(
         &self,
@@ -188,62 +183,62 @@ impl<'a> Case<'a> {
         } else if deadline.is_some_and(|deadline| deadline <= self.context.now) {
             return Err(NoBudget::UnreadyTooLong);
         }
-        let selector = separate(self.context.index, self.workload, &base).ok_or(NoBudget::Inseparable)?;
-        let is_adopted = |cover: &&Budget| adopts && cover.workload() == Some(self.workload.id());
-        match self.cover(&selector).filter(|cover| !is_adopted(cover)) {
-            Some(cover) => Err(NoBudget::CoveredBy(cover.name().into())),
+        let selector = narrow(self.context.index, self.workload, &base).ok_or(NoBudget::Indistinguishable)?;
+        let is_adopted = |other: &&Budget| adopts && other.workload() == Some(self.workload.id());
+        match self.overlapping_budget(&selector).filter(|other| !is_adopted(other)) {
+            Some(other) => Err(NoBudget::CoveredBy(other.name().into())),
             None => Ok(selector),
         }
     }
 
     fn step_towards(&self, desired: &Desired, budget: Option<&Budget>, rules: &BudgetRules) -> Option<Step> {
-        let (action, reason) = match budget {
+        let (operation, reason) = match budget {
             Some(budget) => {
                 let verb = if budget.is_ours() { "update" } else { "adopt" };
-                (
-                    Action::Patch(budget.object.clone(), desired.update(budget)?),
-                    format!("{verb} budget {}", budget.name()),
-                )
+                let reason = format!("{verb} budget {}", budget.name());
+                (Operation::Patch(budget.object.clone(), desired.update(budget)?), reason)
             }
-            None if self.has_one_going() => return None,
+            // A terminating budget counts for evictions until its last finalizer is gone, so a new one would overlap.
+            None if self.context.index.budgets_made_for(self.workload.id()).any(|it| it.object.deleting) => {
+                return None;
+            }
             None => {
                 let budget = desired.create(self.context.index, rules);
                 let reason = format!("create budget {}", budget.metadata.name.as_deref().unwrap_or_default());
-                (Action::Create(Box::new(budget)), reason)
+                (Operation::Create(Box::new(budget)), reason)
             }
         };
-        Some(Step { action, policy: Some(desired.policy.id.clone()), reason })
+        Some(Step { operation, policy: Some(desired.policy.id.clone()), reason })
     }
 
-    /// Evictions count a budget until its last finalizer is gone.
-    fn has_one_going(&self) -> bool {
-        self.context.index.budgets_made_for(self.workload.id()).any(|budget| budget.object.deleting)
+    fn selects_all_pods(&self, selector: &Selector) -> bool {
+        self.context.index.pods_of(self.workload).all(|group| selector.matches(&group.labels))
     }
 
-    /// The budget moves to the hash once every pod has it, so that none is unprotected on the way.
+    /// Returns the selector before it is narrowed. A budget switches to the parent hash only once every Pod has that
+    /// label, so that no Pod is unprotected in between.
     fn base_selector(&self, rules: &BudgetRules, budget: Option<&Budget>) -> Option<Selector> {
         let own = self.workload.selector.clone()?;
         if !rules.labels_pods() {
             return Some(own);
         }
         let by_hash = Requirement::new(PARENT_HASH_LABEL, Operator::In, [parent_hash(&self.workload.object)]);
-        let has_moved = budget
-            .and_then(|budget| budget.spec.selector.as_ref())
-            .is_some_and(|selector| selector.requirements().contains(&by_hash));
+        let current = budget.and_then(|budget| budget.spec.selector.as_ref());
+        let has_switched = current.is_some_and(|selector| selector.requirements().contains(&by_hash));
         let by_hash = Selector::from_iter([by_hash]);
-        let can_move = || self.context.index.pods_of(self.workload).all(|group| by_hash.matches(&group.labels));
-        Some(if has_moved || can_move() { by_hash } else { own })
+        Some(if has_switched || self.selects_all_pods(&by_hash) { by_hash } else { own })
     }
 
-    /// Someone else's budget over any pod of the workload, or over any that `selector` would take in.
-    fn cover(&self, selector: &Selector) -> Option<&'a Budget> {
+    /// Finds someone else's budget that selects a Pod of the workload, or any Pod that `selector` matches.
+    fn overlapping_budget(&self, selector: &Selector) -> Option<&'a Budget> {
         let index = self.context.index;
         let own = index.pods_of(self.workload).chain([&self.workload.template]);
         let running = index.selected_by(&self.workload.id().namespace, selector).filter(|group| !group.is_a_template());
-        let covers = own.chain(running).flat_map(|group| index.others_budgets_over(group)).map(Arc::as_ref);
-        // This workload's own from pdb-controller comes last, for a trial of `adopt` to pass over.
-        covers
-            .filter(|cover| !self.context.will_adopt(cover))
-            .min_by_key(|cover| (cover.workload() == Some(self.workload.id()), cover.name()))
+        let others = own.chain(running).flat_map(|group| index.others_budgets_over(group)).map(Arc::as_ref);
+        // pdb-controller's budget for this workload sorts last. A dry run of `adopt` disregards that one, so it must
+        // not hide any other.
+        others
+            .filter(|other| !self.context.will_adopt(other))
+            .min_by_key(|other| (other.workload() == Some(self.workload.id()), other.name()))
     }
 }

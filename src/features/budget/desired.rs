@@ -1,4 +1,4 @@
-//! The budget that a workload is to have, and the write that gets there.
+//! Builds the budget that a workload should have, either as a new object or as a patch to an existing one.
 
 use jiff::Timestamp;
 use json_patch::PatchOperation;
@@ -19,10 +19,11 @@ use crate::{
     },
 };
 
-/// We write the first, and honour both.
-pub const NON_READY_SINCE: [&str; 2] = ["trimtab.dev/non-ready-since", "pdb-controller.zalando.org/non-ready-since"];
+/// Trimtab writes the first of these annotations, and also reads pdb-controller's.
+const NON_READY_SINCE: [&str; 2] = ["trimtab.dev/non-ready-since", "pdb-controller.zalando.org/non-ready-since"];
 
-/// By these a deployment tool knows its own objects; it would prune a budget that carried one.
+/// Deployment tools recognise their own objects by these labels and by labels in these domains. They are not copied
+/// from the workload, because the tool would prune a budget that had one.
 const TRACKING_LABELS: [&str; 3] = ["app.kubernetes.io/instance", MANAGED_BY.0, MADE_BY_PDB_CONTROLLER.0];
 const TRACKING_DOMAINS: [&str; 5] =
     ["argocd.argoproj.io", "fluxcd.io", "helm.sh", "applyset.kubernetes.io", "kapp.k14s.io"];
@@ -31,7 +32,7 @@ pub struct Desired<'a> {
     pub workload: &'a Workload,
     pub policy: &'a PolicyMeta,
     pub spec: BudgetSpec,
-    /// Kept only while a TTL is running.
+    /// This is set only while the workload is not ready and has a `nonReadyTTL`.
     pub non_ready_since: Option<Timestamp>,
 }
 
@@ -54,13 +55,15 @@ impl Desired<'_> {
         }
     }
 
-    /// `None` if the budget is as it should be. Other people's labels and annotations stay.
+    /// Returns the patch that brings the budget up to date, or `None` if it already is. Other people's labels and
+    /// annotations stay.
     pub fn update(&self, budget: &Budget) -> Option<Vec<PatchOperation>> {
         let object = &budget.object;
         let mut edits = Edits::new();
         edits.extend(budget.record().iter().flat_map(|record| &record.labels).map(|copied| (Key::label(copied), None)));
         edits.extend(self.labels().map(|(key, value)| (Key::label(key), Some(value.into()))));
-        // A MetadataPolicy's labels are its own, or the two would fight.
+        // Labels that a MetadataPolicy owns are left alone, or the two reconcilers would keep undoing each other's
+        // writes.
         for key in owners(object).into_keys().filter(|key| key.field == Field::Label) {
             edits.remove(&key);
         }
@@ -75,7 +78,8 @@ impl Desired<'_> {
         if object.controller().is_none_or(|owner| owner.uid != self.workload.object.uid) {
             more.push(patch::put(&["metadata", "ownerReferences"], json!([self.owner()])));
         }
-        // Each change of the spec blocks evictions until the status has caught up.
+        // The spec is written only if it differs, because each change blocks evictions until the status has caught
+        // up.
         if budget.spec != self.spec {
             more.push(patch::put(&["spec"], json!(self.api_spec())));
         }
@@ -90,7 +94,8 @@ impl Desired<'_> {
     }
 
     fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        // With its label, pdb-controller can take the budget back.
+        // A policy that adopts budgets keeps pdb-controller's label on them, so that pdb-controller can take them
+        // back.
         self.copied_labels().chain([MANAGED_BY]).chain(self.policy.adopt.then_some(MADE_BY_PDB_CONTROLLER))
     }
 
@@ -129,8 +134,8 @@ impl Desired<'_> {
     }
 }
 
-/// Changes the selector and nothing else.
-pub fn reselect(budget: &Budget, selector: &Selector) -> Vec<PatchOperation> {
+/// Returns a patch that changes the budget's selector and nothing else.
+pub fn selector_patch(budget: &Budget, selector: &Selector) -> Vec<PatchOperation> {
     patch::put_if_at(&budget.object.resource_version, &["spec", "selector"], json!(LabelSelector::from(selector)))
 }
 
@@ -138,11 +143,13 @@ pub fn non_ready_since(budget: &Budget) -> Option<Timestamp> {
     NON_READY_SINCE.iter().find_map(|name| budget.object.annotation(name)?.parse().ok())
 }
 
-/// `<workload>-<suffix>`, else `<workload>-<kind>-<suffix>`, else that with a hash.
+/// Returns the first name that no budget has yet: `<workload>-<suffix>`, then `<workload>-<kind>-<suffix>`, then
+/// that with a hash appended.
 fn free_name(index: &Index, workload: &Workload, suffix: &str) -> String {
     let id = workload.id();
     let with_suffix = |stem: &str| if suffix.is_empty() { stem.to_owned() } else { format!("{stem}-{suffix}") };
-    // Among namesakes the plain name goes by kind, not by who is ready first.
+    // If workloads of several kinds share a name, the order of the kinds decides which gets the short name, so that
+    // it does not depend on which workload is ready first.
     let has_first_claim = !WorkloadKind::ALL
         .iter()
         .any(|kind| *kind < workload.kind && index.workload(&id.beside(kind.resource(), &id.name)).is_some());

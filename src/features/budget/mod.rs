@@ -10,18 +10,18 @@ mod context;
 mod decide;
 mod desired;
 mod history;
-mod max_unavailable;
+mod narrow;
 mod overrides;
 mod plan;
 mod pod_label;
 mod reconcile;
 mod report;
 mod rules;
-mod separate;
 mod step;
 #[cfg(test)]
 mod tests;
 mod user_budgets;
+mod write;
 
 use std::sync::Arc;
 
@@ -33,8 +33,7 @@ use self::{
 };
 pub use self::{
     api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
-    max_unavailable::MaxUnavailable,
-    rules::parse_ttl,
+    rules::{parse_max_unavailable, parse_ttl},
 };
 use crate::{app::Feature, policy::PolicyKind, workloads::Index};
 

@@ -1,49 +1,40 @@
-//! A policy's values for one workload, after the workload's overriding annotations.
+//! Applies the annotations with which a workload overrides its policy's values.
 
 use std::time::Duration;
 
-use super::{
-    max_unavailable::MaxUnavailable,
-    rules::{BudgetRules, parse_ttl},
-};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::rules::{BudgetRules, parse_max_unavailable, parse_ttl};
 use crate::k8s::Object;
 
-const MAX_UNAVAILABLE: [&str; 1] = ["trimtab.dev/max-unavailable"];
-/// The first that is present counts.
-const NON_READY_TTL: [&str; 2] = ["trimtab.dev/non-ready-ttl", "pdb-controller.zalando.org/non-ready-ttl"];
+const MAX_UNAVAILABLE: &[&str] = &["trimtab.dev/max-unavailable"];
+const NON_READY_TTL: &[&str] = &["trimtab.dev/non-ready-ttl", "pdb-controller.zalando.org/non-ready-ttl"];
 
+/// The values that apply to one workload.
 pub struct Effective {
-    pub max_unavailable: MaxUnavailable,
+    pub max_unavailable: IntOrString,
     pub non_ready_ttl: Option<Duration>,
-    /// Why an annotation did not count, for each that did not.
+    /// A message for each annotation whose value is invalid.
     pub refusals: Vec<String>,
 }
 
 impl Effective {
     pub fn of(rules: &BudgetRules, workload: &Object) -> Self {
-        let mut effective =
-            Self { max_unavailable: rules.max_unavailable, non_ready_ttl: rules.non_ready_ttl, refusals: Vec::new() };
+        let mut max_unavailable = rules.max_unavailable.clone();
+        let mut non_ready_ttl = rules.non_ready_ttl;
+        let mut refusals = Vec::new();
         if rules.spec.allow_overrides {
-            effective.refusals.extend(overwrite(
-                &mut effective.max_unavailable,
-                workload,
-                &MAX_UNAVAILABLE,
-                str::parse,
-            ));
-            effective.refusals.extend(overwrite(&mut effective.non_ready_ttl, workload, &NON_READY_TTL, parse_ttl));
+            refusals.extend(apply(&mut max_unavailable, workload, MAX_UNAVAILABLE, parse_max_unavailable));
+            refusals.extend(apply(&mut non_ready_ttl, workload, NON_READY_TTL, parse_ttl));
         }
-        effective
+        Self { max_unavailable, non_ready_ttl, refusals }
     }
 }
 
-fn overwrite<T>(
-    term: &mut T,
-    workload: &Object,
-    names: &[&str],
-    parse: fn(&str) -> Result<T, String>,
-) -> Option<String> {
+/// Sets `value` from the first of these annotations that the workload has. Returns a message if it is invalid.
+fn apply<T>(value: &mut T, workload: &Object, names: &[&str], parse: fn(&str) -> Result<T, String>) -> Option<String> {
     let (name, text) = names.iter().find_map(|name| Some((name, workload.annotation(name)?)))?;
-    let cause = parse(text).map(|value| *term = value).err()?;
+    let cause = parse(text).map(|parsed| *value = parsed).err()?;
     let shown = &text[..text.floor_char_boundary(40)];
     Some(format!("annotation {name}: {shown:?} is refused, as {cause}; the policy's value applies"))
 }

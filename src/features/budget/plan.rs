@@ -5,16 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    context::{Context, namespace_of},
-    decide::{Decision, decide},
+    context::{Context, Winner},
+    decide::decide,
     history::History,
     rules::{BudgetRules, indexed_resources},
-    step,
-    step::Step,
+    step::{Operation, Step},
     user_budgets::{Admitted, FieldChange, admit_budget},
 };
 use crate::{
@@ -22,19 +21,19 @@ use crate::{
     keys::owners,
     ledger::Ledger,
     plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
-    policy::{MatchResult, Target, system_namespaces},
+    policy::{PolicyMeta, system_namespaces},
     workloads::{Budget, Index, WorkloadKind},
 };
 
 #[derive(Default)]
 pub struct BudgetPlanner {
     index: Index,
-    /// The index has seen this many of the simulation's writes.
+    /// How many of the simulation's writes the index has seen.
     seen: usize,
     histories: HashMap<ObjectId, History>,
-    /// For each workload, this has the last step that was taken on each of its budgets.
+    /// The last step that was taken on each budget, by workload and then by budget.
     steps: HashMap<ObjectId, BTreeMap<ObjectId, Step>>,
-    /// This has what admission does to each budget that a user is yet to write.
+    /// What admission would do to each budget that is not stored yet.
     admissions: HashMap<ObjectId, Admitted>,
 }
 
@@ -53,13 +52,12 @@ impl Planner for BudgetPlanner {
             self.admit_new_budgets(simulation)?;
         }
         let indexed = indexed_resources(&simulation.input.policy_set);
-        for workload in
-            BTreeSet::from_iter(self.index.workload_ids().filter(|id| indexed.contains(&id.resource)).cloned())
-        {
-            let decision = self.decide(simulation, &workload);
+        let workloads = self.index.workload_ids().filter(|id| indexed.contains(&id.resource));
+        for workload in BTreeSet::from_iter(workloads.cloned()) {
+            let decision = decide(&workload, self.histories.get(&workload), &self.context(simulation, &workload));
             self.histories.insert(workload.clone(), decision.history);
             if let Some(step) = decision.step {
-                let budget = take(simulation, &step.action)?;
+                let budget = simulate(simulation, &step.operation)?;
                 self.steps.entry(workload).or_default().insert(budget, step);
                 self.update_index(simulation);
             }
@@ -101,21 +99,7 @@ impl BudgetPlanner {
     }
 
     fn context<'a>(&'a self, simulation: &'a Simulation, id: &ObjectId) -> Context<'a> {
-        let policy_set = &simulation.input.policy_set;
-        Context::new(
-            policy_set,
-            &self.index,
-            namespace_of(id, policy_set, |id| simulation.objects.get(id)),
-            simulation.now,
-        )
-    }
-
-    fn decide(&self, simulation: &Simulation, workload: &ObjectId) -> Decision {
-        decide(
-            workload,
-            &self.histories.get(workload).cloned().unwrap_or_default(),
-            &self.context(simulation, workload),
-        )
+        Context::new(id, &simulation.input.policy_set, &self.index, &simulation.objects, simulation.now)
     }
 
     fn admit_new_budgets(&mut self, simulation: &mut Simulation) -> anyhow::Result<()> {
@@ -123,10 +107,8 @@ impl BudgetPlanner {
         for budget in simulation.objects.all(&ResourceName::BUDGETS.into()) {
             if budget.created.is_none() && !unwatched.contains(&&*budget.id.namespace) {
                 let admitted = admit_budget(&budget, None, Some(&self.context(simulation, &budget.id)));
-                simulation.patch(
-                    &budget,
-                    &[admitted.operations.clone(), patch::operations(&budget, &admitted.edits)].concat(),
-                )?;
+                let operations = [admitted.operations.clone(), patch::operations(&budget, &admitted.edits)].concat();
+                simulation.patch(&budget, &operations)?;
                 self.admissions.insert(budget.id.clone(), admitted);
                 self.update_index(simulation);
             }
@@ -134,17 +116,17 @@ impl BudgetPlanner {
         Ok(())
     }
 
+    /// Explains what each policy does for the workload, or why it does nothing.
     fn notes(&self, end: &Simulation, workload: &Object, is_unchanged: bool) -> Vec<Note> {
-        let (decision, Context { policies, namespace, now, .. }) =
-            (self.decide(end, &workload.id), self.context(end, &workload.id));
+        let policies = &end.input.policy_set.policies;
+        let context = self.context(end, &workload.id);
+        let decision = decide(&workload.id, self.histories.get(&workload.id), &context);
+        let target = context.target(workload);
         let mut notes = Vec::from_iter(decision.findings.iter().filter_map(|it| Note::of_finding(policies, it)));
-        let (target, mut winner) = (Target::within(workload, namespace, now), None);
-        for (policy, rules) in policies.of::<BudgetRules>().filter(|(_, rules)| rules.names(&workload.id.resource)) {
-            let result = rules.evaluate(policy, &target);
-            notes.extend(Note::of_match(policy, workload, result));
-            winner = winner.or((result.may_match() && policy.is_active()).then_some((&policy.id, result)));
+        for (policy, rules) in policies.of::<BudgetRules>().filter(|(_, it)| it.names_resource(&workload.id.resource)) {
+            notes.extend(Note::of_match(policy, workload, rules.evaluate(policy, &target)));
         }
-        if let Some((policy, MatchResult::Matches)) = winner.filter(|_| is_unchanged) {
+        if is_unchanged && let Winner::Policy(PolicyMeta { id: policy, .. }, _) = Winner::among(policies, &target) {
             notes.extend(match (decision.no_budget, self.index.budgets_made_for(&workload.id).next()) {
                 // A reason that counts as unresolved is among the findings already.
                 (Some(why), _) => {
@@ -159,23 +141,23 @@ impl BudgetPlanner {
 }
 
 /// Makes the write in the simulation, and returns the budget's id.
-fn take(simulation: &mut Simulation, action: &step::Action) -> anyhow::Result<ObjectId> {
-    match action {
-        step::Action::Create(budget) => {
+fn simulate(simulation: &mut Simulation, operation: &Operation) -> anyhow::Result<ObjectId> {
+    match operation {
+        Operation::Create(budget) => {
             let kind = Arc::new(Kind::new(ResourceName::BUDGETS.into(), "v1", "PodDisruptionBudget"));
             let budget = Arc::new(Object::parse(&serde_json::to_string(budget)?, &kind, &Arc::new(Paths::Whole))?);
             simulation.store(budget.clone());
             Ok(budget.id.clone())
         }
-        step::Action::Patch(budget, operations) => simulation.patch(budget, operations).map(|()| budget.id.clone()),
-        step::Action::Delete { budget, .. } => {
+        Operation::Patch(budget, operations) => simulation.patch(budget, operations).map(|()| budget.id.clone()),
+        Operation::Delete { budget, .. } => {
             simulation.delete(&budget.id);
             Ok(budget.id.clone())
         }
     }
 }
 
-fn field_change(FieldChange { field, policy, .. }: &FieldChange, before: &Object, after: &Object) -> Change {
+fn field_change(FieldChange { name: field, policy, .. }: &FieldChange, before: &Object, after: &Object) -> Change {
     let [from, to] = [before, after].map(|budget| spec(budget).get(field).cloned());
     let (action, reason) =
         if to.is_some() { (Action::Set, "it is missing") } else { (Action::Withdraw, "minAvailable is set") };
@@ -183,23 +165,24 @@ fn field_change(FieldChange { field, policy, .. }: &FieldChange, before: &Object
     Change { action, what: "field", name, from, to, policy, reason: reason.into(), lines: None }
 }
 
+/// Describes the difference between a budget before and after the simulation. `step` is the last write to it.
 fn budget_change(end: &Simulation, id: &ObjectId, step: &Step) -> Option<Change> {
     let (before, after) = (end.input.objects.get(id), end.objects.get(id));
-    // A MetadataPolicy's labels on it are told of under the budget itself.
+    // Labels that a MetadataPolicy owns are left out, because the budget's own entry lists them.
     let outline = |budget: &Arc<Object>| {
         let (mut labels, owned) = (budget.labels().to_map(), owners(budget));
         labels.retain(|name, _| !owned.contains_key(&Key::new(Field::Label, name)));
         json!({"labels": labels, "spec": spec(budget)})
     };
     let (from, to) = (before.as_ref().map(outline), after.as_ref().map(outline));
-    let why_it_goes = match &step.action {
-        step::Action::Delete { why, .. } => why.to_string(),
+    let why_deleted = match &step.operation {
+        Operation::Delete { why, .. } => why.to_string(),
         _ => step.reason.clone(),
     };
     let (action, reason) = match (before, after) {
         (None, None) => return None,
         (None, Some(_)) => (Action::Set, "no budget covers the workload"),
-        (Some(_), None) => (Action::Withdraw, &*why_it_goes),
+        (Some(_), None) => (Action::Withdraw, &*why_deleted),
         (Some(before), _) if !Budget::read(before.clone()).is_ours() => (Action::Adopt, "it was pdb-controller's"),
         _ if from == to => (Action::Change, "its owner or its annotations are out of date"),
         _ => (Action::Change, "it is not as the policy and the workload have it"),
@@ -210,9 +193,10 @@ fn budget_change(end: &Simulation, id: &ObjectId, step: &Step) -> Option<Change>
 }
 
 fn spec(budget: &Object) -> Value {
-    budget.fields::<Value>().ok().and_then(|fields| fields.get("spec").cloned()).unwrap_or_default()
+    budget.spec_and_status::<Value, IgnoredAny>().0
 }
 
+/// Returns the lines that the text output shows for a budget's spec and labels.
 fn budget_lines(budget: &Value) -> BTreeSet<String> {
     let spec = budget["spec"].as_object().into_iter().flatten().map(|(field, value)| match value {
         Value::String(text) => format!("{field}: {text}"),

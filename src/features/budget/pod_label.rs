@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 
-use super::{api::BudgetPolicy, rules::BudgetRules};
+use super::{api::BudgetPolicy, context::Winner, rules::BudgetRules};
 use crate::{
     k8s::{CacheEvent, Caches, Key, ObjectId, Objects, ResourceName},
     keys::{DesiredKeys, DesiredValue, Input, KeySource, Phase, Round},
-    policy::{MatchResult, Policies, Related, Target, api::Mode},
+    policy::{Policies, Related, Target, api::Mode},
     policy_set::{PolicyChanges, PolicySet},
     workloads::{Budget, PARENT_HASH_LABEL, parent_hash, pods_of},
 };
@@ -59,25 +59,22 @@ impl KeySource for PodLabel {
 
 /// The active policy that wins a Pod's workload decides whether the Pod gets the label.
 fn desired_label<'a>(policies: &'a Policies, pod: &Target) -> Option<DesiredKeys<'a>> {
-    let active = || policies.of::<BudgetRules>().filter(|(policy, _)| policy.is_active());
     let desired =
         |policy, value| DesiredKeys { policy, mode: Mode::Enforce, matched: false, values: vec![(&*KEY, value)] };
-    let unknown =
-        || active().find(|(_, rules)| rules.labels_pods()).map(|(policy, _)| desired(policy, DesiredValue::Unknown));
+    let unknown = || {
+        let labelling = policies.of::<BudgetRules>().find(|(policy, rules)| policy.is_active() && rules.labels_pods());
+        labelling.map(|(policy, _)| desired(policy, DesiredValue::Unknown))
+    };
     let workload = match (&pod.workload, &pod.rollout) {
         (Related::Known(workload), _) | (_, Related::Known(workload)) => workload,
         (Related::Absent, Related::Absent) => return None,
         _ => return unknown(),
     };
-    let target = Target::within(workload, pod.namespace.clone(), pod.now);
-    for (policy, rules) in active() {
-        match rules.evaluate(policy, &target) {
-            MatchResult::Differs(_) => {}
-            MatchResult::Unknown => return unknown(),
-            MatchResult::Matches => {
-                return rules.labels_pods().then(|| desired(policy, DesiredValue::Value(parent_hash(workload).into())));
-            }
+    match Winner::among(policies, &Target::within(workload, pod.namespace.clone(), pod.now)) {
+        Winner::Policy(policy, rules) if rules.labels_pods() => {
+            Some(desired(policy, DesiredValue::Value(parent_hash(workload).into())))
         }
+        Winner::Unknown => unknown(),
+        _ => None,
     }
-    None
 }

@@ -1,4 +1,5 @@
-//! Keeps each workload's budget as `budget::decide` wants it.
+//! The budget reconciler. It keeps the index current, asks `decide` for each workload's next write, and slows down
+//! when another controller keeps undoing those writes.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,24 +11,21 @@ use jiff::Timestamp;
 use kube::Client;
 use parking_lot::RwLock;
 use tokio::time::Instant;
-use tracing::info;
 
 use super::{
     affected::affected_workloads,
     api::BudgetPolicy,
-    context::{Context, namespace_of},
-    decide::decide,
+    context::Context,
+    decide::{Decision, decide, leftover},
     history::History,
     rules::{BudgetRules, indexed_resources},
-    step::{Action, Step},
+    step::{Operation, Step},
     user_budgets::defaulted_by,
+    write::Write,
 };
 use crate::{
-    controller::{Contention, Expectation, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{
-        CacheEvent, Caches, Digest, Error, EventType, Health, NewEvent, Object, ObjectId, Objects, ResourceName, Verb,
-        Writer, events,
-    },
+    controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
+    k8s::{CacheEvent, Caches, Digest, Error, Health, ObjectId, Objects, ResourceName, Verb},
     keys::Hold,
     policy::{Category, Finding, Findings, PolicyId, Rules},
     policy_set::{PolicyChanges, PolicySet},
@@ -40,24 +38,23 @@ const ADOPTION_REVERTED: &str =
 pub struct BudgetReconciler {
     client: Client,
     caches: Arc<Caches>,
-    /// Admission reads it too.
+    /// Admission and the report read this index too.
     index: Arc<RwLock<Index>>,
+    /// The resources that the index was built from.
     indexed: BTreeSet<ResourceName>,
     histories: HashMap<ObjectId, History>,
-    fights: HashMap<ObjectId, Fight>,
-    /// The refusals that each workload has had its Events for.
-    told: HashMap<ObjectId, Vec<String>>,
+    recent_writes: HashMap<ObjectId, RecentWrites>,
+    /// The refused overrides that Events have been published for, by workload.
+    published: HashMap<ObjectId, Vec<String>>,
 }
 
-struct Fight {
+/// The recent writes to one workload's budget. Many of them mean that another controller keeps undoing them.
+struct RecentWrites {
     contention: Contention,
+    /// The policy that the last write was made for.
     policy: Option<PolicyId>,
-    over_adoption: bool,
-}
-
-pub enum Write {
-    Step(ObjectId, Step),
-    Tell(Arc<Object>, Vec<String>),
+    /// Whether the last write adopted a budget from pdb-controller.
+    was_adoption: bool,
 }
 
 impl BudgetReconciler {
@@ -68,37 +65,48 @@ impl BudgetReconciler {
             index: index.clone(),
             indexed: BTreeSet::new(),
             histories: HashMap::new(),
-            fights: HashMap::new(),
-            told: HashMap::new(),
+            recent_writes: HashMap::new(),
+            published: HashMap::new(),
         }
     }
 
-    fn everything(&self) -> Vec<ObjectId> {
+    /// Lists every workload and every budget.
+    fn all_ids(&self) -> Vec<ObjectId> {
         let budgets = self.indexed.get(&ResourceName::BUDGETS.into()).map(|budgets| self.caches.ids(budgets));
         self.index.read().workload_ids().cloned().chain(budgets.into_iter().flatten()).collect()
     }
 
-    /// The ledger, and with it the webhook's rule, must last as long as a default of ours does.
-    fn reconcile_users_budget(&self, id: &ObjectId, policy_set: &PolicySet) -> Vec<Finding> {
-        let still_defaults = |policy: &PolicyId| {
-            policy_set.retentions.get(policy).is_some_and(|retention| retention.covers(&id.resource))
-        };
-        let policy = self.caches.get(id).and_then(|budget| defaulted_by(&budget));
-        Vec::from_iter(
-            policy.filter(|policy| !still_defaults(policy)).map(|policy| Finding::new(&policy, Category::Leftover, "")),
-        )
+    /// Whether the caches hold all that a decision on an object of this resource reads.
+    fn are_caches_synced(&self, resource: &ResourceName) -> bool {
+        let is_synced = |resource: &ResourceName| self.indexed.contains(resource) && self.caches.is_synced(resource);
+        // While any kind of workload is still being listed, its Pods would seem to belong to no workload.
+        !self.indexed.iter().any(|resource| self.caches.health(resource) == Health::Syncing)
+            && is_synced(resource)
+            && BudgetRules::EVIDENCE.iter().all(|&resource| is_synced(&resource.into()))
     }
 
-    fn may_take(&self, id: &ObjectId, step: &Step, now: Instant) -> bool {
-        let verb = match step.action {
-            Action::Create(_) => Verb::Create,
-            Action::Patch(..) => Verb::Patch,
-            Action::Delete { .. } => Verb::Delete,
+    /// Whether RBAC allows the step, and writes for this workload are not paused because of contention.
+    fn may_write(&self, id: &ObjectId, step: &Step, now: Instant) -> bool {
+        let verb = match step.operation {
+            Operation::Create(_) => Verb::Create,
+            Operation::Patch(..) => Verb::Patch,
+            Operation::Delete { .. } => Verb::Delete,
         };
+        let is_paused = self.recent_writes.get(id).is_some_and(|it| it.contention.paused_until(now).is_some());
         // A deletion may be what unblocks a drain, so it never waits.
-        let is_paused = verb != Verb::Delete
-            && self.fights.get(id).is_some_and(|fight| fight.contention.paused_until(now).is_some());
-        !is_paused && !self.caches.is_denied(&ResourceName::BUDGETS.into(), verb)
+        (!is_paused || verb == Verb::Delete) && !self.caches.is_denied(&ResourceName::BUDGETS.into(), verb)
+    }
+}
+
+impl RecentWrites {
+    /// Adds findings if the budget is contested, and then returns the time at which its state changes next.
+    fn report_contention(&self, findings: &mut Vec<Finding>, now: Instant) -> Option<Instant> {
+        let until = self.contention.reported_until(now)?;
+        if let Some(policy) = &self.policy {
+            findings.push(Finding::new(policy, Category::Contested, Hold::contested_message("its budget")));
+            findings.extend(self.was_adoption.then(|| Finding::new(policy, Category::Obstructed, ADOPTION_REVERTED)));
+        }
+        Some(self.contention.paused_until(now).map_or(until, |paused| paused.min(until)))
     }
 }
 
@@ -108,7 +116,7 @@ impl Reconciler for BudgetReconciler {
     type Outcome = Write;
 
     fn resync(&mut self, _: &PolicySet) -> Vec<ObjectId> {
-        self.everything()
+        self.all_ids()
     }
 
     fn map_policies(&mut self, changes: &PolicyChanges, _: &Findings) -> Vec<ObjectId> {
@@ -118,176 +126,92 @@ impl Reconciler for BudgetReconciler {
             self.histories.retain(|id, _| self.indexed.contains(&id.resource));
             // The old index is dropped after the lock is released, so that admission does not wait for that.
             let _old = std::mem::replace(&mut *self.index.write(), index);
-            return self.everything();
+            return self.all_ids();
         }
         if !changes.ids.iter().any(|id| id.is::<BudgetPolicy>()) {
             return Vec::new();
         }
-        let namespace = |id: &ObjectId| namespace_of(id, changes.new, |id| self.caches.get_synced(id));
-        let mut ids = affected_workloads(changes, &self.index.read(), namespace, Timestamp::now());
-        let budgets = self.caches.all(&ResourceName::BUDGETS.into()).into_iter();
-        ids.extend(
-            budgets
-                .filter(|it| defaulted_by(it).is_some_and(|policy| changes.ids.contains(&policy)))
-                .map(|it| it.id.clone()),
-        );
+        let mut ids = affected_workloads(changes, &self.index.read(), &*self.caches, Timestamp::now());
+        let mut budgets = self.caches.all(&ResourceName::BUDGETS.into());
+        budgets.retain(|budget| defaulted_by(budget).is_some_and(|policy| changes.ids.contains(&policy)));
+        ids.extend(budgets.iter().map(|budget| budget.id.clone()));
         ids
     }
 
-    fn map_event(&mut self, change: &CacheEvent, _: &PolicySet) -> Vec<ObjectId> {
-        match change {
-            CacheEvent::Resource { resource, .. } if self.indexed.contains(resource) => self.everything(),
-            CacheEvent::Object { id, visible, .. } if self.indexed.contains(&id.resource) => match id.resource.as_str()
-            {
-                // Even a new status counts: writes are guarded by the budget's version.
-                ResourceName::BUDGETS => {
-                    [self.index.write().update(id, self.caches.get(id)), vec![id.clone()]].concat()
-                }
-                _ if !visible => Vec::new(),
-                ResourceName::NAMESPACES => {
-                    let kinds = WorkloadKind::ALL.map(|kind| ResourceName::from(kind.resource()));
-                    let indexed = kinds.iter().filter(|resource| self.indexed.contains(resource));
-                    indexed.flat_map(|resource| self.caches.ids_in(resource, &id.name)).collect()
-                }
-                _ => self.index.write().update(id, self.caches.get(id)),
-            },
+    fn map_event(&mut self, event: &CacheEvent, _: &PolicySet) -> Vec<ObjectId> {
+        match event {
+            CacheEvent::Resource { resource, .. } if self.indexed.contains(resource) => self.all_ids(),
+            CacheEvent::Object { id, .. } if !self.indexed.contains(&id.resource) => Vec::new(),
+            // Even a change to a budget's status is indexed, because writes are guarded by its resourceVersion.
+            CacheEvent::Object { id, .. } if id.resource == ResourceName::BUDGETS => {
+                [self.index.write().update(id, self.caches.get(id)), vec![id.clone()]].concat()
+            }
+            CacheEvent::Object { id, visible: true, .. } if id.resource == ResourceName::NAMESPACES => {
+                let kinds = self.indexed.iter().filter(|resource| WorkloadKind::of(resource).is_some());
+                kinds.flat_map(|resource| self.caches.ids_in(resource, &id.name)).collect()
+            }
+            CacheEvent::Object { id, visible: true, .. } => self.index.write().update(id, self.caches.get(id)),
             _ => Vec::new(),
         }
     }
 
     fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Write> {
-        let is_known = |resource: ResourceName| {
-            self.indexed.contains(&resource) && self.caches.health(&resource) == Health::Synced
-        };
-        // A workload of another kind that is not known yet could be the owner of pods that look like strangers.
-        let is_syncing = self.indexed.iter().any(|resource| self.caches.health(resource) == Health::Syncing);
-
-        if is_syncing
-            || !is_known(id.resource.clone())
-            || !BudgetRules::EVIDENCE.iter().all(|&resource| is_known(resource.into()))
-        {
+        if !self.are_caches_synced(&id.resource) {
             return Reconciliation::default();
         }
         if id.resource == ResourceName::BUDGETS {
-            return Reconciliation {
-                findings: self.reconcile_users_budget(id, policy_set),
-                ..Reconciliation::default()
-            };
+            // A default on a user's budget keeps budgets in the ledger, and with that the webhook's rule for them.
+            let finding = self.caches.get(id).and_then(|budget| leftover(&defaulted_by(&budget)?, id, policy_set));
+            return Reconciliation { findings: Vec::from_iter(finding), ..Reconciliation::default() };
         }
         let (now, index) = (Instant::now(), self.index.read());
-        let context = Context::new(
-            policy_set,
-            &index,
-            namespace_of(id, policy_set, |id| self.caches.get_synced(id)),
-            Timestamp::now(),
-        );
-        let mut decision = decide(id, &self.histories.remove(id).unwrap_or_default(), &context);
-        if decision.history != History::default() {
-            self.histories.insert(id.clone(), decision.history);
+        let context = Context::new(id, policy_set, &index, &*self.caches, Timestamp::now());
+        let Decision { step, mut findings, refusals, expires, history, .. } =
+            decide(id, self.histories.remove(id).as_ref(), &context);
+        if history != History::default() {
+            self.histories.insert(id.clone(), history);
         }
-        let mut requeue_at = decision.expires.and_then(|expires| instant_of(expires, context.now));
-        if let Some(Fight { contention, policy, over_adoption }) = self.fights.get(id)
-            && let Some(until) = contention.reported_until(now)
-        {
-            requeue_at = requeue_at.into_iter().chain(contention.paused_until(now)).chain([until]).min();
-            if let Some(policy) = policy {
-                decision.findings.push(Finding::new(
-                    policy,
-                    Category::Contested,
-                    Hold::contested_message("its budget"),
-                ));
-                decision
-                    .findings
-                    .extend(over_adoption.then(|| Finding::new(policy, Category::Obstructed, ADOPTION_REVERTED)));
-            }
+        let contention_changes = self.recent_writes.get(id).and_then(|it| it.report_contention(&mut findings, now));
+        let requeue_at = expires.and_then(|at| instant_of(at, context.now)).into_iter().chain(contention_changes).min();
+        if refusals.is_empty() {
+            self.published.remove(id);
         }
-        if decision.refusals.is_empty() {
-            self.told.remove(id);
-        }
-        let has_news = !decision.refusals.is_empty() && self.told.get(id) != Some(&decision.refusals);
-        let write = match decision.step.filter(|step| self.may_take(id, step, now)) {
-            Some(step) => Some(Write::Step(id.clone(), step)),
-            None => self.caches.get(id).filter(|_| has_news).map(|workload| Write::Tell(workload, decision.refusals)),
+        let needs_events = !refusals.is_empty() && self.published.get(id) != Some(&refusals);
+        let write = match step.filter(|step| self.may_write(id, step, now)) {
+            Some(step) => Some(Write::Budget(id.clone(), step)),
+            None => self.caches.get(id).filter(|_| needs_events).map(|workload| Write::Events(workload, refusals)),
         };
-        Reconciliation { findings: decision.findings, write, requeue_at }
+        Reconciliation { findings, write, requeue_at }
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Write>> {
-        let (client, caches) = (self.client.clone(), self.caches.clone());
-        async move {
-            let (result, expectation) = match &write {
-                Write::Step(workload, step) => {
-                    let (result, expectation) = take(&Writer::for_own_objects(client), workload, step).await;
-                    (result, Some(expectation))
-                }
-                Write::Tell(workload, refusals) => {
-                    for note in refusals {
-                        let notice = NewEvent {
-                            type_: EventType::Warning,
-                            reason: "OverrideRefused".into(),
-                            note: note.clone(),
-                        };
-                        events::publish_once(&client, workload, &notice).await;
-                    }
-                    (Ok(()), None)
-                }
-            };
-            if matches!(result, Err(Error::Forbidden(_))) {
+        let caches = self.caches.clone();
+        Box::pin(write.send(self.client.clone()).inspect(move |written| {
+            if matches!(written.result, Err(Error::Forbidden(_))) {
                 caches.review_access(&ResourceName::BUDGETS.into());
             }
-            WriteResult { outcome: result.is_ok().then_some(write), result, expectation }
-        }
-        .boxed()
+        }))
     }
 
     fn after_write(&mut self, id: &ObjectId, written: Write) {
-        let (Step { action, policy, .. }, now) = match written {
-            Write::Step(_, step) => (step, Instant::now()),
-            Write::Tell(_, refusals) => return drop(self.told.insert(id.clone(), refusals)),
+        let Step { operation, policy, .. } = match written {
+            Write::Budget(_, step) => step,
+            Write::Events(_, refusals) => return drop(self.published.insert(id.clone(), refusals)),
         };
-        let (what, over_adoption) = match action {
-            Action::Delete { .. } => return,
-            // An autoscaler that goes between one replica and two causes the same creation too.
-            Action::Create(_) => (None, false),
-            // Without its first operation, which tests the version.
-            Action::Patch(budget, patch) => {
+        let (digest, was_adoption) = match operation {
+            Operation::Delete { .. } => return,
+            // A repeated creation does not prove contention: scaling between one replica and two causes it too.
+            Operation::Create(_) => (None, false),
+            // The first operation is left out, because it tests the resourceVersion and so differs every time.
+            Operation::Patch(budget, patch) => {
                 (Some(Digest::of(&format!("{:?}", patch.get(1..)))), !Budget::read(budget).is_ours())
             }
         };
-        let contention = Contention::after(self.fights.get(id).map(|fight| &fight.contention), what, now);
-        self.fights.insert(id.clone(), Fight { contention, policy, over_adoption });
+        let contention = Contention::after(self.recent_writes.get(id).map(|it| &it.contention), digest, Instant::now());
+        self.recent_writes.insert(id.clone(), RecentWrites { contention, policy, was_adoption });
     }
 
     fn expire(&mut self, now: Instant) {
-        self.fights.retain(|_, fight| !fight.contention.is_over(now));
-    }
-}
-
-async fn take(
-    writer: &Writer,
-    workload: &ObjectId,
-    Step { action, policy, reason }: &Step,
-) -> (Result<(), Error>, Expectation) {
-    let replaced = |budget: &Arc<Object>| Expectation::Replaced(budget.id.clone(), Some(budget.clone()));
-    let (version, otherwise) = match action {
-        Action::Create(budget) => {
-            let id = workload.beside(ResourceName::BUDGETS, budget.metadata.name.as_deref().unwrap_or_default());
-            (
-                writer.create(&id.namespace, &**budget).await.map(|created| created.metadata.resource_version),
-                Expectation::Replaced(id, None),
-            )
-        }
-        Action::Patch(budget, patch) => (
-            writer.patch(budget, patch.clone()).await.map(|patched| Some(patched.resource_version.into())),
-            replaced(budget),
-        ),
-        Action::Delete { budget, .. } => (writer.delete(budget).await.map(|()| None), replaced(budget)),
-    };
-    if version.is_ok() {
-        info!(object = workload.to_string(), policy = policy.as_ref().map(PolicyId::as_str), reason, "changed");
-    }
-    match version {
-        Ok(Some(version)) => (Ok(()), Expectation::Version(ResourceName::BUDGETS.into(), version)),
-        other => (other.map(drop), otherwise),
+        self.recent_writes.retain(|_, writes| !writes.contention.is_over(now));
     }
 }

@@ -1,14 +1,11 @@
-//! A BudgetPolicy, checked and compiled.
+//! Validates and compiles a BudgetPolicy, and says what must be cached for it.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Resource;
 
-use super::{
-    api::{BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
-    max_unavailable::MaxUnavailable,
-};
+use super::api::{BudgetPolicy, BudgetPolicySpec, SelectPodsBy};
 use crate::{
     k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration},
     keys::watch_keys,
@@ -22,16 +19,16 @@ use crate::{
 
 #[derive(Debug)]
 pub struct BudgetRules {
-    pub(super) spec: BudgetPolicySpec,
-    pub(super) max_unavailable: MaxUnavailable,
-    pub(super) non_ready_ttl: Option<Duration>,
+    pub spec: BudgetPolicySpec,
+    pub max_unavailable: IntOrString,
+    pub non_ready_ttl: Option<Duration>,
 }
 
 impl Rules for BudgetRules {
     type Api = BudgetPolicy;
     type Spec = BudgetPolicySpec;
 
-    /// A budget that is kept must still yield to one that a user creates later.
+    /// A budget that stays after its policy is deleted must still yield to one that a user creates later.
     const OUTLIVES_DELETION: bool = true;
     const EVIDENCE: &'static [&'static str] = &[ResourceName::BUDGETS, ResourceName::PODS, ResourceName::REPLICA_SETS];
 
@@ -41,8 +38,8 @@ impl Rules for BudgetRules {
 
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
         let max_unavailable = match &spec.max_unavailable {
-            IntOrString::Int(pods) => pods.to_string().parse(),
-            IntOrString::String(text) if text.ends_with('%') => text.parse(),
+            IntOrString::Int(pods) => parse_max_unavailable(&pods.to_string()),
+            IntOrString::String(text) if text.ends_with('%') => parse_max_unavailable(text),
             IntOrString::String(_) => Err("write a number without quotes, or a percentage from 1% to 100%".into()),
         };
         let rules = Self {
@@ -69,7 +66,8 @@ impl Rules for BudgetRules {
         add_needs(&mut needs, resources);
         watches.needs.extend(&needs);
         watches.indexed.entry(BudgetPolicy::kind(&()).into()).or_default().extend(needs.0.keys().cloned());
-        // The only label that a BudgetPolicy names is the parent hash on Pods, which stays while a budget selects by it.
+        // The only label that a BudgetPolicy sets is the parent hash on Pods. It stays for as long as a budget
+        // selects by it, so deciding on it reads the budgets.
         if names_labels {
             watch_keys(watches, &[ResourceName::PODS.into()].into(), true, &needs);
             watches.keyed.entry(ResourceName::PODS.into()).or_default().insert(ResourceName::BUDGETS.into());
@@ -78,44 +76,58 @@ impl Rules for BudgetRules {
 }
 
 impl BudgetRules {
+    /// Whether the policy puts the parent hash on Pods.
     pub fn labels_pods(&self) -> bool {
         self.spec.generate && self.spec.select_pods_by == SelectPodsBy::ParentResourceHash
     }
 
-    pub fn names(&self, resource: &ResourceName) -> bool {
+    pub fn names_resource(&self, resource: &ResourceName) -> bool {
         self.spec.r#match.resources.iter().any(|kind| *resource == kind.resource())
     }
 
     pub fn evaluate(&self, policy: &PolicyMeta, workload: &Target) -> MatchResult {
-        match self.names(&workload.object.id.resource) {
+        match self.names_resource(&workload.object.id.resource) {
             true => policy.scope.evaluate(workload, |name| workload.object.labels().get(name)),
             false => MatchResult::Differs("the policy does not name its kind"),
         }
     }
 }
 
-/// Returns the resources that budgets are decided from. There are none while no budget is kept.
+/// Returns the resources that the index must hold. The set is empty while no BudgetPolicy exists or is in the
+/// ledger.
 pub fn indexed_resources(policy_set: &PolicySet) -> &BTreeSet<ResourceName> {
     policy_set.watches.indexed_for(&BudgetPolicy::kind(&()))
 }
 
-/// What it takes to keep budgets for the workloads among these resources.
+/// Adds the caches and permissions that are needed to keep budgets for the workloads among these resources.
 fn add_needs<'a>(needs: &mut Needs, resources: impl IntoIterator<Item = &'a ResourceName>) {
     for kind in resources.into_iter().filter_map(WorkloadKind::of) {
         needs.add(kind.resource(), &WORKLOAD_PATHS, &[]);
         if kind == WorkloadKind::Rollout {
-            // For `workloadRef`.
+            // A Rollout can take its template from the Deployment that its `workloadRef` names.
             needs.add(ResourceName::DEPLOYMENTS, &WORKLOAD_PATHS, &[]);
         }
     }
     needs.add(ResourceName::BUDGETS, &BUDGET_PATHS, &[Verb::Create, Verb::Patch, Verb::Delete]);
-    // Only the pods themselves show the labels that they gain at run time.
+    // Templates are not enough, because Pods can gain labels while they run.
     needs.add(ResourceName::PODS, &Paths::default(), &[]);
     needs.add(ResourceName::REPLICA_SETS, &Paths::default(), &[]);
 }
 
-/// In Go's syntax. Zero means no limit.
+/// Parses a duration in Go's syntax. Zero means that there is no limit, and gives `None`.
 pub fn parse_ttl(text: &str) -> Result<Option<Duration>, String> {
     let ttl = parse_duration(text.trim()).ok_or("it is not a duration such as 90s, 15m or 1h30m")?;
     Ok(Some(ttl).filter(|ttl| !ttl.is_zero()))
+}
+
+/// Parses a number of Pods or a percentage. Zero is refused and Kubernetes rounds a percentage up, so the result
+/// always lets a drain go on.
+pub fn parse_max_unavailable(text: &str) -> Result<IntOrString, String> {
+    let percent = text.trim().strip_suffix('%');
+    match (percent.unwrap_or(text.trim()).parse::<u32>().map(u32::cast_signed), percent) {
+        (Ok(0), _) => Err("zero would block every drain".into()),
+        (Ok(pods @ 1..), None) => Ok(IntOrString::Int(pods)),
+        (Ok(percent @ 1..=100), Some(_)) => Ok(IntOrString::String(format!("{percent}%"))),
+        _ => Err("it is neither a number of pods nor a percentage from 1% to 100%".into()),
+    }
 }

@@ -1,4 +1,4 @@
-//! One write to a budget of ours, and the reasons for having none.
+//! Describes one write to a budget of Trimtab's, and the reasons why a workload gets no budget.
 
 use std::sync::Arc;
 
@@ -11,28 +11,28 @@ use crate::{
     workloads::Budget,
 };
 
-#[derive(Debug)]
 pub struct Step {
-    pub action: Action,
+    pub operation: Operation,
     pub policy: Option<PolicyId>,
+    /// What the step does, such as "create budget web-trimtab", for the log and the policy's status.
     pub reason: String,
 }
 
 impl Step {
-    pub(super) fn by(self, policy: &PolicyMeta) -> Self {
+    /// Attributes the step to this policy, in place of the one that the budget records.
+    pub fn by(self, policy: &PolicyMeta) -> Self {
         Self { policy: Some(policy.id.clone()), ..self }
     }
 }
 
-#[derive(Debug)]
-pub enum Action {
+pub enum Operation {
     Create(Box<PodDisruptionBudget>),
     Patch(Arc<Object>, Vec<PatchOperation>),
     Delete { budget: Arc<Object>, why: NoBudget },
 }
 
 /// Why a budget is not made, or has to go.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum NoBudget {
     #[error("the policy generates none")]
     NotGenerated,
@@ -45,13 +45,13 @@ pub enum NoBudget {
     #[error("the workload has not been fully ready for its nonReadyTTL")]
     UnreadyTooLong,
     #[error("another controller's pods have the same labels; add one, or use selectPodsBy: ParentResourceHash")]
-    Inseparable,
+    Indistinguishable,
     #[error("it also selects another controller's pods")]
-    SelectsStrangers,
+    SelectsForeignPods,
     #[error("budget {0} covers the workload")]
     CoveredBy(String),
     #[error("the workload has another")]
-    Spare,
+    Duplicate,
     #[error("no policy asks for it")]
     Unwanted,
     #[error("its workload is gone")]
@@ -61,14 +61,14 @@ pub enum NoBudget {
 impl NoBudget {
     /// Whether the policy wants a budget and cannot work one out, which its status reports.
     pub fn is_unresolved(&self) -> bool {
-        matches!(self, Self::NoSelector | Self::Inseparable)
+        matches!(self, Self::NoSelector | Self::Indistinguishable)
     }
 }
 
-pub(super) fn delete(budget: &Budget, why: NoBudget) -> Step {
+pub fn delete(budget: &Budget, why: NoBudget) -> Step {
     Step {
         policy: budget.policy(),
         reason: format!("delete budget {}: {why}", budget.name()),
-        action: Action::Delete { budget: budget.object.clone(), why },
+        operation: Operation::Delete { budget: budget.object.clone(), why },
     }
 }

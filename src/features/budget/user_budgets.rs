@@ -1,11 +1,11 @@
-//! Defaults and warnings for a budget that a user writes.
+//! Fills in defaults for a budget that a user writes, and warns of mistakes in it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use json_patch::PatchOperation;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     api::BudgetPolicy,
@@ -15,18 +15,20 @@ use super::{
 };
 use crate::{
     k8s::{Edits, Key, Object, patch, validation::ANNOTATION_BYTES},
-    policy::{Category, Finding, MatchResult, PolicyId, PolicyMeta, Target},
-    workloads::{Budget, BudgetSpec, CreatedBy, Parent, PodGroup, Workload},
+    policy::{Category, Finding, MatchResult, PolicyId, PolicyMeta},
+    workloads::{Budget, BudgetSpec, PodGroup, Workload},
 };
 
 /// The annotation that holds a [`Defaulted`].
 const DEFAULTED: &str = "trimtab.dev/defaulted";
 
-/// Kinds whose size the disruption controller cannot learn, and the label that each puts on its pods.
-const UNSCALED: [(&str, &str); 2] = [("Job", "batch.kubernetes.io/job-name"), ("DaemonSet", "pod-template-generation")];
+/// The disruption controller cannot get a replica count for these kinds. Each comes with a label that it puts on its
+/// Pods.
+const KINDS_WITHOUT_SCALE: [(&str, &str); 2] =
+    [("Job", "batch.kubernetes.io/job-name"), ("DaemonSet", "pod-template-generation")];
 
-/// A `maxUnavailable` that is ours. Kubernetes refuses a budget with both limits, so ours has to go
-/// when the user sets `minAvailable`.
+/// Records a `maxUnavailable` that Trimtab filled in. Kubernetes refuses a budget that has both limits, so this one
+/// has to be dropped when the user sets `minAvailable`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Defaulted {
@@ -41,99 +43,92 @@ impl Defaulted {
     }
 }
 
-/// The policy whose default this budget carries.
+/// Returns the policy that filled in this budget's `maxUnavailable`, if one did.
 pub fn defaulted_by(budget: &Object) -> Option<PolicyId> {
     Defaulted::of(budget).map(|defaulted| PolicyId::of::<BudgetPolicy>(&defaulted.policy))
 }
 
-#[derive(Debug, Default)]
+/// What admission does to a budget, and what it has to say about it.
+#[derive(Default)]
 pub struct Admitted {
     pub edits: Edits,
     pub operations: Vec<PatchOperation>,
-    /// What the operations do.
+    /// The fields that `operations` set or remove.
     pub fields: Vec<FieldChange>,
-    /// What is wrong with the budget, each to follow "it".
+    /// What is wrong with the budget, as phrases that follow "it" or "this budget".
     pub mistakes: Vec<String>,
-    remarks: Vec<String>,
+    /// A message for each change that was made.
+    notices: Vec<String>,
 }
 
 /// A field of the spec that is set or removed.
-#[derive(Debug)]
 pub struct FieldChange {
     verb: &'static str,
-    pub field: &'static str,
+    pub name: &'static str,
     pub policy: PolicyId,
 }
 
-/// `context` is `None` while the caches are not complete; then only our own default is dropped.
+/// `context` is `None` while the caches are not synced. Nothing is filled in then, but an earlier default is still
+/// dropped if it is in the way.
 pub fn admit_budget(object: &Object, stored: Option<&Object>, context: Option<&Context>) -> Admitted {
-    let Budget { mut spec, created_by, .. } = Budget::read(Arc::new(object.clone()));
+    let mut budget = Budget::read(Arc::new(object.clone()));
     let mut admitted = Admitted::default();
     let before = stored.map(|stored| Budget::read(Arc::new(stored.clone())));
-    if before.is_some_and(|before| before.is_ours() && before.spec != spec) {
-        admitted
-            .mistakes
-            .push("is Trimtab's, and its policy undoes edits; to have your own, give it another name".into());
+    if before.is_some_and(|before| before.is_ours() && before.spec != budget.spec) {
+        let mistake = "is Trimtab's, and its policy undoes edits; to have your own, give it another name";
+        admitted.mistakes.push(mistake.into());
     }
-    admitted.review_own_default(object, stored, &mut spec);
-    let is_a_users = created_by == CreatedBy::Other && object.controller().is_none() && !object.deleting;
-    if let Some(context) = context.filter(|_| is_a_users) {
-        let user_budget = UserBudget::new(object, &spec, context);
-        if let Some((policy, rules, workload)) =
-            user_budget.policy().filter(|(_, rules, _)| rules.spec.default_user_budgets)
-        {
-            admitted.fill_in(object, &mut spec, policy, rules, workload);
-            admitted.mistakes.extend(user_budget.mistakes(&spec));
-        }
+    admitted.review_own_default(object, stored, &mut budget.spec);
+    let is_from_a_user = budget.workload().is_none() && object.controller().is_none() && !object.deleting;
+    if let Some(context) = context.filter(|_| is_from_a_user)
+        && let user_budget = UserBudget::new(object, &budget.spec, context)
+        && let Some((policy, rules, workload)) = user_budget.policy()
+        && rules.spec.default_user_budgets
+    {
+        admitted.fill_in(&mut budget, policy, rules, workload);
+        admitted.mistakes.extend(user_budget.mistakes(&budget.spec));
     }
     admitted.edits.retain(|key, value| object.get(key) != value.as_deref());
     admitted
 }
 
 impl Admitted {
-    /// For the log.
+    /// Returns a finding for each changed field, which the webhook logs.
     pub fn changes(&self) -> impl Iterator<Item = Finding> {
         self.fields
             .iter()
-            .map(|it| Finding::new(&it.policy, Category::Pending, format!("{} spec.{}", it.verb, it.field)))
+            .map(|it| Finding::new(&it.policy, Category::Pending, format!("{} spec.{}", it.verb, it.name)))
     }
 
-    /// For whoever is writing the budget.
+    /// Returns the warnings that the client which writes the budget is to see.
     pub fn warnings(&self) -> Vec<String> {
         let mistakes = self.mistakes.iter().map(|mistake| format!("trimtab: this budget {mistake}"));
-        self.remarks.iter().map(|remark| format!("trimtab: {remark}")).chain(mistakes).collect()
+        self.notices.iter().map(|notice| format!("trimtab: {notice}")).chain(mistakes).collect()
     }
 
-    /// Drops a `maxUnavailable` of ours once there is a `minAvailable`, and its annotation once it is not ours.
+    /// Drops a defaulted `maxUnavailable` once the budget has a `minAvailable`. The annotation that records the
+    /// default goes with it, or as soon as the user changes the value.
     fn review_own_default(&mut self, object: &Object, stored: Option<&Object>, spec: &mut BudgetSpec) {
         let Some(defaulted) = Defaulted::of(object).or_else(|| Defaulted::of(stored?)) else { return };
         let is_intact = spec.max_unavailable == Some(defaulted.max_unavailable);
         if is_intact && spec.min_available.is_some() {
             spec.max_unavailable = None;
             let policy = PolicyId::of::<BudgetPolicy>(&defaulted.policy);
-            self.fields.push(FieldChange { verb: "remove", field: "maxUnavailable", policy });
+            self.fields.push(FieldChange { verb: "remove", name: "maxUnavailable", policy });
             self.operations.push(patch::remove(&["spec", "maxUnavailable"]));
-            self.remarks.push("dropped its default for maxUnavailable, now that minAvailable is set".into());
+            self.notices.push("dropped its default for maxUnavailable, now that minAvailable is set".into());
         }
         let record = object.annotation(DEFAULTED).or_else(|| stored?.annotation(DEFAULTED));
         let stays = is_intact && spec.min_available.is_none();
         self.edits.insert(Key::annotation(DEFAULTED), record.filter(|_| stays).map(Into::into));
     }
 
-    fn fill_in(
-        &mut self,
-        object: &Object,
-        spec: &mut BudgetSpec,
-        policy: &PolicyMeta,
-        rules: &BudgetRules,
-        workload: Option<&Workload>,
-    ) {
-        let mut default = |field: &'static str, value: serde_json::Value| {
-            self.fields.push(FieldChange { verb: "set", field, policy: policy.id.clone() });
-            self.remarks.push(format!("{} set spec.{field} to {value}", policy.id));
-            if self.operations.is_empty()
-                && object.fields::<serde_json::Value>().is_ok_and(|fields| !fields["spec"].is_object())
-            {
+    fn fill_in(&mut self, budget: &mut Budget, policy: &PolicyMeta, rules: &BudgetRules, workload: Option<&Workload>) {
+        let Budget { object, spec, .. } = budget;
+        let mut default = |field: &'static str, value: Value| {
+            self.fields.push(FieldChange { verb: "set", name: field, policy: policy.id.clone() });
+            self.notices.push(format!("{} set spec.{field} to {value}", policy.id));
+            if self.operations.is_empty() && object.fields::<Value>().is_ok_and(|fields| !fields["spec"].is_object()) {
                 self.operations.push(patch::put(&["spec"], json!({})));
             }
             self.operations.push(patch::put(&["spec", field], value));
@@ -142,21 +137,20 @@ impl Admitted {
         {
             default("unhealthyPodEvictionPolicy", json!(unhealthy));
         }
-        // Half of the limit, since MetadataPolicies may be adding annotations in the same patch.
+        // Only half of the size limit is used, because MetadataPolicies may add annotations in the same patch.
         let can_record = object.annotation_bytes() < ANNOTATION_BYTES / 2;
         if spec.min_available.is_none() && spec.max_unavailable.is_none() && can_record {
-            let max_unavailable = IntOrString::from(
-                workload
-                    .map_or(rules.max_unavailable, |workload| Effective::of(rules, &workload.object).max_unavailable),
-            );
+            let overridden = workload.map(|workload| Effective::of(rules, &workload.object).max_unavailable);
+            let max_unavailable = overridden.unwrap_or_else(|| rules.max_unavailable.clone());
             default("maxUnavailable", json!(max_unavailable));
             spec.max_unavailable = Some(max_unavailable.clone());
-            let defaulted = Defaulted { v: 1, policy: policy.id.name().into(), max_unavailable: max_unavailable };
+            let defaulted = Defaulted { v: 1, policy: policy.id.name().into(), max_unavailable };
             self.edits.insert(Key::annotation(DEFAULTED), serde_json::to_string(&defaulted).ok());
         }
     }
 }
 
+/// A user's budget, with the Pods and the workloads that it selects.
 struct UserBudget<'a> {
     object: &'a Object,
     context: &'a Context<'a>,
@@ -169,16 +163,14 @@ impl<'a> UserBudget<'a> {
         let selected =
             spec.selector.iter().flat_map(|selector| context.index.selected_by(&object.id.namespace, selector));
         let selected: Vec<&PodGroup> = selected.map(Arc::as_ref).collect();
-        let workloads = selected.iter().filter_map(|group| match context.index.parent(group) {
-            Parent::Workload(workload) => Some((workload.id(), &**workload)),
-            Parent::Other | Parent::Unknown => None,
-        });
+        let workloads = selected.iter().filter_map(|group| context.index.parent(group)).map(|it| (it.id(), &**it));
         Self { object, context, workloads: BTreeMap::from_iter(workloads).into_values().collect(), selected }
     }
 
-    /// The best of the policies that win its workloads, or else of those that take its whole namespace.
+    /// Returns the policy that supplies the defaults: the highest-ranked one that wins any of the budget's
+    /// workloads, together with that workload, or else the highest-ranked one that matches the whole namespace.
     fn policy(&self) -> Option<(&'a PolicyMeta, &'a BudgetRules, Option<&'a Workload>)> {
-        let target = Target::within(self.object, self.context.namespace.clone(), self.context.now);
+        let target = self.context.target(self.object);
         let mut winners = Vec::new();
         for &workload in &self.workloads {
             match self.context.winner(workload) {
@@ -190,8 +182,8 @@ impl<'a> UserBudget<'a> {
         if let Some(best) = winners.into_iter().min_by_key(|(policy, ..)| policy.rank()) {
             return Some(best).filter(|(policy, ..)| !policy.scope.is_waived_by(self.object));
         }
-        let active =
-            self.context.policies.of().filter(|(policy, _)| policy.is_active() && policy.scope.selector.is_empty());
+        let policies = self.context.policy_set.policies.of();
+        let active = policies.filter(|(policy, _)| policy.is_active() && policy.scope.selector.is_empty());
         let mut results = active.map(|(policy, rules)| (policy, rules, policy.scope.evaluate(&target, |_| None)));
         let (policy, rules, result) = results.find(|(.., result)| result.may_match())?;
         (result == MatchResult::Matches).then_some((policy, rules, None))
@@ -202,7 +194,8 @@ impl<'a> UserBudget<'a> {
         if self.selected.is_empty() {
             mistakes.push("selects no workload in its namespace".into());
         }
-        // A budget for a few of a workload's pods, such as its primary, expects just those.
+        // A workload's replicas count only if the budget selects all of its Pods, and not just some, such as a
+        // primary.
         let is_whole = |workload: &&&Workload| self.selected.contains(&&*workload.template);
         let replicas = self.workloads.iter().filter(is_whole).map(|workload| u64::from(workload.replicas)).sum();
         if allows_no_eviction(spec, replicas) {
@@ -210,7 +203,7 @@ impl<'a> UserBudget<'a> {
         }
         let needs_a_scale =
             spec.max_unavailable.is_some() || matches!(spec.min_available, Some(IntOrString::String(_)));
-        for (kind, label) in UNSCALED.iter().filter(|_| needs_a_scale) {
+        for (kind, label) in KINDS_WITHOUT_SCALE.iter().filter(|_| needs_a_scale) {
             if self.selected.iter().any(|group| group.labels.contains_key(label)) {
                 mistakes.push(format!(
                     "selects a {kind}'s pods, so it would block every drain unless minAvailable is a number"
@@ -225,7 +218,7 @@ impl<'a> UserBudget<'a> {
     }
 }
 
-/// `replicas` is zero where the number is not known.
+/// `replicas` is the number of Pods that the budget selects, or zero if that is not known.
 fn allows_no_eviction(spec: &BudgetSpec, replicas: u64) -> bool {
     let percent = |text: &str| text.strip_suffix('%')?.parse::<u64>().ok().filter(|percent| *percent <= 100);
     match (&spec.min_available, &spec.max_unavailable) {
@@ -233,7 +226,7 @@ fn allows_no_eviction(spec: &BudgetSpec, replicas: u64) -> bool {
         (_, Some(IntOrString::Int(pods))) => *pods == 0,
         (_, Some(IntOrString::String(text))) => percent(text) == Some(0),
         (Some(IntOrString::Int(pods)), None) => replicas > 0 && u64::try_from(*pods).is_ok_and(|pods| pods >= replicas),
-        // Kubernetes rounds up: 75% of 3 is 3.
+        // Kubernetes rounds a percentage up, so that 75% of 3 is 3.
         (Some(IntOrString::String(text)), None) => percent(text)
             .is_some_and(|percent| percent == 100 || replicas > 0 && (percent * replicas).div_ceil(100) >= replicas),
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::report::{List, Text};
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Budgets {
     /// How many PodDisruptionBudgets there are.
@@ -19,10 +19,10 @@ pub struct Budgets {
     /// Budgets that select no pod, as namespace/name.
     pub selecting_nothing: List<Text>,
     /// What a drain of each node, by itself, would meet.
-    pub nodes: Nodes,
+    pub nodes: DrainReadiness,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Workloads {
     /// How many have a budget that Trimtab made.
@@ -35,7 +35,7 @@ pub struct Workloads {
     pub unprotected: List<Unprotected>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Unprotected {
     /// With one replica, a budget could only block drains.
@@ -48,8 +48,8 @@ pub struct Unprotected {
     pub reason: Text,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Nodes {
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DrainReadiness {
     /// How many have only pods that could all be evicted at once.
     pub drainable: usize,
     /// Those where some pods must wait until others have been replaced.
@@ -58,7 +58,7 @@ pub struct Nodes {
     pub blocked: List<Cause>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     /// A node's name, or a budget's namespace/name.
     pub name: Text,

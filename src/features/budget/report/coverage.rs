@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::api::{Budgets, Cause, Nodes, Unprotected, Workloads};
+use super::api::{Budgets, Cause, DrainReadiness, Unprotected, Workloads};
 use crate::{
     k8s::{Object, ObjectId},
     report::Text,
@@ -11,15 +11,15 @@ use crate::{
 };
 
 /// The reason why a node cannot be drained names at most this many budgets.
-const NAMED: usize = 3;
+const MAX_REASONS: usize = 3;
 
-/// It must be given all budgets, then the Pods, then the ReplicaSets, and then the workloads.
+/// The counts so far. All budgets must be added first, then the Pods, then the ReplicaSets, and then the workloads.
 #[derive(Default)]
 pub struct Coverage {
     pub evictions: Evictions,
-    /// These workloads have a budget that Trimtab made.
+    /// The workloads that have a budget from Trimtab.
     budgeted: HashSet<ObjectId>,
-    /// These are the uids of the controllers that have a Pod under some budget.
+    /// The uids of the controllers that have a Pod under some budget. A ReplicaSet's is replaced by its owner's.
     pub covered: HashSet<Arc<str>>,
     by_trimtab: usize,
     by_others: usize,
@@ -53,7 +53,7 @@ impl Coverage {
         if self.budgeted.contains(&object.id) {
             self.by_trimtab += 1;
         } else if self.covered.contains(&object.uid)
-            || !self.evictions.over(&template.namespace, &template.labels).is_empty()
+            || !self.evictions.budgets_over(&template.namespace, &template.labels).is_empty()
         {
             self.by_others += 1;
         } else {
@@ -67,7 +67,7 @@ impl Coverage {
     }
 
     /// Without the names of the `nodes`, only those that have a Pod under some budget can be counted.
-    pub fn conclude(self, nodes: Option<Vec<Arc<str>>>) -> Budgets {
+    pub fn finish(self, nodes: Option<Vec<Arc<str>>>) -> Budgets {
         let nodes = nodes.unwrap_or_else(|| self.evictions.nodes().cloned().collect());
         let (mut blocked, mut waiting, budgets) = (Vec::new(), Vec::new(), &self.evictions.budgets);
         for node in &nodes {
@@ -76,23 +76,19 @@ impl Coverage {
                 DrainOutcome::Waiting(reasons) => (&mut waiting, reasons),
                 DrainOutcome::Blocked(reasons) => (&mut blocked, reasons),
             };
-            list.push(Cause {
-                name: Text::of(node),
-                reason: Text::of(listed(reasons.iter().take(NAMED), reasons.len())),
-            });
+            let reason = Text::of(listed(reasons.iter().take(MAX_REASONS), reasons.len()));
+            list.push(Cause { name: Text::of(node), reason });
         }
         let causes = |reason: &dyn Fn(&BudgetState) -> Option<String>| {
-            budgets
-                .iter()
-                .filter_map(|it| Some(Cause { reason: Text::of(reason(it)?), name: Text::of(&it.name) }))
-                .collect()
+            let cause = |it| Some(Cause { reason: Text::of(reason(it)?), name: Text::of(&it.name) });
+            budgets.iter().filter_map(cause).collect()
         };
         Budgets {
             total: budgets.len(),
             blocking: causes(&|budget| budget.refusal().filter(|_| budget.refused_pods > 0)),
             overlapping: causes(&|budget| Some(format!("shares a pod with {}", budgets[budget.overlaps?].name))),
             selecting_nothing: budgets.iter().filter(|it| !it.selects_a_pod).map(|it| Text::of(&it.name)).collect(),
-            nodes: Nodes {
+            nodes: DrainReadiness {
                 drainable: nodes.len() - blocked.len() - waiting.len(),
                 waiting: waiting.into_iter().collect(),
                 blocked: blocked.into_iter().collect(),

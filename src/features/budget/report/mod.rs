@@ -1,21 +1,21 @@
-//! Collects `status.budgets`, and shows it.
+//! Builds `status.budgets` of the report, which says which workloads are protected and which nodes can be drained.
+
+mod api;
+mod coverage;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::{
+use self::{
     api::{Budgets, Cause, Workloads},
     coverage::Coverage,
 };
+use super::{api::BudgetPolicy, context::Context, decide::decide};
 use crate::{
-    features::budget::{
-        api::BudgetPolicy,
-        context::{Context, namespace_of},
-        decide::decide,
-        history::History,
-    },
-    k8s::{Listing, ObjectId, Objects, ResourceName},
+    k8s::{Listing, ObjectId, ResourceName},
     metrics::Gauges,
     policy::Category,
     report::{List, Remark, ReportContext, Section, SectionStatus, Table, Tone, View},
@@ -23,8 +23,8 @@ use crate::{
     workloads::{EVICTION_POD_PATHS, Index, WORKLOAD_PATHS, WorkloadKind},
 };
 
-/// This is twice as many nodes as Kubernetes supports.
-const MOST_SQUARES: usize = 10_000;
+/// The HTML page draws at most this many nodes, which is twice as many as Kubernetes supports.
+const MAX_SQUARES: usize = 10_000;
 
 pub struct BudgetsSection(pub Arc<RwLock<Index>>);
 
@@ -48,7 +48,7 @@ impl Section for BudgetsSection {
             context.each(listing, |it| coverage.add_workload(it, kind, |id| self.why_unprotected(context, id))).await?;
         }
         let names = context.nodes.as_ref().ok().map(|nodes| nodes.iter().map(|node| node.name.clone()).collect());
-        Ok(SectionStatus::new(coverage.conclude(names), context.nodes.as_ref().err()))
+        Ok(SectionStatus::new(coverage.finish(names), context.nodes.as_ref().err()))
     }
 
     fn gauges(Budgets { total, workloads, blocking, overlapping, selecting_nothing, nodes }: &Budgets) -> Vec<Gauges> {
@@ -76,17 +76,13 @@ impl Section for BudgetsSection {
 }
 
 impl BudgetsSection {
-    /// Asks the same decision that the reconciler makes.
-    fn why_unprotected(
-        &self,
-        &ReportContext { policy_set, caches, now, .. }: &ReportContext,
-        workload: &ObjectId,
-    ) -> String {
+    /// Says why a workload has no budget, by making the same decision that the reconciler makes.
+    fn why_unprotected(&self, context: &ReportContext, workload: &ObjectId) -> String {
+        let ReportContext { policy_set, caches, now, .. } = *context;
         if !policy_set.policies.metas().any(|policy| policy.id.is::<BudgetPolicy>()) {
             return "there is no BudgetPolicy".into();
         }
-        let namespace = namespace_of(workload, policy_set, |id| caches.get_synced(id));
-        let decision = decide(workload, &History::default(), &Context::new(policy_set, &self.0.read(), namespace, now));
+        let decision = decide(workload, None, &Context::new(workload, policy_set, &self.0.read(), caches, now));
         let unresolved = decision.findings.iter().find(|finding| finding.category == Category::Unresolved);
         (decision.no_budget.map(|why| why.to_string()))
             .or(decision.step.map(|step| format!("Trimtab has yet to {}", step.reason)))
@@ -95,10 +91,8 @@ impl BudgetsSection {
     }
 }
 
-fn show_drains(
-    Budgets { nodes, blocking, overlapping, selecting_nothing: idle, total, .. }: &Budgets,
-    view: &mut View,
-) {
+fn show_drains(budgets: &Budgets, view: &mut View) {
+    let Budgets { nodes, blocking, overlapping, selecting_nothing: idle, total, .. } = budgets;
     let (blocked, waiting, drainable) = (nodes.blocked.total, nodes.waiting.total, nodes.drainable);
     let text = match (blocked, blocked.saturating_add(waiting).saturating_add(drainable)) {
         (_, 0) => "There is no node to drain".into(),
@@ -125,14 +119,16 @@ fn show_drains(
 
     let others = (0..drainable).map(|_| Remark { tone: Tone::Good, text: "drainable".into() });
     let named = squares(Tone::Bad, &nodes.blocked).chain(squares(Tone::Notable, &nodes.waiting));
-    view.squares = named.chain(others).take(MOST_SQUARES).collect();
+    view.squares = named.chain(others).take(MAX_SQUARES).collect();
     view.squares_legend =
         vec![("bad", "blocked", blocked), ("notable", "waiting", waiting), ("good", "drainable", drainable)];
 }
 
+/// Returns a square for each of these nodes, including those that the report has no room to name.
 fn squares(tone: Tone, nodes: &List<Cause>) -> impl Iterator<Item = Remark> {
-    (0..nodes.total).map(move |place| {
-        let text = nodes.items.get(place).map_or("not listed".into(), |node| format!("{}: {}", node.name, node.reason));
+    (0..nodes.total).map(move |position| {
+        let text =
+            nodes.items.get(position).map_or("not listed".into(), |node| format!("{}: {}", node.name, node.reason));
         Remark { tone, text }
     })
 }

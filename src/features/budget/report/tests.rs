@@ -1,3 +1,5 @@
+//! Tests of the report's counts of protected workloads and drainable nodes.
+
 use serde_json::{Value, json};
 
 use super::{
@@ -17,7 +19,7 @@ fn object(resource: &str, name: &str, base: Value, patch: Value) -> Object {
     Object::from_manifest(resource, &manifest)
 }
 
-/// Over `app: web`, with three healthy pods.
+/// Returns a budget that selects `app: web` and has three healthy Pods.
 fn budget(name: &str, allowed: i64, patch: Value) -> Object {
     let status = json!({
         "observedGeneration": 1, "disruptionsAllowed": allowed,
@@ -40,50 +42,50 @@ fn owned_by(kind: &str, uid: &str) -> Value {
     json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "uid": uid, "controller": true}]}})
 }
 
-fn fed(budgets: impl IntoIterator<Item = Object>, pods: &[Object]) -> Coverage {
+fn coverage_of(budgets: impl IntoIterator<Item = Object>, pods: &[Object]) -> Coverage {
     let mut coverage = Coverage::default();
     budgets.into_iter().for_each(|budget| coverage.add_budget(budget));
     pods.iter().for_each(|pod| coverage.add_pod(pod));
     coverage
 }
 
-fn conclude(budgets: impl IntoIterator<Item = Object>, pods: &[Object]) -> Budgets {
-    fed(budgets, pods).conclude(Some(vec!["a".into(), "b".into()]))
+fn summarize(budgets: impl IntoIterator<Item = Object>, pods: &[Object]) -> Budgets {
+    coverage_of(budgets, pods).finish(Some(vec!["a".into(), "b".into()]))
 }
 
-fn said(list: &List<Cause>) -> Vec<String> {
+fn lines(list: &List<Cause>) -> Vec<String> {
     list.items.iter().map(|cause| format!("{}: {}", cause.name, cause.reason)).collect()
 }
 
 #[test]
 fn a_budget_with_no_room_blocks_the_nodes_of_its_pods() {
-    let found = conclude([budget("web", 0, json!({}))], &[pod("a", json!({})), pod("gone", json!({}))]);
-    assert_eq!(said(&found.nodes.blocked), ["a: shop/web never allows a disruption (needs 3 of 3 healthy)"]);
+    let found = summarize([budget("web", 0, json!({}))], &[pod("a", json!({})), pod("gone", json!({}))]);
+    assert_eq!(lines(&found.nodes.blocked), ["a: shop/web never allows a disruption (needs 3 of 3 healthy)"]);
     assert_eq!((found.nodes.drainable, found.blocking.total), (1, 1));
 }
 
 #[test]
 fn a_node_with_more_pods_than_may_go_at_once_waits() {
-    let found = conclude([budget("web", 1, json!({}))], &["a", "a", "b"].map(|node| pod(node, json!({}))));
-    assert_eq!(said(&found.nodes.waiting), ["a: shop/web lets 1 of its 2 pods here go at a time"]);
+    let found = summarize([budget("web", 1, json!({}))], &["a", "a", "b"].map(|node| pod(node, json!({}))));
+    assert_eq!(lines(&found.nodes.waiting), ["a: shop/web lets 1 of its 2 pods here go at a time"]);
     assert_eq!((found.nodes.drainable, found.nodes.blocked.total, found.blocking.total), (1, 0, 0));
 }
 
 #[test]
 fn two_budgets_block_a_pod_that_each_would_let_go() {
     let all = json!({"spec": {"selector": {"matchLabels": null}}});
-    let found = conclude([budget("all", 2, all), budget("web", 2, json!({}))], &[pod("a", json!({}))]);
-    assert_eq!(said(&found.nodes.blocked), ["a: shop/all and shop/web share a pod"]);
+    let found = summarize([budget("all", 2, all), budget("web", 2, json!({}))], &[pod("a", json!({}))]);
+    assert_eq!(lines(&found.nodes.blocked), ["a: shop/all and shop/web share a pod"]);
     assert_eq!(
-        said(&found.overlapping),
+        lines(&found.overlapping),
         ["shop/all: shares a pod with shop/web", "shop/web: shares a pod with shop/all"]
     );
 }
 
 #[test]
 fn a_status_from_before_the_last_edit_blocks() {
-    let found = conclude([budget("web", 1, json!({"metadata": {"generation": 2}}))], &[pod("a", json!({}))]);
-    assert_eq!(said(&found.blocking), ["shop/web: has not been seen by the disruption controller"]);
+    let found = summarize([budget("web", 1, json!({"metadata": {"generation": 2}}))], &[pod("a", json!({}))]);
+    assert_eq!(lines(&found.blocking), ["shop/web: has not been seen by the disruption controller"]);
 }
 
 #[test]
@@ -96,7 +98,7 @@ fn pods_that_a_drain_need_not_ask_about_block_nothing() {
         json!({"metadata": {"annotations": {MIRROR: "x"}}}),
         owned_by("DaemonSet", "d"),
     ] {
-        let found = conclude([budget("web", 0, json!({}))], &[pod("a", patch.clone())]);
+        let found = summarize([budget("web", 0, json!({}))], &[pod("a", patch.clone())]);
         assert_eq!((found.nodes.drainable, found.blocking.total, found.selecting_nothing.total), (2, 0, 0), "{patch}");
     }
 }
@@ -107,7 +109,7 @@ fn an_unready_pod_goes_if_the_budget_is_met_or_always_allows_it() {
     let lenient = json!({"spec": {"unhealthyPodEvictionPolicy": "AlwaysAllow"}, "status": broken["status"]});
     let empty = json!({"status": {"currentHealthy": 0, "desiredHealthy": 0}});
     for (patch, blocked) in [(json!({}), 0), (broken, 1), (lenient, 0), (empty, 1)] {
-        let found = conclude([budget("web", 0, patch.clone())], &[pod("a", json!({"status": {"conditions": []}}))]);
+        let found = summarize([budget("web", 0, patch.clone())], &[pod("a", json!({"status": {"conditions": []}}))]);
         assert_eq!(found.nodes.blocked.total, blocked, "{patch}");
     }
 }
@@ -118,7 +120,7 @@ fn a_budget_selects_nothing_without_a_selector_or_in_another_namespace() {
         budget("none", 0, json!({"spec": {"selector": null}})),
         budget("web", 0, json!({"metadata": {"namespace": "other"}})),
     ];
-    let found = conclude(budgets, &[pod("a", json!({}))]);
+    let found = summarize(budgets, &[pod("a", json!({}))]);
     assert_eq!(found.selecting_nothing.items, ["other/web", "shop/none"].map(Text::of));
     assert_eq!(found.nodes.drainable, 2);
 }
@@ -129,7 +131,7 @@ fn workloads_are_counted_by_whose_budget_is_over_them() {
     let ours =
         json!({"metadata": {"annotations": {"trimtab.dev/budget": record.to_string()}}, "spec": {"selector": null}});
     let mut coverage =
-        fed([budget("ours", 1, ours), budget("web", 1, json!({}))], &[pod("a", owned_by("ReplicaSet", "set"))]);
+        coverage_of([budget("ours", 1, ours), budget("web", 1, json!({}))], &[pod("a", owned_by("ReplicaSet", "set"))]);
     coverage.add_replica_set(&object(ResourceName::REPLICA_SETS, "set", json!({}), owned_by("Deployment", "by-pods")));
     let workloads = [
         ("mine", 2, "x"),
@@ -144,7 +146,7 @@ fn workloads_are_counted_by_whose_budget_is_over_them() {
         let workload = object(ResourceName::DEPLOYMENTS, name, spec, json!({}));
         coverage.add_workload(workload, WorkloadKind::Deployment, |id| format!("not {}", id.name));
     }
-    let found = coverage.conclude(None).workloads;
+    let found = coverage.finish(None).workloads;
     assert_eq!((found.by_trimtab, found.by_others), (1, 2));
     assert_eq!(
         Vec::from_iter(found.unprotected.items.iter().map(|it| it.reason.to_string())),

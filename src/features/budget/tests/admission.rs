@@ -1,4 +1,4 @@
-//! The budgets that users write.
+//! Tests of the defaults and warnings for budgets that users write.
 
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ fn for_web(spec: Value) -> Value {
     budget("mine", with(json!({"selector": {"matchLabels": {"app": "web"}}}), spec))
 }
 
-/// The budget as it is stored, and the warnings.
+/// Admits a budget, and returns it as it would be stored, with the warnings.
 fn write(model: Option<&Model>, manifest: &Value, stored: Option<&Value>) -> (Value, Vec<String>) {
     let written = object(manifest);
     let admitted = admit_budget(&written, stored.map(object).as_deref(), model.map(Model::context).as_ref());

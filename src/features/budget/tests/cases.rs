@@ -1,4 +1,5 @@
-//! Random histories of one namespace. They draw on few names and labels, so that they collide.
+//! Generates random sequences of changes to one namespace. They use few names and labels, so that these often
+//! collide.
 
 use std::fmt;
 
@@ -18,7 +19,8 @@ use super::{
 };
 use crate::testing::{selector, with};
 
-/// Kind, name and the track that it selects by besides `app: web`. Selectors cannot be edited.
+/// Each workload has a kind, a name, and a `track` that it selects by besides `app: web`. These are fixed, because a
+/// selector cannot be edited.
 const WORKLOADS: [(&str, &str, Option<&str>); 4] = [
     ("Deployment", "web", None),
     ("Deployment", "canary", Some("canary")),
@@ -30,10 +32,11 @@ const VALUES: &[&str] = &["web", "canary", "db", "primary"];
 
 #[derive(Clone, Debug)]
 pub enum Change {
-    Deploy(usize, Shape),
+    Deploy(usize, WorkloadState),
     Undeploy(usize),
-    /// A pod that is no workload's, with the labels of one of [`WORKLOADS`].
-    Stray(Owner, Option<usize>),
+    /// Creates a Pod that belongs to no workload but has the labels of one of [`WORKLOADS`], or with `None` deletes
+    /// it.
+    ForeignPod(PodOwner, Option<usize>),
     UserBudget(&'static str, Option<String>),
     LegacyBudget(usize),
     /// Someone deletes a budget, or makes it select everything.
@@ -45,24 +48,24 @@ pub enum Change {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Owner {
+pub enum PodOwner {
     Job,
     ReplicaSet,
     Nobody,
-    /// It has lost the label that its controller selected it by, and kept the others.
+    /// The Pod has lost the label that its controller selected it by, and has kept the others.
     Released,
 }
 
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct WorkloadState {
     replicas: usize,
     is_ready: bool,
     is_critical: bool,
     track: Option<&'static str>,
     has_primary: bool,
-    /// One pod is still of the revision before, which had another track.
+    /// One Pod is still from the previous revision, which had another `track`.
     is_rolling: bool,
-    /// The same as a sibling's, as when their templates are equal.
+    /// The `pod-template-hash` is the same as another Deployment's, as it is when their templates are equal.
     shares_template_hash: bool,
     has_parent_hash: bool,
     max_unavailable: Option<&'static str>,
@@ -81,15 +84,15 @@ fn parent_hash(slot: usize) -> String {
 impl Change {
     pub fn apply(&self, model: &mut Model) {
         match self {
-            Self::Deploy(slot, shape) => shape.deploy(*slot, model),
+            Self::Deploy(slot, workload_state) => workload_state.deploy(*slot, model),
             Self::Undeploy(slot) => model.remove(|other| other["metadata"]["uid"] == base(*slot)["metadata"]["uid"]),
-            Self::Stray(owner, None) => model.remove(|other| name(other) == format!("{owner:?}")),
-            Self::Stray(owner, Some(slot)) => {
+            Self::ForeignPod(owner, None) => model.remove(|other| name(other) == format!("{owner:?}")),
+            Self::ForeignPod(owner, Some(slot)) => {
                 let (controller, more) = match owner {
-                    Owner::Job => (Some(job()), json!({})),
-                    Owner::ReplicaSet => (Some(replica_set("bare", None)), json!({"pod-template-hash": "bare"})),
-                    Owner::Nobody => (None, json!({})),
-                    Owner::Released => (None, json!({"app": null, "parent-resource-hash": parent_hash(*slot)})),
+                    PodOwner::Job => (Some(job()), json!({})),
+                    PodOwner::ReplicaSet => (Some(replica_set("bare", None)), json!({"pod-template-hash": "bare"})),
+                    PodOwner::Nobody => (None, json!({})),
+                    PodOwner::Released => (None, json!({"app": null, "parent-resource-hash": parent_hash(*slot)})),
                 };
                 let labels = with(base(*slot)["spec"]["selector"]["matchLabels"].clone(), more);
                 model.put(pod(&format!("{owner:?}"), labels, controller.as_ref()));
@@ -120,7 +123,7 @@ pub fn parsed<'a>(specs: &[(&'a str, String)]) -> Vec<(&'a str, Value)> {
     specs.iter().map(|(name, spec)| (*name, serde_json::from_str(spec).unwrap())).collect()
 }
 
-impl Shape {
+impl WorkloadState {
     fn deploy(&self, slot: usize, model: &mut Model) {
         let (kind, called, fixed_track) = WORKLOADS[slot];
         let prefix = format!("{kind}-{called}-");
@@ -155,39 +158,39 @@ impl Shape {
     }
 }
 
-/// Each change comes with how many turns the reconciler gets before the next; `None` lets it settle.
-pub struct History(pub Vec<(Change, Option<usize>)>);
+/// Each change comes with the number of turns that the reconciler gets before the next. With `None`, it settles.
+pub struct Scenario(pub Vec<(Change, Option<usize>)>);
 
-impl fmt::Debug for History {
+impl fmt::Debug for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|step| writeln!(f, "{step:?}"))
     }
 }
 
-pub fn history() -> impl Strategy<Value = History> {
+pub fn scenario() -> impl Strategy<Value = Scenario> {
     let slot = || 0..WORKLOADS.len();
-    let owner = select(&[Owner::Job, Owner::ReplicaSet, Owner::Nobody, Owner::Released][..]);
+    let owner = select(&[PodOwner::Job, PodOwner::ReplicaSet, PodOwner::Nobody, PodOwner::Released][..]);
     let theirs = prop_oneof![9 => selector(KEYS, VALUES), 1 => Just(Value::Null)].prop_map(|json| json.to_string());
     let change = prop_oneof![
-        10 => (slot(), shape()).prop_map(|(slot, shape)| Change::Deploy(slot, shape)),
+        10 => (slot(), workload_state()).prop_map(|(slot, workload_state)| Change::Deploy(slot, workload_state)),
         1 => slot().prop_map(Change::Undeploy),
-        4 => (owner, option::weighted(0.8, slot())).prop_map(|(owner, like)| Change::Stray(owner, like)),
+        4 => (owner, option::weighted(0.8, slot())).prop_map(|(owner, like)| Change::ForeignPod(owner, like)),
         3 => (select(&["mine", "web-trimtab"][..]), option::weighted(0.6, theirs)).prop_map(|(name, selector)| Change::UserBudget(name, selector)),
         1 => slot().prop_map(Change::LegacyBudget),
         1 => (0..2usize, any::<bool>()).prop_map(|(nth, deletes)| Change::Tamper { nth, deletes }),
         2 => policies(0.3),
     ];
     (policies(0.0), vec((change, option::of(0..20usize)), 1..12))
-        .prop_map(|(first, rest)| History([(first, None)].into_iter().chain(rest).collect()))
+        .prop_map(|(first, rest)| Scenario([(first, None)].into_iter().chain(rest).collect()))
 }
 
-fn shape() -> impl Strategy<Value = Shape> {
+fn workload_state() -> impl Strategy<Value = WorkloadState> {
     let flags = (weighted(0.85), weighted(0.3), weighted(0.4), weighted(0.2), weighted(0.2), weighted(0.6));
     let max_unavailable = option::weighted(0.2, select(&["0", "0%", "1%", "2", "-1"][..]));
     (select(&[3, 3, 2, 1][..]), option::weighted(0.3, select(&["canary", "web"][..])), flags, max_unavailable).prop_map(
         |(replicas, track, flags, max_unavailable)| {
             let (is_ready, is_critical, has_primary, is_rolling, shares_template_hash, has_parent_hash) = flags;
-            Shape {
+            WorkloadState {
                 replicas,
                 is_ready,
                 is_critical,
@@ -202,15 +205,15 @@ fn shape() -> impl Strategy<Value = Shape> {
     )
 }
 
-/// `idle` is how likely a policy is not to be in force.
+/// `idle` is the probability that a policy is suspended, a dry run or invalid.
 fn policies(idle: f64) -> impl Strategy<Value = Change> {
     let idleness = select(vec![json!({"suspend": true}), json!({"dryRun": true}), json!({"maxUnavailable": 0})]);
     let flags = (weighted(0.25), weighted(0.1), weighted(0.3), weighted(0.4), weighted(0.4));
     let spec = (flags, select(vec![json!(1), json!("10%")]), weighted(idle), idleness).prop_map(
-        |((is_choosy, abstains, by_hash, adopt, keeps), max_unavailable, is_idle, idleness)| {
+        |((has_selector, generates_none, by_hash, adopt, keeps), max_unavailable, is_idle, idleness)| {
             let spec = json!({
-                "match": if is_choosy { json!({"selector": {"matchLabels": {"tier": "critical"}}}) } else { json!({}) },
-                "generate": !abstains,
+                "match": if has_selector { json!({"selector": {"matchLabels": {"tier": "critical"}}}) } else { json!({}) },
+                "generate": !generates_none,
                 "maxUnavailable": max_unavailable,
                 "selectPodsBy": if by_hash { "ParentResourceHash" } else { "Selector" },
                 "adopt": adopt,

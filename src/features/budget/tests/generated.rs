@@ -1,4 +1,4 @@
-//! The budgets that we make.
+//! Tests of the budgets that Trimtab creates.
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ fn ready(workload: Value, replicas: u32) -> Value {
 }
 
 #[test]
-fn version_1_of_the_stamp_is_read_and_written_exactly_so() {
+fn version_1_of_the_ownership_record_is_read_and_written_exactly_so() {
     let text = r#"{"v":1,"name":"web-trimtab","resource":"deployments.apps","workload":"web","policy":"default","labels":["team"]}"#;
     let labels = json!({"team": "a", "app.kubernetes.io/instance": "x", "kustomize.toolkit.fluxcd.io/name": "x"});
     let model = Model::settled(json!({}), &[with(web(), json!({"metadata": {"labels": labels}}))]);
@@ -93,7 +93,7 @@ fn a_ttl_override_counts_unless_it_is_no_duration() {
 }
 
 #[test]
-fn an_allowance_override_counts_unless_it_is_zero_or_forbidden() {
+fn a_max_unavailable_override_counts_unless_it_is_zero_or_forbidden() {
     for (allowed, text, limit, refusals) in [
         (true, "2", json!(2), 0),
         (true, "50%", json!("50%"), 0),
@@ -193,6 +193,6 @@ fn a_sibling_yields_to_one_of_pdb_controllers_that_is_not_adopted_after_all() {
 #[test]
 fn a_jobs_pods_are_excluded_before_there_are_any() {
     let model = Model::settled(json!({}), &[web()]);
-    let marker = json!([{"key": "pod-template-hash", "operator": "Exists"}]);
-    assert_eq!(model.budgets()[0]["spec"]["selector"]["matchExpressions"], marker);
+    let requirement = json!([{"key": "pod-template-hash", "operator": "Exists"}]);
+    assert_eq!(model.budgets()[0]["spec"]["selector"]["matchExpressions"], requirement);
 }

@@ -1,4 +1,4 @@
-//! Objects as Kubernetes' controllers would make them.
+//! Builds manifests for the tests, as Kubernetes' controllers would create them.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ pub fn name(manifest: &Value) -> &str {
     manifest["metadata"]["name"].as_str().unwrap()
 }
 
-/// With three ready replicas, which it selects by all their labels.
+/// Returns a workload with three ready replicas, which it selects by all of their labels.
 pub fn workload(kind: &str, name: &str, labels: Value) -> Value {
     let spec =
         json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
@@ -42,7 +42,7 @@ pub fn budget(name: &str, spec: Value) -> Value {
     with(manifest("policy/v1", "PodDisruptionBudget", name), json!({"spec": spec}))
 }
 
-/// As pdb-controller makes it.
+/// Returns the budget that pdb-controller would create for the workload.
 pub fn legacy_budget(workload: &Value) -> Value {
     let owner = with(controlled_by(workload)[0].clone(), json!({"controller": null}));
     let spec = json!({"maxUnavailable": 1, "selector": workload["spec"]["selector"]});

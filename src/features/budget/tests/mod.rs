@@ -1,4 +1,4 @@
-//! Budgets, decided against a small model of one namespace.
+//! Tests of the decisions on budgets, against a small model of one namespace.
 
 mod admission;
 mod cases;

@@ -1,4 +1,5 @@
-//! An API server, watches that lag behind it, and a reconciler that decides only what it is told to.
+//! A model of an API server, of watches that lag behind it, and of a reconciler that decides only on the workloads
+//! in its queue.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -18,23 +19,23 @@ use crate::{
         context::Context,
         decide::{Decision, decide},
         history::History,
-        step::Action,
+        step::Operation,
     },
-    k8s::{Object, ObjectId},
+    k8s::{Object, ObjectId, Snapshot},
     policy::Related,
     policy_set::PolicySet,
     testing::{NOW, edited, object, policies_of},
     workloads::Index,
 };
 
-/// Far more than any of the tests' namespaces needs.
-const MOST_TURNS: usize = 2000;
+/// No test needs nearly this many turns, so a model that reaches the limit is in a loop.
+const MAX_TURNS: usize = 2000;
 
 pub struct Model {
     pub now: Timestamp,
     objects: BTreeMap<ObjectId, Value>,
     version: u64,
-    /// Each object's states that the index has yet to see, oldest first.
+    /// The states of each object that the index has yet to see, oldest first.
     unseen: BTreeMap<ObjectId, VecDeque<Option<Arc<Object>>>>,
     queue: BTreeSet<ObjectId>,
     index: Index,
@@ -58,7 +59,7 @@ impl Model {
         }
     }
 
-    /// Under one policy, `default`.
+    /// Returns a model that has settled with these objects and one policy, named `default`.
     pub fn settled(spec: Value, manifests: &[Value]) -> Self {
         let mut model = Self::new(0);
         model.set_policies(&[("default", spec)]);
@@ -68,7 +69,7 @@ impl Model {
         model
     }
 
-    /// Those that are gone are withdrawn if they asked for that.
+    /// Replaces all policies. A policy that is left out is deleted, and its `deletionPolicy` applies.
     pub fn set_policies(&mut self, specs: &[(&str, Value)]) {
         let policies =
             edited(&self.policy_set.policies, specs.iter().map(|(name, spec)| ("BudgetPolicy", *name, spec.clone())));
@@ -77,7 +78,7 @@ impl Model {
         self.queue.extend(affected_workloads(
             &new.changes_since(&self.policy_set),
             &self.index,
-            |_| Related::Absent,
+            &Snapshot::default(),
             self.now,
         ));
         self.policy_set = new;
@@ -103,28 +104,28 @@ impl Model {
         self.unseen.entry(object.id.clone()).or_default().push_back(Some(object));
     }
 
-    pub fn remove(&mut self, is_doomed: impl Fn(&Value) -> bool) {
-        for (id, _) in self.objects.extract_if(.., |_, manifest| is_doomed(manifest)) {
+    pub fn remove(&mut self, matches: impl Fn(&Value) -> bool) {
+        for (id, _) in self.objects.extract_if(.., |_, manifest| matches(manifest)) {
             self.unseen.entry(id).or_default().push_back(None);
         }
     }
 
     pub fn context(&self) -> Context<'_> {
-        Context::new(&self.policy_set, &self.index, Related::Absent, self.now)
+        Context { policy_set: &self.policy_set, index: &self.index, namespace: Related::Absent, now: self.now }
     }
 
     pub fn decide(&self, id: &ObjectId) -> Decision {
-        decide(id, &self.histories.get(id).cloned().unwrap_or_default(), &self.context())
+        decide(id, self.histories.get(id), &self.context())
     }
 
-    /// What deciding every workload against a newly built index would do.
+    /// Lists the writes that would follow if every workload were decided against a newly built index.
     pub fn still_wanted(&self) -> Vec<String> {
         let mut index = Index::default();
         for (id, manifest) in &self.objects {
             index.update(id, Some(object(manifest)));
         }
         let context = Context { index: &index, ..self.context() };
-        let decisions = index.workload_ids().map(|id| decide(id, &History::default(), &context));
+        let decisions = index.workload_ids().map(|id| decide(id, None, &context));
         decisions.filter_map(|decision| Some(decision.step?.reason)).collect()
     }
 
@@ -136,10 +137,10 @@ impl Model {
     }
 
     pub fn settle(&mut self) {
-        assert!((0..MOST_TURNS).any(|_| !self.turn()), "it does not settle: {:?}", self.still_wanted());
+        assert!((0..MAX_TURNS).any(|_| !self.turn()), "it does not settle: {:?}", self.still_wanted());
     }
 
-    /// Delivers one event or makes one decision, at random. False if there is nothing to do.
+    /// Delivers one event or makes one decision, at random. Returns false if there is nothing to do.
     pub fn turn(&mut self) -> bool {
         let (events, choices) = (self.unseen.len(), self.unseen.len() + self.queue.len());
         let choice = self.order.next_u32() as usize % choices.max(1);
@@ -172,25 +173,25 @@ impl Model {
         let Decision { step, history, .. } = self.decide(id);
         self.histories.insert(id.clone(), history);
         // A write that fails is tried again.
-        if step.is_none_or(|step| self.write(step.action).is_some()) {
+        if step.is_none_or(|step| self.write(step.operation).is_some()) {
             self.queue.remove(id);
         }
     }
 
-    fn write(&mut self, action: Action) -> Option<()> {
-        match action {
-            Action::Create(budget) => {
+    fn write(&mut self, operation: Operation) -> Option<()> {
+        match operation {
+            Operation::Create(budget) => {
                 let mut manifest = json!(budget);
                 manifest["metadata"]["uid"] = json!(self.version.to_string());
                 let id = object(&manifest).id.clone();
                 (!self.objects.contains_key(&id)).then(|| self.put(manifest))?;
             }
-            Action::Patch(budget, operations) => {
+            Operation::Patch(budget, operations) => {
                 let mut manifest = self.objects.get(&budget.id)?.clone();
                 json_patch::patch(&mut manifest, &operations).ok()?;
                 self.put(manifest);
             }
-            Action::Delete { budget, .. } => {
+            Operation::Delete { budget, .. } => {
                 (self.objects.get(&budget.id)?["metadata"]["resourceVersion"] == *budget.resource_version)
                     .then_some(())?;
                 self.objects.remove(&budget.id);

@@ -1,4 +1,4 @@
-//! The label that `selectPodsBy: ParentResourceHash` puts on pods.
+//! Tests of the label that `selectPodsBy: ParentResourceHash` puts on Pods.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::{
     testing::{NOW, decide_keys, object, policies},
 };
 
-/// What admission gives a new pod of `skipper-ingress`.
+/// Returns the parent hash that admission gives to a new Pod of `skipper-ingress` under these policies.
 fn hash_under(specs: &[(&str, Value)], is_deployment_known: bool) -> Option<String> {
     let deployment = workload("Deployment", "skipper-ingress", json!({"app": "skipper"}));
     let set = replica_set("skipper-ingress-1", Some(&deployment));

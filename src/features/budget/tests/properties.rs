@@ -1,10 +1,11 @@
-//! The two invariants, judged from the manifests alone, as Kubernetes would.
+//! Checks the invariants of budgets after random changes. They are judged from the manifests alone, as Kubernetes
+//! would judge them.
 
 use proptest::{prelude::*, test_runner::TestCaseResult};
 use serde_json::Value;
 
 use super::{
-    cases::{Change, History, history, parsed},
+    cases::{Change, Scenario, parsed, scenario},
     manifests::name,
     model::Model,
 };
@@ -30,7 +31,7 @@ fn is_ours(budget: &Value) -> bool {
     budget["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "trimtab"
 }
 
-/// The last of its chain of owners.
+/// Follows the object's owner references, and returns the last owner.
 fn root<'a>(model: &'a Model, manifest: &'a Value) -> &'a Value {
     let owner = manifest["metadata"]["ownerReferences"].get(0).and_then(|owner| model.with_uid(&owner["uid"]));
     owner.map_or(manifest, |owner| root(model, owner))
@@ -89,7 +90,8 @@ fn each_eligible_workload_is_protected(model: &Model, policies: &[(&str, Value)]
         if is_eligible {
             let budget = ours.into_iter().find(|budget| root(model, budget) == workload);
             prop_assert!(budget.is_some(), "no budget for {workload}");
-            // A held budget does not follow its pods, and here no webhook gives pods their hash.
+            // A budget on hold does not follow its Pods, and the model has no webhook that gives Pods their parent
+            // hash.
             let lacks_hash = own.iter().any(|pod| pod["metadata"]["labels"]["parent-resource-hash"].is_null());
             if !(policies.iter().any(|(_, spec)| is_idle(spec)) || winner["selectPodsBy"] != "Selector" && lacks_hash) {
                 prop_assert!(own.iter().all(|pod| selects(budget.unwrap(), pod)), "{budget:?} misses a pod");
@@ -101,14 +103,14 @@ fn each_eligible_workload_is_protected(model: &Model, policies: &[(&str, Value)]
 
 #[test]
 fn whatever_happens_in_whatever_order_it_settles_and_the_invariants_hold() {
-    check(300, (history(), any::<u8>()), |(History(history), seed), reach| {
+    check(300, (scenario(), any::<u8>()), |(Scenario(changes), seed), reach| {
         let (mut model, mut policies) = (Model::new(seed), Vec::new());
-        for (index, (change, turns)) in history.iter().enumerate() {
+        for (index, (change, turns)) in changes.iter().enumerate() {
             change.apply(&mut model);
             if let Change::Policies(specs) = change {
                 policies = parsed(specs);
             }
-            if let Some(turns) = turns.filter(|_| index + 1 < history.len()) {
+            if let Some(turns) = turns.filter(|_| index + 1 < changes.len()) {
                 (0..turns).for_each(|_| _ = model.turn());
                 continue;
             }

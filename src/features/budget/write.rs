@@ -1,0 +1,62 @@
+//! Sends the reconciler's writes to the API server.
+
+use std::sync::Arc;
+
+use kube::Client;
+use tracing::info;
+
+use super::step::{Operation, Step};
+use crate::{
+    controller::{Expectation, WriteResult},
+    k8s::{Error, EventType, NewEvent, Object, ObjectId, ResourceName, Writer, events},
+    policy::PolicyId,
+};
+
+pub enum Write {
+    /// Creates, patches or deletes a budget of this workload.
+    Budget(ObjectId, Step),
+    /// Publishes an Event on this workload for each of its overrides that was refused.
+    Events(Arc<Object>, Vec<String>),
+}
+
+impl Write {
+    /// The outcome of a write that succeeds is the write itself, so that the reconciler can remember it.
+    pub async fn send(self, client: Client) -> WriteResult<Self> {
+        let (result, expectation) = match &self {
+            Self::Budget(workload, step) => write_budget(&Writer::for_own_objects(client), workload, step).await,
+            Self::Events(workload, refusals) => {
+                for note in refusals.iter().cloned() {
+                    let event = NewEvent { type_: EventType::Warning, reason: "OverrideRefused".into(), note };
+                    events::publish_once(&client, workload, &event).await;
+                }
+                (Ok(()), None)
+            }
+        };
+        WriteResult { outcome: result.is_ok().then_some(self), result, expectation }
+    }
+}
+
+async fn write_budget(writer: &Writer, workload: &ObjectId, step: &Step) -> (Result<(), Error>, Option<Expectation>) {
+    let (version, id, old) = match &step.operation {
+        Operation::Create(budget) => {
+            let id = workload.beside(ResourceName::BUDGETS, budget.metadata.name.as_deref().unwrap_or_default());
+            (writer.create(&id.namespace, &**budget).await.map(|created| created.metadata.resource_version), id, None)
+        }
+        Operation::Patch(budget, patch) => {
+            let patched = writer.patch(budget, patch.clone()).await;
+            (patched.map(|patched| Some(patched.resource_version.into())), budget.id.clone(), Some(budget))
+        }
+        Operation::Delete { budget, .. } => {
+            (writer.delete(budget).await.map(|()| None), budget.id.clone(), Some(budget))
+        }
+    };
+    if version.is_ok() {
+        let policy = step.policy.as_ref().map(PolicyId::as_str);
+        info!(object = workload.to_string(), policy, reason = step.reason, "changed");
+    }
+    match version {
+        Ok(Some(version)) => (Ok(()), Some(Expectation::Version(ResourceName::BUDGETS.into(), version))),
+        // A deletion or a failure gives no new version, so the cache is only expected to lose the old one.
+        other => (other.map(drop), Some(Expectation::Replaced(id, old.cloned()))),
+    }
+}
