@@ -1,12 +1,12 @@
 //! Works out whether a change in the fleet can affect a Placement, so that only affected ones are decided again.
 
-use super::decide::{Cluster, Fleet, FleetChange, Rules, score::Prioritizer};
+use super::decide::{Cluster, Fleet, FleetChange, PlacementRules, score::Prioritizer};
 use crate::k8s::ObjectId;
 
-/// A Placement that has been decided, with what is needed to tell whether that decision is out of date.
+/// A Placement that has been decided, with what is needed to find out whether that decision is out of date.
 pub struct DecidedPlacement<'a> {
     pub namespace: &'a str,
-    pub rules: &'a Rules,
+    pub rules: &'a PlacementRules,
     /// Whether the Placement has selected clusters and is not misconfigured. Otherwise its conditions also depend
     /// on sets and clusters that it could never select.
     pub is_placed: bool,
@@ -70,7 +70,7 @@ impl DecidedPlacement<'_> {
 
     /// Whether two versions of a matching cluster can differ in something that the Placement reads.
     fn differs_for_placement(&self, old: &Cluster, new: &Cluster) -> bool {
-        let Rules { predicates, weights, grouping, .. } = self.rules;
+        let PlacementRules { predicates, weights, grouping, .. } = self.rules;
         let weighs = |prioritizer| weights.as_ref().is_ok_and(|weights| weights.of(&prioritizer).is_some());
         old.taints != new.taints
             || old.cpu != new.cpu && weighs(Prioritizer::Cpu)

@@ -26,7 +26,8 @@ use self::{
 };
 use crate::app::{Feature, Manager};
 
-/// Without a `mode`, nothing is scheduled, but `plan` still explains the Placements that it is given.
+/// Declares the feature. Without a `mode`, nothing is scheduled, but `plan` still explains the Placements that it
+/// is given.
 pub fn feature(mode: Option<HubMode>) -> Feature {
     Feature {
         crds: Some(|| api::crds().into()),
@@ -39,8 +40,7 @@ pub fn feature(mode: Option<HubMode>) -> Feature {
 
 fn set_up(manager: &mut Manager, mode: HubMode) {
     manager.needs.extend(&mode::needs());
-    let reconciler =
-        PlacementReconciler::new(manager.client.clone(), &manager.inputs.caches, &manager.inputs.metrics, mode);
+    let reconciler = PlacementReconciler::new(manager, mode);
     manager.add_controller_within(reconciler, |task| Box::pin(PlacementReconciler::run_on_own_thread(task)));
     manager.mutators.push(Arc::new(TaintTimes(mode)));
     if mode == HubMode::Alone {

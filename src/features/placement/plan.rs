@@ -21,9 +21,9 @@ use crate::{
 };
 
 /// Unless the plan is verbose, a list names at most this many clusters.
-const MOST_CLUSTERS: usize = 10;
+const MAX_LISTED_CLUSTERS: usize = 10;
 
-/// With no mode, Placements are left out of the plan.
+/// Explains Placements. Without a mode it does so only if the user supplies or names an object of OCM's API group.
 pub struct PlacementPlanner(pub Option<HubMode>);
 
 impl Planner for PlacementPlanner {
@@ -79,7 +79,7 @@ impl PlanSection for Vec<Explanation> {
 
 fn show_placement(screen: &mut Screen, placement: &Explanation, verbosity: Verbosity) {
     let Explanation { namespace, name, selected, current, .. } = placement;
-    let most = if verbosity == Verbosity::Everything { usize::MAX } else { MOST_CLUSTERS };
+    let most = if verbosity == Verbosity::Everything { usize::MAX } else { MAX_LISTED_CLUSTERS };
     screen.gap().line(HEADING, format_args!("Placement {namespace}/{name}"));
     for (sign, style, clusters) in [('+', GOOD, selected - current), ('-', BAD, current - selected)] {
         if !clusters.is_empty() {
@@ -117,8 +117,8 @@ fn show_scores(screen: &mut Screen, Explanation { totals, prioritizers, selected
     let header = Vec::from_iter(["  CLUSTER".into()].into_iter().chain(columns).chain(["TOTAL".into()]));
     let rows = ranking.iter().take(most).map(|&(cluster, total)| {
         let scores = prioritizers.iter().map(|it| it.scores.get(cluster).map(i64::to_string).unwrap_or_default());
-        let (mark, style) = if selected.contains(cluster) { ('*', HEADING) } else { (' ', PLAIN) };
-        (style, [format!("{mark} {cluster}")].into_iter().chain(scores).chain([total.to_string()]).collect())
+        let (bullet, style) = if selected.contains(cluster) { ('*', HEADING) } else { (' ', PLAIN) };
+        (style, [format!("{bullet} {cluster}")].into_iter().chain(scores).chain([total.to_string()]).collect())
     });
     if !ranking.is_empty() {
         screen.table(&header, rows);

@@ -23,7 +23,7 @@ use super::{
     write::Write,
 };
 use crate::{
-    app::Task,
+    app::{Manager, Task},
     controller::{Expectation, Reconciler, Reconciliation, WriteResult, instant_of},
     k8s::{CacheEvent, Caches, Error, Health, Object, ObjectId, ResourceName, rbac_rule},
     metrics::Metrics,
@@ -41,18 +41,18 @@ pub struct PlacementReconciler {
     metrics: Arc<Metrics>,
     scheduler: Scheduler,
     /// The health of each resource's cache as of the last event handled. The caches themselves may be ahead of the
-    /// scheduler, so they cannot tell whether it has seen every object.
+    /// scheduler, so they do not show whether it has seen every object.
     health: HashMap<ResourceName, Health>,
     is_leading: bool,
     throttled_until: HashMap<ObjectId, Instant>,
 }
 
 impl PlacementReconciler {
-    pub fn new(client: Client, caches: &Arc<Caches>, metrics: &Arc<Metrics>, mode: HubMode) -> Self {
+    pub fn new(manager: &Manager, mode: HubMode) -> Self {
         Self {
-            client,
-            caches: caches.clone(),
-            metrics: metrics.clone(),
+            client: manager.client.clone(),
+            caches: manager.inputs.caches.clone(),
+            metrics: manager.inputs.metrics.clone(),
             scheduler: Scheduler::new(mode),
             health: needs().0.into_keys().map(|resource| (resource, Health::Syncing)).collect(),
             is_leading: false,
@@ -183,7 +183,7 @@ impl Reconciler for PlacementReconciler {
     }
 }
 
-/// Tells the administrator what to do about a resource that cannot be read.
+/// Returns what the administrator should do about a resource that cannot be read.
 fn remedy(resource: &ResourceName, health: &Health) -> Option<String> {
     match health {
         Health::Syncing | Health::Synced => None,

@@ -1,4 +1,4 @@
-//! `status.placements`: which are satisfied, and which are not.
+//! The report's section `status.placements`, which counts the satisfied Placements and lists the others.
 
 use anyhow::ensure;
 use schemars::JsonSchema;
@@ -49,7 +49,7 @@ impl Section for PlacementsSection {
             Ok(if enabled { context.caches.all(&resource.into()) } else { Vec::new() })
         };
         let placements = all(api::PLACEMENTS)?;
-        let unsatisfied = List::from_iter(placements.iter().filter_map(|placement| complaint(placement)));
+        let unsatisfied = List::from_iter(placements.iter().filter_map(|placement| why_unsatisfied(placement)));
         let (clusters, satisfied) = (all(api::CLUSTERS)?.len(), placements.len() - unsatisfied.total);
         Ok(SectionStatus::new(Placements { enabled, clusters, satisfied, unsatisfied }, None))
     }
@@ -61,21 +61,22 @@ impl Section for PlacementsSection {
 
     fn show(Placements { enabled, clusters, satisfied, unsatisfied }: &Placements, view: &mut View) {
         if *enabled {
-            let facts = vec![
+            let totals = vec![
                 ("Satisfied", format!("{satisfied} of {}", satisfied.saturating_add(unsatisfied.total))),
                 ("Clusters", clusters.to_string()),
             ];
             let table = Table::of(["UNSATISFIED", "REASON", "MESSAGE"], unsatisfied, |it| {
                 (Tone::Notable, [&it.name, &it.reason, &it.message])
             });
-            view.add_part("Placements", facts, vec![table]);
+            view.add_part("Placements", totals, vec![table]);
             let names = unsatisfied.items.iter().map(|placement| &placement.name);
             view.name_problems(Tone::Notable, "Placements that are not satisfied", names, unsatisfied.total);
         }
     }
 }
 
-fn complaint(placement: &Object) -> Option<Unsatisfied> {
+/// Returns why the Placement does not have what it asks for, or `None` if it does.
+fn why_unsatisfied(placement: &Object) -> Option<Unsatisfied> {
     let (IgnoredAny, status): (_, Conditions) = placement.spec_and_status();
     let condition = match (status.holds(api::MISCONFIGURED), status.holds(api::SATISFIED)) {
         (true, _) => status.get(api::MISCONFIGURED),

@@ -6,14 +6,14 @@
 use std::{collections::HashMap, fmt::Write as _, sync::Arc};
 
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
+use serde_json::json;
 use tracing::warn;
 
 use super::{
     HubMode,
     affected::DecidedPlacement,
     api::{self, PlacementStatus},
-    decide::{self, Fleet, FleetChange, PlacementConditions, Rules, Stages, Step, Trigger},
+    decide::{self, Fleet, FleetChange, PlacementConditions, PlacementRules, Stages, Step, Trigger},
     hub,
     write::{ScoreNotes, Write},
 };
@@ -32,7 +32,7 @@ pub struct Scheduler {
 struct PlacementState {
     /// The uid and generation of the Placement that `rules` were compiled from.
     spec_version: (Arc<str>, i64),
-    rules: Rules,
+    rules: PlacementRules,
     /// Why the Placement must be decided again, or `None` if its decision is up to date.
     trigger: Option<Trigger>,
     /// When a toleration or a score that the decision depends on expires.
@@ -133,11 +133,11 @@ impl Scheduler {
                 return Some(Write::Page { placement: object.clone(), step, notes: state.notes.clone() });
             }
             state.notes = ScoreNotes::default();
-            let (IgnoredAny, previous): (_, PlacementStatus) = api::read(object).unwrap_or_default();
+            let previous: PlacementStatus = api::status(object).unwrap_or_default();
             let status = conditions.status(pages, &previous, now);
             // If the Placement is about to be decided again, this status is already out of date.
             if status != previous && state.trigger.is_none() {
-                return Some(Write::status(object, &status));
+                return Some(Write::Status(object.clone(), json!(status)));
             }
         }
         (!state.pending_warnings.is_empty()).then(|| Write::Warnings(object.clone(), state.pending_warnings.clone()))
@@ -188,13 +188,11 @@ impl Scheduler {
 
 impl PlacementState {
     fn new(placement: &Object, trigger: Trigger) -> Self {
-        let rules = Rules::compile(placement);
-        let ignored = Some(rules.ignored.join(", ")).filter(|fields| !fields.is_empty());
+        let rules = PlacementRules::compile(placement);
+        let warning = ("FieldIgnored", format!("Set, and without effect: {}", rules.ignored.join(", ")));
         Self {
             spec_version: (placement.uid.clone(), placement.generation),
-            pending_warnings: Vec::from_iter(
-                ignored.map(|fields| ("FieldIgnored", format!("Set, and without effect: {fields}"))),
-            ),
+            pending_warnings: if rules.ignored.is_empty() { Vec::new() } else { vec![warning] },
             rules,
             trigger: Some(trigger),
             expires: None,

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use json_patch::PatchOperation;
 use kube::Client;
-use serde::Serialize;
 use serde_json::{Value, json};
 use tracing::info;
 
 use super::{
-    api::{self, ClusterDecision, PlacementDecisionStatus},
+    api::{ClusterDecision, PlacementDecisionStatus},
     decide::{Name, Step},
 };
 use crate::k8s::{Error, EventType, Kind, NewEvent, Object, ObjectId, Writer, events, patch};
@@ -40,10 +39,6 @@ pub enum Write {
 }
 
 impl Write {
-    pub(super) fn status(object: &Arc<Object>, status: &impl Serialize) -> Self {
-        Self::Status(object.clone(), json!(status))
-    }
-
     /// Returns the id of the object to write, and its cached version unless it is to be created.
     pub fn target(&self) -> (ObjectId, Option<Arc<Object>>) {
         match self {
@@ -64,8 +59,8 @@ impl Write {
             }
             Self::Warnings(object, warnings) => {
                 for (reason, note) in warnings {
-                    let notice = NewEvent { type_: EventType::Warning, reason: reason.into(), note };
-                    events::publish_once(client, &object, &notice).await;
+                    let event = NewEvent { type_: EventType::Warning, reason: reason.into(), note };
+                    events::publish_once(client, &object, &event).await;
                 }
                 Ok(())
             }
@@ -76,16 +71,16 @@ impl Write {
 /// Makes one write to a page, and records the Events that OCM records for it.
 async fn apply_step(client: &Client, placement: &Object, step: Step, notes: ScoreNotes) -> Result<(), Error> {
     let writer = Writer::for_own_objects(client.clone());
-    let record_event = async |page: &Object, what: &str, warning: Option<String>| {
+    let record_event = async |page: &Object, verb: &str, warning: Option<String>| {
         let (namespace, name) = (&placement.id.namespace, &placement.id.name);
-        let done = what.to_lowercase() + "d";
+        let done = verb.to_lowercase() + "d";
         let note = format!("Decision {} is {done} with placement {name} in namespace {namespace}", page.id.name);
-        let notice = NewEvent {
-            type_: if warning.is_some() { EventType::Warning } else { EventType::Normal },
-            reason: format!("Decision{what}"),
-            note: [note].into_iter().chain(warning).collect::<Vec<_>>().join(": "),
+        let (type_, note) = match warning {
+            Some(warning) => (EventType::Warning, format!("{note}: {warning}")),
+            None => (EventType::Normal, note),
         };
-        events::publish_action(client, placement, &notice, &format!("Decision{what}d"), page).await;
+        let event = NewEvent { type_, reason: format!("Decision{verb}"), note };
+        events::publish_action(client, placement, &event, &format!("Decision{verb}d"), page).await;
     };
     match step {
         Step::Create(id, labels) => {
@@ -106,9 +101,9 @@ async fn apply_step(client: &Client, placement: &Object, step: Step, notes: Scor
             info!(object = page.id.to_string(), clusters = clusters.join(","), "changed");
             record_event(&page, "Update", notes.warning).await;
             if let Some(totals) = notes.totals {
-                let notice =
+                let event =
                     NewEvent { type_: EventType::Normal, reason: "ScoreUpdate".into(), note: totals.to_string() };
-                events::publish_action(client, placement, &notice, "ScoreUpdated", &page).await;
+                events::publish_action(client, placement, &event, "ScoreUpdated", &page).await;
             }
         }
         Step::SetLabels(page, labels) => {
@@ -124,7 +119,7 @@ async fn apply_step(client: &Client, placement: &Object, step: Step, notes: Scor
     Ok(())
 }
 
-pub(super) fn decision_status(clusters: &[Name]) -> api::PlacementDecisionStatus {
+pub(super) fn decision_status(clusters: &[Name]) -> PlacementDecisionStatus {
     let decision = |name: &Name| ClusterDecision { cluster_name: name.clone(), reason: String::new(), score: None };
     PlacementDecisionStatus { decisions: clusters.iter().map(decision).collect() }
 }

@@ -3,7 +3,6 @@
 //! The schemas accept what OCM's accept, so the same manifest works with and without OCM on the hub.
 
 mod cluster;
-mod decision;
 mod placement;
 mod set;
 
@@ -11,9 +10,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
-pub use self::{cluster::*, decision::*, placement::*, set::*};
+pub use self::{cluster::*, placement::*, set::*};
 use crate::k8s::{Object, drop_nulls};
 
 pub const GROUP: &str = "cluster.open-cluster-management.io";
@@ -62,6 +64,16 @@ fn drop_empty_defaults(schema: &mut JSONSchemaProps) {
     if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
         drop_empty_defaults(item);
     }
+}
+
+/// Parses an object's spec, as [`read`] does.
+pub fn spec<Spec: DeserializeOwned + Default>(object: &Object) -> serde_json::Result<Spec> {
+    read(object).map(|(spec, IgnoredAny)| spec)
+}
+
+/// Parses an object's status, as [`read`] does.
+pub fn status<Status: DeserializeOwned + Default>(object: &Object) -> serde_json::Result<Status> {
+    read(object).map(|(IgnoredAny, status)| status)
 }
 
 /// Parses an object's spec and status. A null counts as an absent field, as it does for the API server.

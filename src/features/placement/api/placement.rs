@@ -1,7 +1,11 @@
-//! The Placement resource. A field that OCM's schema leaves as a free string is a string here too, so that a wrong
-//! value is reported in the status.
+//! The Placement resource, and the PlacementDecision resource that lists one page of its selected clusters.
+//!
+//! A field that OCM's schema leaves as a free string is a string here too, so that a wrong value is reported in the
+//! status.
 
 #![expect(clippy::duplicated_attributes, reason = "each printed column has its own type")]
+
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::{
     apis::meta::v1::{Condition, LabelSelector, LabelSelectorRequirement},
@@ -219,4 +223,34 @@ pub struct GroupStatus {
     pub decisions: Vec<String>,
     /// How many clusters it has.
     pub cluster_count: i32,
+}
+
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "cluster.open-cluster-management.io",
+    version = "v1beta1",
+    kind = "PlacementDecision",
+    namespaced,
+    status = "PlacementDecisionStatus",
+    doc = "One page of a Placement's clusters. Read all that have its label cluster.open-cluster-management.io/placement."
+)]
+pub struct PlacementDecisionSpec {}
+
+/// What the scheduler has selected.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct PlacementDecisionStatus {
+    /// The clusters of this page.
+    pub decisions: Vec<ClusterDecision>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterDecision {
+    /// The ManagedCluster's name.
+    pub cluster_name: Arc<str>,
+    /// Always empty.
+    pub reason: String,
+    /// Never set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<i64>,
 }

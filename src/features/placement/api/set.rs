@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
     kind = "ManagedClusterSet",
     shortname = "mclset",
     shortname = "mclsets",
-    status = "Conditions",
+    status = "ConditionsStatus",
     doc = "A set of ManagedClusters, which a binding opens to a namespace.",
     printcolumn(
         name = "Empty",
@@ -54,7 +54,7 @@ pub enum SelectorType {
     namespaced,
     shortname = "mclsetbinding",
     shortname = "mclsetbindings",
-    status = "Conditions",
+    status = "ConditionsStatus",
     doc = "Lets the Placements of its namespace select from a set. Creating one needs create on managedclustersets/bind."
 )]
 #[serde(default, rename_all = "camelCase")]
@@ -67,7 +67,7 @@ pub struct ManagedClusterSetBindingSpec {
 /// What the hub has found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Conditions {
+pub struct ConditionsStatus {
     /// ClusterSetEmpty on a set; Bound on a binding.
     pub conditions: Vec<Condition>,
 }

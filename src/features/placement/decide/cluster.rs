@@ -5,10 +5,7 @@ use std::sync::{Arc, OnceLock};
 use cel::common::value::Val;
 
 use crate::{
-    features::placement::{
-        api,
-        api::{ManagedClusterSpec, ManagedClusterStatus, Taint},
-    },
+    features::placement::api::{self, ManagedClusterSpec, ManagedClusterStatus, Taint},
     k8s::{Object, Quantity, StringMap},
 };
 

@@ -3,56 +3,51 @@
 
 use jiff::Timestamp;
 
-use super::{Misconfiguration, Page, Rules, page};
+use super::{Misconfiguration, Page, PlacementRules, page};
 use crate::{
-    features::placement::{api, api::PlacementStatus},
+    features::placement::api::{self, PlacementStatus},
     k8s::ConditionValue,
 };
 
-/// What the conditions need to know about a decision.
-pub(super) struct SelectionSummary<'a> {
-    pub has_bindings: bool,
-    pub eligible_sets: Vec<&'a str>,
-    pub has_candidates: bool,
-    pub selected: usize,
-    pub misconfiguration: Option<Misconfiguration>,
-}
-
 /// The conditions PlacementMisconfigured and PlacementSatisfied, without their timestamps.
-#[derive(Clone, Debug)]
 pub struct PlacementConditions {
     pub misconfigured: ConditionValue,
     pub satisfied: ConditionValue,
 }
 
 impl PlacementConditions {
-    pub(super) fn of(rules: &Rules, summary: SelectionSummary) -> Self {
+    /// Computes the conditions for a decision, given the sets that are bound to the Placement's namespace.
+    pub(super) fn of(
+        rules: &PlacementRules,
+        bound_sets: &[&str],
+        has_candidates: bool,
+        selected: usize,
+        misconfiguration: Option<&Misconfiguration>,
+    ) -> Self {
         let unmet = |reason, message: &str| ConditionValue::new(false, reason, message);
-        let unscheduled = rules.count.clone().ok().flatten().unwrap_or(0).saturating_sub(summary.selected);
-        let satisfied = if !summary.has_bindings {
+        let eligible_sets = Vec::from_iter(bound_sets.iter().copied().filter(|name| rules.allows_set(name)));
+        let unscheduled = rules.count.clone().ok().flatten().unwrap_or(0).saturating_sub(selected);
+        let satisfied = if bound_sets.is_empty() {
             unmet("NoManagedClusterSetBindings", "No valid ManagedClusterSetBindings found in placement namespace")
-        } else if summary.eligible_sets.is_empty() {
+        } else if eligible_sets.is_empty() {
             let sets = rules.sets.join(",");
             unmet("NoIntersection", &format!("None of ManagedClusterSets [{sets}] is bound to placement namespace"))
-        } else if !summary.has_candidates {
-            let sets = summary.eligible_sets.join(",");
-            unmet(
-                "AllManagedClusterSetsEmpty",
-                &format!("All ManagedClusterSets [{sets}] have no member ManagedCluster"),
-            )
-        } else if summary.selected == 0 {
+        } else if !has_candidates {
+            let message = format!("All ManagedClusterSets [{}] have no member ManagedCluster", eligible_sets.join(","));
+            unmet("AllManagedClusterSetsEmpty", &message)
+        } else if selected == 0 {
             unmet("NoManagedClusterMatched", "No ManagedCluster matches any of the cluster predicate")
-        } else if summary.misconfiguration.is_some() {
+        } else if misconfiguration.is_some() {
             unmet("NotAllDecisionsScheduled", "The placement is misconfigured, and keeps its last good decisions")
         } else if unscheduled > 0 {
             unmet("NotAllDecisionsScheduled", &format!("{unscheduled} cluster decisions unscheduled"))
         } else {
             ConditionValue::new(true, "AllDecisionsScheduled", "All cluster decisions scheduled")
         };
-        let misconfigured = match summary.misconfiguration {
-            Some(Misconfiguration { stage, message }) => {
-                ConditionValue::new(true, "Misconfigured", format!("{}:{message}", stage.unwrap_or_default()))
-            }
+        let misconfigured = match misconfiguration {
+            // OCM writes the colon even where it names no stage before it.
+            Some(Misconfiguration::Other(why)) => ConditionValue::new(true, "Misconfigured", format!(":{why}")),
+            Some(in_stage) => ConditionValue::new(true, "Misconfigured", in_stage.to_string()),
             None => ConditionValue::new(false, "Succeedconfigured", "Placement configurations check pass"),
         };
         Self { misconfigured, satisfied }

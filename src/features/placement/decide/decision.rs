@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    Cluster, CycleState, Fleet, Misconfiguration, Page, PlacementConditions, Rules, Set, Stages, Trigger,
-    conditions::SelectionSummary,
+    Cluster, CycleState, Fleet, Misconfiguration, Page, PlacementConditions, PlacementRules, Set, Stages, Trigger,
 };
 use crate::k8s::{ObjectId, validation};
 
@@ -20,7 +19,7 @@ pub struct Decision<'a> {
 /// are then unknown, which is not the same as none.
 pub fn decide<'a>(
     placement: &ObjectId,
-    rules: &Rules,
+    rules: &PlacementRules,
     fleet: &'a Fleet,
     trigger: Trigger,
     now: Timestamp,
@@ -36,14 +35,11 @@ pub fn decide<'a>(
     let outcome = stages.run(&placement.name, rules, trigger, &CycleState::new(placement, fleet, now));
     let misconfiguration = outcome.as_ref().err().cloned();
     let pages = outcome.unwrap_or_else(|_| last_good_pages(placement, fleet));
-    let summary = SelectionSummary {
-        has_bindings: fleet.bound_sets(&placement.namespace).next().is_some(),
-        eligible_sets: sets.iter().map(|(name, _)| &***name).collect(),
-        has_candidates: !stages.candidates.is_empty(),
-        selected: pages.iter().map(|page| page.clusters.len()).sum(),
-        misconfiguration: misconfiguration.clone(),
-    };
-    Ok(Decision { stages, pages, misconfiguration, conditions: PlacementConditions::of(rules, summary) })
+    let bound_sets = Vec::from_iter(fleet.bound_sets(&placement.namespace).map(|(name, _)| &**name));
+    let selected = pages.iter().map(|page| page.clusters.len()).sum();
+    let conditions =
+        PlacementConditions::of(rules, &bound_sets, !stages.candidates.is_empty(), selected, misconfiguration.as_ref());
+    Ok(Decision { stages, pages, misconfiguration, conditions })
 }
 
 /// Returns the pages that a misconfigured Placement keeps. Emptying them would make consumers remove their

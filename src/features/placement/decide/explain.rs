@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Cluster, CycleState, Decision, Fleet, Name, Page, Rules, Trigger, decide, decision, is_skipped};
+use super::{Cluster, CycleState, Decision, Fleet, Name, Page, PlacementRules, Trigger, decide, decision, is_skipped};
 use crate::k8s::Object;
 
 #[derive(Debug, Default, Serialize)]
@@ -61,13 +61,12 @@ pub struct Scoring {
 /// would. For the Balance scores of later Placements to include this decision, pass its pages to
 /// `fleet.pages.set_desired`.
 pub fn explain(placement: &Object, fleet: &Fleet, trigger: Trigger, now: Timestamp) -> Explanation {
-    let (id, rules) = (&placement.id, Rules::compile(placement));
+    let (id, rules) = (&placement.id, PlacementRules::compile(placement));
     let state = CycleState::new(id, fleet, now);
-    let current = BTreeSet::from_iter(state.current.iter().cloned());
     let base = Explanation {
         namespace: id.namespace.clone(),
         name: id.name.clone(),
-        current,
+        current: state.current.iter().cloned().collect(),
         current_pages: decision::last_good_pages(id, fleet),
         ..Default::default()
     };

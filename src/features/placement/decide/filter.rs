@@ -1,9 +1,7 @@
 //! Filters clusters by a Placement's predicates. A cluster passes if it matches any one of them.
 
-use std::cell::OnceCell;
-
 use super::{
-    Cluster, Fleet, Misconfiguration,
+    Cluster, Fleet,
     cel::{Evaluator, Expression},
     selector::ClusterSelector,
 };
@@ -26,42 +24,37 @@ impl Predicates {
             return Err(format!("a Placement may have at most {MAX_EXPRESSIONS} CEL expressions"));
         }
         let compile = |api::Predicate { required_cluster_selector: it }| {
-            let expressions = it.cel_selector.cel_expressions.iter().map(|source| Expression::compile(source));
-            Ok(Predicate {
-                selector: ClusterSelector::compile(it.selector)?,
-                expressions: expressions
-                    .collect::<Result<_, _>>()
-                    .map_err(|why| format!("compilation failed: {why}"))?,
-            })
+            let selector = ClusterSelector::compile(it.selector)?;
+            let compiled = it.cel_selector.cel_expressions.iter().map(|source| Expression::compile(source));
+            let expressions = compiled.collect::<Result<_, _>>().map_err(|why| format!("compilation failed: {why}"))?;
+            Ok(Predicate { selector, expressions })
         };
         predicates.into_iter().map(compile).collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn misconfiguration(message: String) -> Misconfiguration {
-        Misconfiguration { stage: Some("Predicate"), message }
-    }
-
-    /// Returns the clusters that pass. It fails if the CEL expressions together exceed the cost limit.
-    pub fn filter<'a>(&self, clusters: &[&'a Cluster], fleet: &Fleet) -> Result<Vec<&'a Cluster>, Misconfiguration> {
-        let evaluator = Evaluator::new(fleet, clusters.len());
-        let passes = |cluster: &&Cluster| self.any(cluster, |expression| evaluator.is_true(expression, cluster));
+    /// Returns the clusters that pass. A CEL expression that fails counts as false, but it is an error if the
+    /// expressions together exceed the cost limit.
+    pub fn filter<'a>(&self, clusters: &[&'a Cluster], fleet: &Fleet) -> Result<Vec<&'a Cluster>, String> {
+        let mut evaluator = Evaluator::new(fleet, clusters.len());
+        let passes =
+            |cluster: &&Cluster| self.any(cluster, |expression| evaluator.evaluate(expression, cluster) == Ok(true));
         let passing = clusters.iter().copied().filter(passes).collect();
-        evaluator.finish().map(|()| passing).map_err(Self::misconfiguration)
+        evaluator.finish().map(|()| passing)
     }
 
     /// Describes the first CEL error that made a cluster drop out. Scheduling treats such an error as a mismatch,
     /// so this is how a user finds a typo.
     pub fn first_failure(&self, clusters: &[&Cluster], fleet: &Fleet) -> Option<String> {
-        let evaluator = Evaluator::new(fleet, clusters.len());
+        let mut evaluator = Evaluator::new(fleet, clusters.len());
         clusters.iter().find_map(|cluster| {
-            let failure = OnceCell::new();
+            let mut failure = None;
             let passes = self.any(cluster, |expression| {
                 evaluator.evaluate(expression, cluster).unwrap_or_else(|why| {
-                    _ = failure.set(why);
+                    failure.get_or_insert(why);
                     false
                 })
             });
-            failure.get().filter(|_| !passes).map(|why| format!("a CEL expression fails for {}: {why}", cluster.name()))
+            failure.filter(|_| !passes).map(|why| format!("a CEL expression fails for {}: {why}", cluster.name()))
         })
     }
 
@@ -70,8 +63,9 @@ impl Predicates {
         self.any(cluster, |_| true)
     }
 
-    fn any(&self, cluster: &Cluster, is_true: impl Fn(&Expression) -> bool) -> bool {
-        self.0.is_empty() || self.0.iter().any(|it| it.selector.matches(cluster) && it.expressions.iter().all(&is_true))
+    fn any(&self, cluster: &Cluster, mut is_true: impl FnMut(&Expression) -> bool) -> bool {
+        self.0.is_empty()
+            || self.0.iter().any(|it| it.selector.matches(cluster) && it.expressions.iter().all(&mut is_true))
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {

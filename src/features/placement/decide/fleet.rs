@@ -6,13 +6,11 @@ use std::{
 };
 
 use anyhow::Context;
-use serde::de::IgnoredAny;
 
 use super::{Cluster, Name, page_store::PageStore, selector};
 use crate::{
     features::placement::{
-        api,
-        api::{ManagedClusterSetSpec, Scores, SelectorType},
+        api::{self, ManagedClusterSetSpec, Scores, SelectorType},
         mode::HubMode,
     },
     k8s::{Object, ObjectId, Operator, Requirement, Selector},
@@ -28,8 +26,8 @@ pub enum Set {
 
 impl Set {
     fn parse(object: &Object) -> Self {
-        let selector = match api::read::<ManagedClusterSetSpec, IgnoredAny>(object) {
-            Ok((spec, _)) => spec.cluster_selector,
+        let selector = match api::spec::<ManagedClusterSetSpec>(object) {
+            Ok(spec) => spec.cluster_selector,
             Err(error) => return Self::Invalid(error.to_string()),
         };
         match (selector.selector_type, selector.label_selector) {
@@ -90,41 +88,41 @@ impl Fleet {
     /// unchanged.
     pub fn update(&mut self, id: &ObjectId, object: Option<Arc<Object>>) -> serde_json::Result<FleetChange> {
         let (namespace, name) = (id.namespace.clone(), id.name.clone());
-        let (has_changed, change) = match (id.resource.as_str(), object) {
+        Ok(match (id.resource.as_str(), object) {
             (api::CLUSTERS, Some(object)) => {
-                (true, FleetChange::Cluster(self.clusters.insert(name, Cluster::parse(object)?).map(Box::new)))
+                FleetChange::Cluster(self.clusters.insert(name, Cluster::parse(object)?).map(Box::new))
             }
-            (api::CLUSTERS, None) => (true, FleetChange::Cluster(self.clusters.remove(&name).map(Box::new))),
-            (api::SETS, Some(object)) => {
-                let old = self.sets.insert(name, Set::parse(&object));
-                (old.as_ref() != self.sets.get(&id.name), FleetChange::Set)
+            (api::CLUSTERS, None) => FleetChange::Cluster(self.clusters.remove(&name).map(Box::new)),
+            (api::SETS, object) => {
+                let old = self.sets.remove(&name);
+                self.sets.extend(object.map(|object| (name, Set::parse(&object))));
+                if old.as_ref() == self.sets.get(&id.name) { FleetChange::Nothing } else { FleetChange::Set }
             }
-            (api::SETS, None) => (self.sets.remove(&name).is_some(), FleetChange::Set),
             (api::BINDINGS, Some(_)) => {
-                (self.bindings.entry(namespace).or_default().insert(name), FleetChange::Binding)
+                let is_new = self.bindings.entry(namespace).or_default().insert(name);
+                if is_new { FleetChange::Binding } else { FleetChange::Nothing }
             }
             (api::BINDINGS, None) => {
                 if self.bindings.get_mut(&namespace).is_some_and(|names| names.remove(&name) && names.is_empty()) {
                     self.bindings.remove(&namespace);
                 }
-                (true, FleetChange::Binding)
+                FleetChange::Binding
             }
             (api::SCORES, Some(object)) => {
-                let (IgnoredAny, scores): (_, Scores) = api::read(&object)?;
-                let scores = Scores { conditions: Vec::new(), ..scores };
+                let scores = Scores { conditions: Vec::new(), ..api::status(&object)? };
                 let old = self.scores.entry(name).or_default().insert(namespace, scores);
-                (old.as_ref() != self.scores(&id.namespace, &id.name), FleetChange::Scores)
+                let is_same = old.as_ref() == self.scores(&id.namespace, &id.name);
+                if is_same { FleetChange::Nothing } else { FleetChange::Scores }
             }
             (api::SCORES, None) => {
                 if self.scores.get_mut(&name).is_some_and(|all| all.remove(&namespace).is_some() && all.is_empty()) {
                     self.scores.remove(&name);
                 }
-                (true, FleetChange::Scores)
+                FleetChange::Scores
             }
-            (api::DECISIONS, object) => (true, FleetChange::Page(self.pages.update(id, object)?)),
-            _ => (false, FleetChange::Nothing),
-        };
-        Ok(if has_changed { change } else { FleetChange::Nothing })
+            (api::DECISIONS, object) => FleetChange::Page(self.pages.update(id, object)?),
+            _ => FleetChange::Nothing,
+        })
     }
 
     pub fn scores(&self, cluster: &str, name: &str) -> Option<&Scores> {

@@ -7,7 +7,6 @@ mod decision;
 pub mod explain;
 mod filter;
 mod fleet;
-mod misconfiguration;
 mod order;
 mod page;
 mod page_store;
@@ -24,10 +23,9 @@ pub use self::{
     conditions::PlacementConditions,
     decision::{Decision, decide},
     fleet::{Fleet, FleetChange, Set},
-    misconfiguration::Misconfiguration,
     order::{Step, next_step},
     page::Page,
-    rules::{Rules, is_skipped},
+    rules::{Misconfiguration, PlacementRules, is_skipped},
     stages::{Stages, Trigger},
     state::CycleState,
 };

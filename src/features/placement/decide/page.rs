@@ -5,10 +5,7 @@ use serde::Serialize;
 
 use super::{Cluster, Name, selector::ClusterSelector};
 use crate::{
-    features::placement::{
-        api,
-        api::{GroupStatus, GroupStrategy},
-    },
+    features::placement::api::{self, GroupStatus, GroupStrategy},
     k8s::Strings,
 };
 

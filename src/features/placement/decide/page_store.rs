@@ -5,11 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use serde::de::IgnoredAny;
-
 use super::{Name, Page};
 use crate::{
-    features::placement::{api, api::PlacementDecisionStatus},
+    features::placement::api::{self, PlacementDecisionStatus},
     k8s::{Object, ObjectId},
 };
 
@@ -100,7 +98,7 @@ impl PageStore {
     }
 
     fn parse(&self, object: Arc<Object>) -> serde_json::Result<StoredPage> {
-        let (IgnoredAny, status): (_, PlacementDecisionStatus) = api::read(&object)?;
+        let status: PlacementDecisionStatus = api::status(&object)?;
         let shared = |name: &Name| self.usage.0.get_key_value(name).map_or(name, |(known, _)| known).clone();
         let mut clusters = Vec::from_iter(status.decisions.iter().map(|decision| shared(&decision.cluster_name)));
         clusters.sort_unstable();

@@ -2,16 +2,26 @@
 //!
 //! Each stage's part is compiled separately, because an error in it counts only if that stage runs.
 
-use serde::de::IgnoredAny;
-
-use super::{Misconfiguration, filter::Predicates, page::Grouping, score::Weights, taints::Tolerations};
+use super::{filter::Predicates, page::Grouping, score::Weights, taints::Tolerations};
 use crate::{
-    features::placement::{api, api::PlacementSpec},
+    features::placement::api::{self, PlacementSpec},
     k8s::{Object, validation},
 };
 
+/// A mistake in a Placement's spec, which the condition PlacementMisconfigured reports. OCM's messages name the
+/// stage for two kinds of mistake.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Misconfiguration {
+    #[error("Predicate:{0}")]
+    Predicate(String),
+    #[error("TaintToleration:{0}")]
+    Toleration(&'static str),
+    #[error("{0}")]
+    Other(String),
+}
+
 /// A Placement's spec, compiled.
-pub struct Rules {
+pub struct PlacementRules {
     /// The sets to select from. An empty list means every set that is bound to the namespace.
     pub sets: Vec<String>,
     /// How many clusters to select. `None` means every feasible cluster.
@@ -24,10 +34,10 @@ pub struct Rules {
     pub ignored: Vec<&'static str>,
 }
 
-impl Rules {
+impl PlacementRules {
     pub fn compile(placement: &Object) -> Self {
-        let (spec, count) = match api::read::<PlacementSpec, IgnoredAny>(placement) {
-            Ok((spec, _)) => {
+        let (spec, count) = match api::spec::<PlacementSpec>(placement) {
+            Ok(spec) => {
                 let count = spec.number_of_clusters.map(usize::try_from).transpose();
                 (spec, count.map_err(|_| "numberOfClusters must not be negative".to_owned()))
             }
@@ -43,15 +53,13 @@ impl Rules {
             ("sortBy", spec.sort_by.is_some_and(|order| order != "ClusterName")),
             ("scoreRateLimit", spec.score_rate_limit.is_some_and(|limit| limit != "1m")),
         ];
-        let unnamed = |message| Misconfiguration { stage: None, message };
         Self {
             sets: spec.cluster_sets,
-            count: count.map_err(unnamed),
-            predicates: Predicates::compile(spec.predicates).map_err(Predicates::misconfiguration),
-            tolerations: Tolerations::compile(spec.tolerations)
-                .map_err(|message| Misconfiguration { stage: Some("TaintToleration"), message: message.into() }),
-            weights: Weights::compile(spec.prioritizer_policy).map_err(unnamed),
-            grouping: Grouping::compile(spec.decision_strategy.group_strategy).map_err(unnamed),
+            count: count.map_err(Misconfiguration::Other),
+            predicates: Predicates::compile(spec.predicates).map_err(Misconfiguration::Predicate),
+            tolerations: Tolerations::compile(spec.tolerations).map_err(Misconfiguration::Toleration),
+            weights: Weights::compile(spec.prioritizer_policy).map_err(Misconfiguration::Other),
+            grouping: Grouping::compile(spec.decision_strategy.group_strategy).map_err(Misconfiguration::Other),
             ignored: ignored.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect(),
         }
     }

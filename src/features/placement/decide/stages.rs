@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::{
-    Cluster, CycleState, Misconfiguration, Page, Rules,
+    Cluster, CycleState, Misconfiguration, Page, PlacementRules,
     score::{Prioritizer, Weights},
 };
 
@@ -40,28 +40,33 @@ impl<'a> Stages<'a> {
     pub(super) fn run(
         &mut self,
         name: &str,
-        rules: &Rules,
+        rules: &PlacementRules,
         trigger: Trigger,
         state: &CycleState,
     ) -> Result<Vec<Page>, Misconfiguration> {
         let count = rules.count.clone()?.unwrap_or(usize::MAX);
         if !self.candidates.is_empty() {
-            self.matching = rules.predicates.as_ref()?.filter(&self.candidates, state.fleet)?;
+            let predicates = rules.predicates.as_ref().map_err(Clone::clone)?;
+            self.matching = predicates.filter(&self.candidates, state.fleet).map_err(Misconfiguration::Predicate)?;
         }
         let mut tolerated_until = Timestamp::MAX;
         for &cluster in &self.matching {
-            if let Some(until) = rules.tolerations.as_ref()?.tolerate(cluster, state) {
+            if let Some(until) = rules.tolerations.as_ref().map_err(Clone::clone)?.tolerate(cluster, state) {
                 self.feasible.push(cluster);
                 tolerated_until = tolerated_until.min(until);
             }
         }
-        let weights = rules.weights.as_ref()?;
+        let weights = rules.weights.as_ref().map_err(Clone::clone)?;
         self.totals = weights.totals(&self.feasible, state);
         let (valid_until, warning) = weights.expiry(&self.feasible, state);
         self.expires = valid_until.into_iter().chain([tolerated_until]).min().filter(|it| *it != Timestamp::MAX);
         self.warning = warning;
         let current = (trigger == Trigger::Initial).then(|| self.stable_selection(weights, count, state)).flatten();
-        Ok(rules.grouping.as_ref()?.pages(name, &current.unwrap_or_else(|| self.best(&self.totals, count))))
+        Ok(rules
+            .grouping
+            .as_ref()
+            .map_err(Clone::clone)?
+            .pages(name, &current.unwrap_or_else(|| self.best(&self.totals, count))))
     }
 
     /// Returns the `count` feasible clusters with the highest totals. Names break ties.

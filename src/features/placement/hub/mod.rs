@@ -4,6 +4,7 @@ mod permissions;
 mod reconcile;
 pub mod taints;
 
-pub use permissions::PermissionChecker;
-pub use reconcile::RESOURCES;
-pub(super) use reconcile::{affected_objects, next_write};
+pub use self::{
+    permissions::PermissionChecker,
+    reconcile::{RESOURCES, affected_objects, next_write},
+};

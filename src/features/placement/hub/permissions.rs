@@ -14,42 +14,31 @@ use serde_json::{Value, json};
 use tracing::{Instrument, debug_span};
 
 use crate::{
-    features::placement::{api, api::ManagedClusterSetBindingSpec},
+    features::placement::api::{self, ManagedClusterSetBindingSpec},
     k8s::{Strings, timed},
     metrics::ReviewOutcome,
     webhook::Validator,
 };
 
-/// Returns the entries of the ValidatingWebhookConfiguration, without their `clientConfig`. Their match conditions
-/// let every other write through, even while Trimtab is down. The Helm chart has the same entries.
-fn webhooks() -> [Value; 2] {
-    let set_of = |object| format!("{object}.metadata.?labels[?'{}'].orValue('')", api::SET_LABEL);
-    let entries = [
-        ("bind", "managedclustersetbindings", "oldObject == null || object.?spec != oldObject.?spec".to_owned()),
-        (
-            "join",
-            "managedclusters",
-            format!("{} != (oldObject == null ? '' : {})", set_of("object"), set_of("oldObject")),
-        ),
-    ];
-    entries.map(|(permission, resource, expression)| {
-        json!({
-            "name": format!("{permission}.placement.trimtab.dev"),
-            "admissionReviewVersions": ["v1"],
-            "failurePolicy": "Fail",
-            "sideEffects": "None",
-            "matchPolicy": "Equivalent",
-            "namespaceSelector": {},
-            "objectSelector": {},
-            "matchConditions": [{"name": "names-another-set", "expression": expression}],
-            "rules": [{
-                "apiGroups": [api::GROUP],
-                "apiVersions": ["*"],
-                "operations": ["CREATE", "UPDATE"],
-                "resources": [resource],
-                "scope": "*",
-            }],
-        })
+/// Returns an entry of the ValidatingWebhookConfiguration, without its `clientConfig`. The API server calls it only
+/// for writes for which the CEL `expression` is true, so all others pass even while Trimtab is down.
+fn webhook(permission: &str, resource: &str, expression: &str) -> Value {
+    json!({
+        "name": format!("{permission}.placement.trimtab.dev"),
+        "admissionReviewVersions": ["v1"],
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "matchPolicy": "Equivalent",
+        "namespaceSelector": {},
+        "objectSelector": {},
+        "matchConditions": [{"name": "names-another-set", "expression": expression}],
+        "rules": [{
+            "apiGroups": [api::GROUP],
+            "apiVersions": ["*"],
+            "operations": ["CREATE", "UPDATE"],
+            "resources": [resource],
+            "scope": "*",
+        }],
     })
 }
 
@@ -122,8 +111,14 @@ impl Validator for PermissionChecker {
         "/validate"
     }
 
+    /// The Helm chart has the same entries.
     fn webhooks(&self) -> Vec<Value> {
-        webhooks().into()
+        let set_of = |object| format!("{object}.metadata.?labels[?'{}'].orValue('')", api::SET_LABEL);
+        let changes_set = format!("{} != (oldObject == null ? '' : {})", set_of("object"), set_of("oldObject"));
+        vec![
+            webhook("bind", "managedclustersetbindings", "oldObject == null || object.?spec != oldObject.?spec"),
+            webhook("join", "managedclusters", &changes_set),
+        ]
     }
 
     fn validate<'a>(&'a self, body: &'a [u8]) -> BoxFuture<'a, serde_json::Result<(ReviewOutcome, String)>> {
@@ -136,20 +131,20 @@ impl PermissionChecker {
         let Review { request } = serde_json::from_slice(body)?;
         let name = request.object.metadata.name.as_deref().unwrap_or_default();
         let span = debug_span!("review", object = format!("{}/{name}", request.resource.resource));
-        let (outcome, response) = match self.authorize(&request).instrument(span).await {
-            Ok(()) => (ReviewOutcome::Unchanged, json!({"uid": request.uid, "allowed": true})),
-            Err((code, message)) => (
-                ReviewOutcome::Denied,
-                json!({"uid": request.uid, "allowed": false, "status": {"code": code, "message": message}}),
-            ),
-        };
+        let denial = self.authorize(&request).instrument(span).await.err();
+        let outcome = if denial.is_some() { ReviewOutcome::Denied } else { ReviewOutcome::Unchanged };
+        let mut response = json!({"uid": request.uid, "allowed": denial.is_none()});
+        if let Some((code, message)) = denial {
+            response["status"] = json!({"code": code, "message": message});
+        }
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         Ok((outcome, review.to_string()))
     }
 
     async fn authorize(&self, request: &Request) -> Result<(), Denial> {
+        let username = request.user_info.username.as_deref().unwrap_or_default();
         for (subresource, set) in request.required_permissions()? {
-            let UserInfo { username, uid, groups, extra } = request.user_info.clone();
+            let UserInfo { username: user, uid, groups, extra } = request.user_info.clone();
             let attributes = ResourceAttributes {
                 group: Some(api::GROUP.into()),
                 resource: Some("managedclustersets".into()),
@@ -158,20 +153,14 @@ impl PermissionChecker {
                 verb: Some("create".into()),
                 ..Default::default()
             };
-            let user = username.clone().unwrap_or_default();
-            let spec = SubjectAccessReviewSpec {
-                user: username,
-                uid,
-                groups,
-                extra,
-                resource_attributes: Some(attributes),
-                ..Default::default()
-            };
+            let resource_attributes = Some(attributes);
+            let spec = SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, ..Default::default() };
             let review = SubjectAccessReview { spec, ..Default::default() };
             let answer = (timed(Api::all(self.0.clone()).create(&PostParams::default(), &review)).await)
-                .map_err(|error| (500, format!("cannot check the permissions of {user:?}: {error}")))?;
+                .map_err(|error| (500, format!("cannot check the permissions of {username:?}: {error}")))?;
             if !answer.status.is_some_and(|status| status.allowed) {
-                let message = format!("{user:?} needs create on managedclustersets/{subresource} for the set {set:?}");
+                let message =
+                    format!("{username:?} needs create on managedclustersets/{subresource} for the set {set:?}");
                 return Err((403, message));
             }
         }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::taints;
 use crate::{
     features::placement::{
-        api,
-        api::{Conditions, ManagedClusterSetBindingSpec},
+        api::{self, ConditionsStatus, ManagedClusterSetBindingSpec},
         decide::{Fleet, FleetChange, Set},
         mode::HubMode,
         write::Write,
@@ -50,32 +49,28 @@ pub fn next_write(object: &Arc<Object>, fleet: &Fleet, now: Timestamp) -> Option
     let (type_, condition) = match object.id.resource.as_str() {
         api::CLUSTERS => {
             // The webhook usually sets `timeAdded`. This covers the taints that were written while it was down.
-            let stamp = taints::with_time_added(object, None, now)
+            let add_times = taints::with_time_added(object, None, now)
                 .map(|taints| patch::put_if_at(&object.resource_version, &taints::PATH, taints));
-            return Some(Write::Repair(object.clone(), stamp.or_else(|| patch::drop_repair_entry(object))?));
+            return Some(Write::Repair(object.clone(), add_times.or_else(|| patch::drop_repair_entry(object))?));
         }
         api::SETS => {
             let set = fleet.sets.get(&object.id.name).filter(|set| !matches!(set, Set::Invalid(_)))?;
             let condition = match fleet.clusters.values().filter(|cluster| set.has(cluster)).count() {
                 0 => ConditionValue::new(true, "NoClusterMatched", "No ManagedCluster selected"),
-                members => {
-                    ConditionValue::new(false, "ClustersSelected", format!("{members} ManagedClusters selected"))
-                }
+                count => ConditionValue::new(false, "ClustersSelected", format!("{count} ManagedClusters selected")),
             };
             ("ClusterSetEmpty", condition)
         }
         api::BINDINGS => {
-            let (spec, IgnoredAny): (ManagedClusterSetBindingSpec, _) = api::read(object).ok()?;
+            let spec: ManagedClusterSetBindingSpec = api::spec(object).ok()?;
             let is_bound = fleet.sets.contains_key(spec.cluster_set.as_str());
-            (
-                "Bound",
-                ConditionValue::new(is_bound, if is_bound { "ClusterSetBound" } else { "ClusterSetNotFound" }, ""),
-            )
+            let reason = if is_bound { "ClusterSetBound" } else { "ClusterSetNotFound" };
+            ("Bound", ConditionValue::new(is_bound, reason, ""))
         }
         _ => return None,
     };
-    let (IgnoredAny, previous): (_, Conditions) = api::read(object).unwrap_or_default();
+    let previous: ConditionsStatus = api::status(object).unwrap_or_default();
     let mut status = previous.clone();
     condition.set(type_, &mut status.conditions, None, now);
-    (status.conditions != previous.conditions).then(|| Write::status(object, &status))
+    (status.conditions != previous.conditions).then(|| Write::Status(object.clone(), json!(status)))
 }

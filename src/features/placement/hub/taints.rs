@@ -12,8 +12,8 @@ const TIME: &str = "timeAdded";
 /// written again without its time, as by each `kubectl apply`, gets back the time that it has in `stored`.
 pub fn with_time_added(cluster: &Object, stored: Option<&Object>, now: Timestamp) -> Option<Value> {
     let (written, before) = (taints(cluster), stored.map(taints).unwrap_or_default());
-    let mut stamped = written.clone();
-    for taint in stamped.iter_mut().filter(|taint| taint.is_object()) {
+    let mut updated = written.clone();
+    for taint in updated.iter_mut().filter(|taint| taint.is_object()) {
         let agrees = |old: &Value, field| old[field].as_str().unwrap_or("") == taint[field].as_str().unwrap_or("");
         let same = before.iter().find(|old| ["key", "value", "effect"].iter().all(|field| agrees(old, field)));
         // An edit of the value or the effect makes a new taint, though it carries the old one's time.
@@ -23,7 +23,7 @@ pub fn with_time_added(cluster: &Object, stored: Option<&Object>, now: Timestamp
             taint[TIME] = kept.unwrap_or_else(|| format!("{now:.0}").into());
         }
     }
-    (stamped != written).then(|| stamped.into())
+    (updated != written).then(|| updated.into())
 }
 
 /// Reads the taints as untyped JSON, so that fields from a later version of the API are kept.

@@ -94,15 +94,15 @@ impl Compiler {
     }
 
     /// Whether the node is a path of plain fields from `managedCluster`, which is evaluated without copying.
-    fn is_within_cluster(&self, node: &IdedExpr) -> bool {
-        let operand = |node: &&IdedExpr| matches!(&node.expr, Expr::Select(_));
-        let path = std::iter::successors(Some(node), |node| match &node.expr {
-            Expr::Select(select) => Some(&select.operand),
-            _ => None,
-        });
-        let root = path.take(MAX_DEPTH.into()).find(|node| !operand(node));
-        let is_cluster = |name: &String| name == library::VARIABLE && !self.scope.contains(name);
-        matches!(root.map(|root| &root.expr), Some(Expr::Ident(name)) if is_cluster(name))
+    fn is_within_cluster(&self, mut node: &IdedExpr) -> bool {
+        for _ in 0..MAX_DEPTH {
+            match &node.expr {
+                Expr::Select(select) => node = &select.operand,
+                Expr::Ident(name) => return name == library::VARIABLE && !self.scope.contains(name),
+                _ => break,
+            }
+        }
+        false
     }
 
     fn visit_call(&mut self, call: &mut CallExpr, depth: u16) -> Result<IsAccumulator, String> {
@@ -128,8 +128,8 @@ impl Compiler {
             is_accumulator |= self.visit(operand, depth)?;
         }
         if meter::MULTIPLYING.contains(&call.func_name.as_str()) {
-            let method =
-                literal(LiteralValue::String(std::mem::replace(&mut call.func_name, meter::MULTIPLY.into()).into()));
+            let method = literal(LiteralValue::String(take(&mut call.func_name).into()));
+            call.func_name = meter::MULTIPLY.into();
             call.args.splice(..0, [method].into_iter().chain(call.target.take().map(|target| *target)));
         }
         Ok(is_accumulator)

@@ -1,9 +1,6 @@
 //! Evaluates compiled CEL expressions on clusters, within the cost limits.
 
-use std::{
-    cell::Cell,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cel::{Context, Value, common::value::CowVal, context::VariableResolver};
 use serde_json::{Value as Json, json};
@@ -25,22 +22,17 @@ const MAX_COST_PER_CLUSTER: u64 = 10_000;
 pub struct Evaluator<'a> {
     fleet: &'a Fleet,
     /// The cost that may still be spent, or `None` once the budget is exceeded.
-    budget: Cell<Option<u64>>,
+    budget: Option<u64>,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(fleet: &'a Fleet, clusters: usize) -> Self {
-        Self { fleet, budget: Cell::new(Some(MAX_DECISION_COST + MAX_COST_PER_CLUSTER * clusters as u64)) }
+        Self { fleet, budget: Some(MAX_DECISION_COST + MAX_COST_PER_CLUSTER * clusters as u64) }
     }
 
-    /// Whether the expression is true for the cluster. An error, an exceeded limit or a result of another type is
-    /// false.
-    pub fn is_true(&self, expression: &Expression, cluster: &Cluster) -> bool {
-        self.evaluate(expression, cluster) == Ok(true)
-    }
-
-    pub fn evaluate(&self, expression: &Expression, cluster: &Cluster) -> Result<bool, String> {
-        let budget = self.budget.get().ok_or(TOO_MUCH_WORK)?;
+    /// Returns whether the expression is true for the cluster, and takes its cost out of the budget.
+    pub fn evaluate(&mut self, expression: &Expression, cluster: &Cluster) -> Result<bool, String> {
+        let budget = self.budget.ok_or(TOO_MUCH_WORK)?;
         let (meter, variables) = (Meter::new(MAX_EXPRESSION_COST), ClusterResolver { cluster, fleet: self.fleet });
         let mut context = Context::with_env(library::ENV.clone());
         context.set_variable_resolver(&variables);
@@ -48,7 +40,7 @@ impl<'a> Evaluator<'a> {
         library::install(&mut context, &meter);
         // A panic in the `cel` crate must not let one tenant stop the process.
         let result = catch_unwind(AssertUnwindSafe(|| context.resolve(&expression.tree)));
-        self.budget.set(budget.checked_sub(expression.nodes + meter.spent()));
+        self.budget = budget.checked_sub(expression.nodes + meter.spent());
         match result {
             _ if meter.is_exhausted() => Err(TOO_MUCH_WORK.into()),
             Ok(Ok(Value::Bool(is_true))) => Ok(is_true),
@@ -59,7 +51,7 @@ impl<'a> Evaluator<'a> {
 
     /// Fails if the budget was exceeded, because some expressions may then have been false for that reason alone.
     pub fn finish(self) -> Result<(), String> {
-        self.budget.get().map(drop).ok_or_else(|| TOO_MUCH_WORK.into())
+        self.budget.map(drop).ok_or_else(|| TOO_MUCH_WORK.into())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, sync::Arc};
 
 use cel::{
-    DeclarationError, Env, ExecutionError, Value,
+    DeclarationError, Env, Value,
     common::{
         functions::Function,
         types::{BOOL_TYPE, CelBool, CelInt, DYN_TYPE, Kind, STRING_TYPE},
@@ -122,11 +122,10 @@ fn compare(args: &[CowVal]) -> Option<Ordering> {
     }
 }
 
-fn opaque<'b, 'v>(kubernetes_value: Option<KubernetesValue>) -> CallResult<'b, 'v> {
-    plain(kubernetes_value.map(|kubernetes_value| Value::Opaque(Arc::new(kubernetes_value))))
+fn opaque<'b, 'v>(value: Option<KubernetesValue>) -> CallResult<'b, 'v> {
+    plain(value.map(|value| Value::Opaque(Arc::new(value))))
 }
 
 fn plain<'b, 'v>(value: Option<impl Into<Value>>) -> CallResult<'b, 'v> {
-    let value: Result<Value, ExecutionError> = value.map(Into::into).ok_or_else(|| failure("unsuitable operands"));
-    Ok(CowVal::Owned(value?.try_into()?))
+    Ok(CowVal::Owned(value.ok_or_else(|| failure("unsuitable operands"))?.into().try_into()?))
 }

@@ -2,7 +2,6 @@
 //! lacks.
 
 use std::{
-    cmp::Ordering,
     ops::RangeInclusive,
     sync::{Arc, LazyLock},
 };
@@ -81,20 +80,17 @@ fn declare(env: &mut Env) -> Result<(), DeclarationError> {
         Ok(CowVal::Owned(from_json(json, false)))
     };
     env.add_member_overload("parseJSON", "parseJSON", STRING_TYPE, vec![], parse_json)?;
-    env.add_member_overload("indexOf", "list.indexOf", LIST_TYPE, vec![DYN_TYPE], |args| {
-        index_of(&args, Ordering::Less)
-    })?;
-    env.add_member_overload("lastIndexOf", "list.lastIndexOf", LIST_TYPE, vec![DYN_TYPE], |args| {
-        index_of(&args, Ordering::Greater)
-    })
+    let first: Function = |args| Ok(CowVal::owned(CelInt::from(positions(&args)?.next().unwrap_or(-1))));
+    env.add_member_overload("indexOf", "list.indexOf", LIST_TYPE, vec![DYN_TYPE], first)?;
+    let last: Function = |args| Ok(CowVal::owned(CelInt::from(positions(&args)?.last().unwrap_or(-1))));
+    env.add_member_overload("lastIndexOf", "list.lastIndexOf", LIST_TYPE, vec![DYN_TYPE], last)
 }
 
-/// Returns the index of an item in a list, or -1. `Less` asks for the first occurrence and `Greater` for the last.
-fn index_of<'b, 'v>(args: &[CowVal], end: Ordering) -> CallResult<'b, 'v> {
+/// Returns each position at which the first argument, a list, holds the second.
+fn positions(args: &[CowVal]) -> Result<impl Iterator<Item = i64>, ExecutionError> {
     let [list, wanted] = args else { return Err(ExecutionError::MissingArgumentOrTarget) };
     let items = list.downcast_ref::<CelList>().map_or(&[][..], CelList::inner);
-    let mut indexes = items.iter().zip(0i64..).filter(|(item, _)| item.equals(&**wanted)).map(|(_, index)| index);
-    Ok(CowVal::owned(CelInt::from(if end.is_lt() { indexes.next() } else { indexes.last() }.unwrap_or(-1))))
+    Ok(items.iter().zip(0..).filter(|(item, _)| item.equals(&**wanted)).map(|(_, index)| index))
 }
 
 /// Adds the functions that need the meter or the variables of one evaluation.
