@@ -14,7 +14,7 @@ const MAX_FILES: usize = 64;
 
 /// The content of the file. Serialising it leaves out the templates, which the agent does not use. Every field is
 /// optional, because YAML reads a key with nothing under it as null.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,6 +33,9 @@ pub struct Config {
     pub label_templates: Option<BTreeMap<String, Option<String>>>,
     #[serde(skip_serializing)]
     pub taint_templates: Option<BTreeMap<String, TaintTemplate>>,
+    /// The paths of the keys that the file has and the agent does not know.
+    #[serde(skip)]
+    pub unknown_keys: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -49,15 +52,7 @@ impl Config {
     pub(super) fn pause_between_writes(&self) -> Duration {
         Interval::duration(&self.minimum_reconciliation_interval).unwrap_or(Duration::from_secs(1))
     }
-}
 
-#[derive(Debug)]
-pub struct ConfigFile {
-    pub config: Config,
-    pub unknown_keys: Vec<String>,
-}
-
-impl ConfigFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let read = || {
             let mut text = String::new();
@@ -72,7 +67,7 @@ impl ConfigFile {
         let mut unknown_keys = Vec::new();
         // serde_ignored puts a "?" in a key's path for each `Option` that it passes.
         let note = |key: serde_ignored::Path| unknown_keys.push(key.to_string().replace("?.", ""));
-        let config: Option<Config> =
+        let config: Option<Self> =
             serde_saphyr::with_deserializer_from_str(text, |yaml| serde_ignored::deserialize(yaml, note))
                 .map_err(|error| anyhow::anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
         let config = config.context("it is empty")?;
@@ -80,7 +75,7 @@ impl ConfigFile {
         for (name, file) in config.files.iter().flatten() {
             file.check().with_context(|| format!("files[{name:?}]"))?;
         }
-        Ok(Self { config, unknown_keys })
+        Ok(Self { unknown_keys, ..config })
     }
 }
 
@@ -89,7 +84,7 @@ mod tests {
     use super::*;
 
     fn printed(text: &str) -> String {
-        serde_json::to_string(&ConfigFile::parse(text).unwrap().config).unwrap()
+        serde_json::to_string(&Config::parse(text).unwrap()).unwrap()
     }
 
     #[test]
@@ -108,14 +103,14 @@ mod tests {
     #[test]
     fn unknown_keys_are_listed_by_their_path() {
         let text = "{lldp: {enable: true}, files: {a: {path: /a, every: 1s}}, labelTemplates: {a: b}, bgp: {}}";
-        assert_eq!(ConfigFile::parse(text).unwrap().unknown_keys, ["lldp.enable", "files.a.every", "bgp"]);
+        assert_eq!(Config::parse(text).unwrap().unknown_keys, ["lldp.enable", "files.a.every", "bgp"]);
     }
 
     #[test]
     fn intervals_have_a_default_and_a_floor() {
         for (text, milliseconds) in [("0", 1000), ("0s", 1000), ("null", 1000), ("1ns", 100), ("1m0.5s", 60_500)] {
-            let file = ConfigFile::parse(&format!("minimumReconciliationInterval: {text}")).unwrap();
-            assert_eq!(file.config.pause_between_writes().as_millis(), milliseconds, "{text}");
+            let config = Config::parse(&format!("minimumReconciliationInterval: {text}")).unwrap();
+            assert_eq!(config.pause_between_writes().as_millis(), milliseconds, "{text}");
         }
     }
 
@@ -137,7 +132,7 @@ mod tests {
             ("lldp: {}\n---\nnetwork: {}", "document"),
             (&format!("files: {{{many}}}"), "more than 64"),
         ] {
-            let error = format!("{:#}", ConfigFile::parse(text).unwrap_err());
+            let error = format!("{:#}", Config::parse(text).unwrap_err());
             assert!(error.contains(cause), "{text}: {error}");
         }
     }

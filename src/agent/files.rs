@@ -53,9 +53,9 @@ impl Config {
 
 pub fn run(name: &str, config: &Config, mut sink: FactSink) -> ! {
     let (path, interval) = (Path::new(&config.path), Interval::duration(&config.interval));
-    let fetcher = config.is_url().then(|| http::UrlFetcher::new(&config.path));
+    let fetcher = config.is_url().then(|| http::fetcher(&config.path));
     let read = || match &fetcher {
-        Some(fetcher) => content(fetcher.get()?),
+        Some(fetch) => content(fetch()?),
         None => read_file(path).with_context(|| format!("cannot read {}", config.path)),
     };
     // The machine may have run out of inotify instances. The periodic read then still notices changes.

@@ -1,10 +1,10 @@
 //! Fetches the content of a `files` entry that is a URL. The URL may contain a secret, so errors do not repeat it.
 
-use std::{io::Read, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use ureq::{
-    Agent,
+    Agent, BodyReader,
     http::{StatusCode, Uri},
     tls::{RootCerts, TlsConfig},
 };
@@ -18,30 +18,23 @@ pub fn check(url: &str) -> anyhow::Result<()> {
     url.parse::<Uri>().map(drop).context("path is not a valid URL")
 }
 
-pub struct UrlFetcher {
-    client: Agent,
-    url: String,
-}
-
-impl UrlFetcher {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses")]
-    pub fn new(url: &str) -> Self {
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .https_only(url.starts_with("https://"))
-            .max_redirects(MAX_REDIRECTS)
-            .max_idle_connections(0)
-            .timeout_global(Some(TIMEOUT))
-            .http_status_as_error(false)
-            .user_agent(concat!("trimtab/", env!("CARGO_PKG_VERSION")));
-        Self { client: config.build().into(), url: url.into() }
-    }
-
-    pub fn get(&self) -> anyhow::Result<impl Read + use<>> {
-        let response = self.client.get(&self.url).call()?;
+/// Returns a function that requests the URL each time it is called, and gives the body of the response.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses")]
+pub fn fetcher(url: &str) -> impl Fn() -> anyhow::Result<BodyReader<'static>> {
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = Agent::config_builder()
+        .tls_config(tls.build())
+        .https_only(url.starts_with("https://"))
+        .max_redirects(MAX_REDIRECTS)
+        .max_idle_connections(0)
+        .timeout_global(Some(TIMEOUT))
+        .http_status_as_error(false)
+        .user_agent(concat!("trimtab/", env!("CARGO_PKG_VERSION")));
+    let client = Agent::from(config.build());
+    move || {
+        let response = client.get(url).call()?;
         ensure!(response.status() == StatusCode::OK, "the server answered {}", response.status());
         Ok(response.into_body().into_reader())
     }

@@ -10,14 +10,14 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A duration in Go's syntax, which is printed again as it was written.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Interval(String, Duration);
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct Interval(String);
 
 impl Interval {
     /// Returns the duration, clamped to the allowed range. As in Go, zero means that it is not set.
     pub fn duration(interval: &Option<Self>) -> Option<Duration> {
-        let duration = interval.as_ref().map(|it| it.1).filter(|it| !it.is_zero())?;
+        let duration = parse_duration(&interval.as_ref()?.0).filter(|it| !it.is_zero())?;
         Some(duration.clamp(MIN_INTERVAL, MAX_INTERVAL))
     }
 }
@@ -27,14 +27,8 @@ impl TryFrom<String> for Interval {
 
     fn try_from(text: String) -> Result<Self, String> {
         match parse_duration(&text) {
-            Some(duration) => Ok(Self(text, duration)),
+            Some(_) => Ok(Self(text)),
             None => Err(format!("{text:?} is not a duration such as 30s or 1h30m")),
         }
-    }
-}
-
-impl From<Interval> for String {
-    fn from(interval: Interval) -> Self {
-        interval.0
     }
 }

@@ -96,7 +96,7 @@ fn ports_in(interfaces: &Path, interface: &str) -> anyhow::Result<BTreeSet<Strin
     Ok(ports)
 }
 
-/// Tells its caller when interfaces, addresses or routes may have changed.
+/// Wakes its caller when interfaces, addresses or routes may have changed.
 pub struct LinkWatcher {
     netlink: Option<OwnedFd>,
     due: Instant,

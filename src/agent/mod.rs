@@ -14,14 +14,18 @@ mod network;
 mod sink;
 mod writer;
 
-use std::{convert::Infallible, thread};
+use std::{
+    convert::Infallible,
+    panic::{AssertUnwindSafe, catch_unwind},
+    thread,
+};
 
 use anyhow::{Context, bail};
 use kube::Client;
 use tokio::sync::{mpsc, watch};
 use tracing::info;
 
-pub use self::config::{Config, ConfigFile, TaintTemplate};
+pub use self::config::{Config, TaintTemplate};
 use self::{
     sink::{FactSink, Facts},
     writer::NodeFactsWriter,
@@ -55,26 +59,19 @@ pub async fn run(client: Client, node: &str, config: Config) -> anyhow::Result<I
 
     let (crash_sender, mut crashed) = mpsc::unbounded_channel();
     for source in sources {
-        let sink = FactSink::new(source.section, source.name(), sender.clone());
-        let guard = CrashGuard(source.name(), crash_sender.clone());
+        let name = source.name();
+        let sink = FactSink::new(source.section, name.clone(), sender.clone());
+        let crash_sender = crash_sender.clone();
         let work = move || {
-            let _guard = guard;
-            (source.run)(sink)
+            // A source never returns, so only a panic ends this call.
+            let _ = catch_unwind(AssertUnwindSafe(|| (source.run)(sink)));
+            crash_sender.send(name)
         };
         thread::Builder::new().spawn(work).context("cannot start a source's thread")?;
     }
     tokio::select! {
         never = writer.run(facts, pause) => Ok(never),
         Some(source) = crashed.recv() => bail!("the source {source} has crashed"),
-    }
-}
-
-/// Sends a source's name when its thread ends. Sources never return, so that means that it has panicked.
-struct CrashGuard(String, mpsc::UnboundedSender<String>);
-
-impl Drop for CrashGuard {
-    fn drop(&mut self) {
-        let _ = self.1.send(self.0.clone());
     }
 }
 

@@ -1,9 +1,7 @@
 //! The `network` source, which reports the IPv4 subnet that an interface is in.
 
-use std::net::Ipv4Addr;
-
 use anyhow::Context;
-use nix::ifaddrs::getifaddrs;
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 
 use super::{
     FactSink,
@@ -20,11 +18,8 @@ pub fn run(config: &Config, mut sink: FactSink) -> ! {
 
 fn subnet(interface: &str) -> anyhow::Result<String> {
     let mut addresses = getifaddrs()?.filter(|entry| entry.interface_name == interface);
-    let first = addresses
-        .find_map(|entry| Some(cidr(entry.address?.as_sockaddr_in()?.ip(), entry.netmask?.as_sockaddr_in()?.ip())));
-    first.with_context(|| format!("there is no interface {interface} with an IPv4 address"))
-}
-
-fn cidr(address: Ipv4Addr, mask: Ipv4Addr) -> String {
-    format!("{}/{}", address & mask, mask.to_bits().count_ones())
+    let ipv4 = |it: InterfaceAddress| Some((it.address?.as_sockaddr_in()?.ip(), it.netmask?.as_sockaddr_in()?.ip()));
+    let (address, mask) =
+        addresses.find_map(ipv4).with_context(|| format!("there is no interface {interface} with an IPv4 address"))?;
+    Ok(format!("{}/{}", address & mask, mask.to_bits().count_ones()))
 }

@@ -7,8 +7,7 @@ use tracing::warn;
 
 use super::logging::LogArgs;
 use crate::{
-    agent,
-    agent::ConfigFile,
+    agent::{self, Config},
     k8s::{ClusterArgs, validation},
 };
 
@@ -40,13 +39,13 @@ impl Args {
     #[tokio::main(flavor = "current_thread")]
     pub async fn run(self) -> anyhow::Result<()> {
         self.log.init();
-        let file = ConfigFile::read(&self.config)?;
-        file.unknown_keys.iter().for_each(|key| warn!(key, "ignoring an unknown key of the configuration"));
-        if file.config.has_templates() {
+        let config = Config::read(&self.config)?;
+        config.unknown_keys.iter().for_each(|key| warn!(key, "ignoring an unknown key of the configuration"));
+        if config.has_templates() {
             warn!("the agent applies no templates; `trimtab import topomatik` makes a NodePolicy of them");
         }
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let work = async { agent::run(self.cluster.connect().await?, &self.node_name, file.config).await };
+        let work = async { agent::run(self.cluster.connect().await?, &self.node_name, config).await };
         tokio::select! {
             stopped = work => stopped.map(|never| match never {}),
             _ = terminate.recv() => Ok(()),

@@ -1,5 +1,6 @@
-//! `trimtab crds`
+//! The `trimtab crds` command, which prints the CustomResourceDefinitions as YAML.
 
+use super::output::print;
 use crate::{features, policy::api::OWN_GROUP};
 
 const EXAMPLE: &str = "\
@@ -15,9 +16,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn yaml(&self) -> anyhow::Result<String> {
+    pub fn run(self) -> anyhow::Result<()> {
         let mut crds = features::all(None).crds();
         crds.retain(|crd| self.placement || crd.spec.group == OWN_GROUP);
-        Ok(serde_saphyr::to_string_multiple(&crds)?)
+        print(serde_saphyr::to_string_multiple(&crds)?)
     }
 }

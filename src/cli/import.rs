@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
-use super::output::print;
+use super::output::{print, print_yaml};
 use crate::{
-    agent::ConfigFile,
+    agent::Config,
     import::{pdb_controller, topomatik},
 };
 
@@ -46,7 +46,7 @@ impl Tool {
         match self {
             Self::PdbController(flags) => {
                 flags.unneeded().for_each(|note| eprintln!("note: {note}"));
-                print(serde_saphyr::to_string(&flags.policy())?)
+                print_yaml(&flags.policy())
             }
             Self::Topomatik { file, only } => from_topomatik(&file, only),
         }
@@ -54,8 +54,8 @@ impl Tool {
 }
 
 fn from_topomatik(path: &Path, only: Option<Part>) -> anyhow::Result<()> {
-    let ConfigFile { config, unknown_keys } = ConfigFile::read(path)?;
-    unknown_keys.iter().for_each(|key| eprintln!("note: the unknown key {key:?} is left out"));
+    let config = Config::read(path)?;
+    config.unknown_keys.iter().for_each(|key| eprintln!("note: the unknown key {key:?} is left out"));
     let agent = serde_saphyr::to_string(&config)?;
     if let Some(Part::Agent) = only {
         return print(agent);

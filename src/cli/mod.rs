@@ -1,4 +1,4 @@
-//! The command line: one file for each subcommand.
+//! Parses the command line and runs the subcommand, each of which has a file of its own.
 
 mod agent;
 mod completions;
@@ -46,16 +46,17 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => args.run(),
-        Command::Plan(args) => return args.run().unwrap_or_else(|error| fail(&error, plan::TROUBLE)),
+        Command::Plan(args) => return args.run().unwrap_or_else(|error| fail(&error, plan::EXIT_ERROR)),
         Command::Report(args) => args.run(),
         Command::Agent(args) => args.run(),
-        Command::Crds(args) => args.yaml().and_then(output::print),
+        Command::Crds(args) => args.run(),
         Command::Import(tool) => tool.run(),
         Command::Completions(args) => args.run(<Command as clap::CommandFactory>::command()),
     };
     outcome.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
 }
 
+/// Prints the error with its causes, escaped because they may quote text from a cluster or a file.
 fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
     eprintln!("error: {}", Vec::from_iter(format!("{error:#}").lines().map(printable)).join("\n"));
     code.into()

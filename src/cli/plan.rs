@@ -1,4 +1,4 @@
-//! `trimtab plan`
+//! The `trimtab plan` command, which reads files or a cluster and prints what the policies would change.
 
 use std::{path::PathBuf, process::ExitCode, thread};
 
@@ -16,9 +16,9 @@ use crate::{
     plan::{KindAndName, Plan, Verbosity},
 };
 
-/// Exit codes, as `diff` has them.
-const CHANGES: u8 = 1;
-pub const TROUBLE: u8 = 2;
+/// The exit codes are those of `diff`, so that a script can distinguish changes from an error.
+const EXIT_CHANGES: u8 = 1;
+pub const EXIT_ERROR: u8 = 2;
 
 const EXAMPLE: &str = "\
 Examples:
@@ -68,7 +68,7 @@ enum Format {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        // A Placement's CEL needs the stack that the scheduler's thread has.
+        // A Placement's CEL expressions need as large a stack here as they have on the scheduler's thread.
         let planner = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || self.print_plan())?;
         planner.join().map_err(|_| anyhow!("the planner died"))?
     }
@@ -88,6 +88,6 @@ impl Args {
             Format::Json => print_json(&plan),
             Format::Yaml => print_yaml(&plan),
         }?;
-        Ok(if self.exit_code && plan.has_changes() { CHANGES.into() } else { ExitCode::SUCCESS })
+        Ok(if self.exit_code && plan.has_changes() { EXIT_CHANGES.into() } else { ExitCode::SUCCESS })
     }
 }

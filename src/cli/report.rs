@@ -1,8 +1,8 @@
-//! `trimtab report`
+//! The `trimtab report` command, which prints the cluster's TrimtabReport and can ask for a new one first.
 
-use std::time::Duration;
+use std::{future::ready, time::Duration};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::{
@@ -19,8 +19,8 @@ use crate::{
     report::{FluxRoot, NAME, REQUESTED_AT, Schedule, Status, reports},
 };
 
-/// Enough for a handover of the Lease and two reports of a large cluster.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long `--refresh` waits. It is enough for a change of leader and two reports of a large cluster.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(120);
 
 const EXAMPLE: &str = "\
 Examples:
@@ -57,21 +57,16 @@ impl Args {
             found => found.context("cannot read the TrimtabReport")?,
         };
         if self.refresh {
-            ensure!(
-                !Schedule::of(&report).is_paused,
-                "the report is paused: remove its annotation trimtab.dev/reconcile"
-            );
+            let is_paused = Schedule::of(&report).is_paused;
+            ensure!(!is_paused, "the report is paused: remove its annotation trimtab.dev/reconcile");
             report = refresh(api).await?;
         }
         ensure!(report.data["status"].is_object(), "the report has not been made yet: wait for it with --refresh");
         report.metadata.managed_fields = None;
         let view = || {
             let status = Status::deserialize(&report.data["status"]).context("cannot read the report's status")?;
-            anyhow::Ok(features::all(None).report(FluxRoot::default()).view(
-                &status,
-                &Schedule::of(&report),
-                Timestamp::now(),
-            ))
+            let sections = features::all(None).report(FluxRoot::default());
+            anyhow::Ok(sections.view(&status, &Schedule::of(&report), Timestamp::now()))
         };
         match self.output {
             Format::Text => print_screen(view()?.text()),
@@ -82,25 +77,20 @@ impl Args {
     }
 }
 
+/// Asks for a new report through an annotation, and waits until the status says that the request was handled.
 async fn refresh(api: Api<DynamicObject>) -> anyhow::Result<DynamicObject> {
     let request = Timestamp::now().to_string();
     let patch = Patch::Merge(json!({"metadata": {"annotations": {REQUESTED_AT: request}}}));
     let asked = timed(api.patch(NAME, &PatchParams::default(), &patch)).await.context("cannot ask for a new report")?;
     let handled = |report: &DynamicObject| report.data["status"]["lastHandledReconcileAt"].clone();
-    // Someone else's later request replaces this one, and its answer does as well.
+    // If someone else's later request has replaced this one, the report that answers theirs is new enough too.
     let answers = |report: &DynamicObject| {
         handled(report) == request
             || handled(report) != handled(&asked) && handled(report) == json!(Schedule::of(report).request)
     };
-    let mut versions = watch_one(api, NAME);
-    let answer = async {
-        while let Some(version) = versions.next().await {
-            if let Some(report) = version.ok().flatten().filter(answers) {
-                return Some(report);
-            }
-        }
-        None
-    };
-    let answer = tokio::time::timeout(PATIENCE, answer).await.ok().flatten();
-    answer.ok_or_else(|| anyhow!("no new report within {PATIENCE:?}: check that Trimtab is running, and its log"))
+    let mut new_reports = watch_one(api, NAME).filter_map(|event| ready(event.ok().flatten().filter(answers)));
+    let report = tokio::time::timeout(REFRESH_TIMEOUT, new_reports.next()).await.ok().flatten();
+    report.with_context(|| {
+        format!("no new report within {REFRESH_TIMEOUT:?}: check that Trimtab is running, and its log")
+    })
 }

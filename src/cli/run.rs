@@ -1,4 +1,4 @@
-//! `trimtab run`
+//! The `trimtab run` command, which turns its flags into settings and runs the webhook and the controllers.
 
 use std::{
     env, fs,
@@ -26,7 +26,8 @@ use crate::{
     webhook::Endpoint,
 };
 
-const PODS_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+/// In a Pod, this file holds the name of its namespace.
+const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 const EXAMPLE: &str = "\
 Example, beside a local cluster:
@@ -118,8 +119,8 @@ impl Args {
                 Endpoint::Url { url: format!("https://{listen}"), host: listen.ip().to_string() }
             }
         };
-        let pods_namespace = || fs::read_to_string(PODS_NAMESPACE).ok().filter(|_| is_in_a_pod());
-        let namespace = self.namespace.clone().or_else(pods_namespace).unwrap_or("trimtab-system".into());
+        let pod_namespace = || fs::read_to_string(POD_NAMESPACE_FILE).ok().filter(|_| is_in_a_pod());
+        let namespace = self.namespace.clone().or_else(pod_namespace).unwrap_or("trimtab-system".into());
         let namespace = namespace.trim().to_owned();
         let tls = || {
             TlsSettings::new(endpoint.host(&namespace), self.client_ca.as_ref().map(fs::read).transpose()?.as_deref())
@@ -143,6 +144,7 @@ fn is_in_a_pod() -> bool {
     env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }
 
+/// Parses a listen address. A bare `:PORT` means every address in a Pod, and only loopback outside one.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let advice = || "write :PORT or HOST:PORT".to_owned();
     let Some(port) = text.strip_prefix(':') else {
@@ -152,13 +154,14 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     Ok(if !is_in_a_pod() {
         (Ipv4Addr::LOCALHOST, port).into()
     } else if TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() {
-        // On Linux this takes IPv4 too.
+        // On Linux, a socket on this address accepts IPv4 connections too.
         (Ipv6Addr::UNSPECIFIED, port).into()
     } else {
         (Ipv4Addr::UNSPECIFIED, port).into()
     })
 }
 
+/// Parses the value of `--webhook-url`.
 fn url(text: &str) -> Result<Endpoint, String> {
     let advice = "write https://HOST[:PORT], with no path";
     let uri: Uri = text.parse().map_err(|_| advice)?;

@@ -1,8 +1,11 @@
-//! Flags and values that several subcommands take.
+//! The flags that several subcommands share, and the parsers of their values.
 
 use std::time::Duration;
 
-use crate::{features::placement::HubMode, k8s::parse_duration};
+use crate::{
+    features::placement::HubMode,
+    k8s::{parse_duration, validation::is_dns_subdomain},
+};
 
 #[derive(clap::Args)]
 pub struct PlacementArgs {
@@ -15,12 +18,13 @@ pub struct PlacementArgs {
 }
 
 impl PlacementArgs {
+    /// Returns the mode in which Placements are scheduled, or `None` if they are not.
     pub fn mode(&self) -> Option<HubMode> {
         self.placement_alone.then_some(HubMode::Alone).or(self.placement.then_some(HubMode::OcmHub))
     }
 }
 
-/// In Go's syntax, and within these many seconds.
+/// Returns a parser for a duration in Go's syntax, from `least` to `most` seconds.
 pub fn duration(least: u64, most: u64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| {
         let advice = format!("write a duration such as 30s or 12h, from {least}s to {most}s");
@@ -28,13 +32,8 @@ pub fn duration(least: u64, most: u64) -> impl Fn(&str) -> Result<Duration, Stri
     }
 }
 
-pub fn dns_label(text: &str) -> Result<String, String> {
-    let is_valid = (1..=63).contains(&text.len())
-        && text.trim_matches('-') == text
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    if is_valid {
-        Ok(text.into())
-    } else {
-        Err("use 1 to 63 lowercase letters and digits, with \"-\" between them".into())
-    }
+/// Parses the name of a Namespace or a Service, which must be a DNS label.
+pub fn dns_label(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.len() <= 63 && !text.contains('.') && is_dns_subdomain(text);
+    is_valid.then(|| text.into()).ok_or("use 1 to 63 lowercase letters and digits, with \"-\" between them")
 }

@@ -11,7 +11,7 @@ const PORT_ID: u8 = 2;
 const TIME_TO_LIVE: u8 = 3;
 const SYSTEM_NAME: u8 = 5;
 const SYSTEM_DESCRIPTION: u8 = 6;
-/// The subtype that marks an id as a MAC address. The next one marks a network address.
+/// The subtype of an id that is a MAC address. The next subtype is that of a network address.
 const CHASSIS_MAC: u8 = 4;
 const PORT_MAC: u8 = 3;
 
@@ -66,7 +66,7 @@ fn fields(mut frame: &[u8]) -> Option<Vec<(u8, &[u8])>> {
     Some(fields)
 }
 
-/// Formats a chassis id or a port id. `mac` is the subtype that marks a MAC address in this kind of field.
+/// Formats a chassis id or a port id. `mac` is the subtype of a MAC address in this kind of field.
 fn id(field: &[u8], mac: u8) -> Option<String> {
     let (&subtype, value) = field.split_first().filter(|(_, value)| !value.is_empty())?;
     let hex = || Vec::from_iter(value.iter().map(|byte| format!("{byte:02x}"))).join(":");
@@ -103,14 +103,20 @@ mod tests {
         [&(u16::from(kind) << 9 | value.len() as u16).to_be_bytes(), value].concat()
     }
 
-    fn head() -> Vec<u8> {
+    fn mandatory_fields() -> Vec<u8> {
         [field(CHASSIS_ID, b"\x04\x02\0\0\xab\xcd\xef"), field(PORT_ID, b"\x05Ethernet1/7"), field(3, &[0, 120])]
             .concat()
     }
 
     #[test]
     fn a_frame_gives_its_senders_names() {
-        let frame = [head(), field(127, b"\0\x80\xc2\x01"), field(5, b"tor-7\0"), field(6, b"Z\xfcrich\n"), vec![0; 9]];
+        let frame = [
+            mandatory_fields(),
+            field(127, b"\0\x80\xc2\x01"),
+            field(5, b"tor-7\0"),
+            field(6, b"Z\xfcrich\n"),
+            vec![0; 9],
+        ];
         let neighbour = Neighbour {
             chassis_id: "02:00:00:ab:cd:ef".into(),
             port_id: "Ethernet1/7".into(),
@@ -133,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_frame_without_its_mandatory_fields_or_cut_short_is_dropped() {
-        let whole = [head(), field(SYSTEM_NAME, b"tor-7")].concat();
+        let whole = [mandatory_fields(), field(SYSTEM_NAME, b"tor-7")].concat();
         assert!(Announcement::parse(&whole).is_some());
         assert_eq!(Announcement::parse(&whole[..whole.len() - 1]), None);
         assert_eq!(Announcement::parse(&whole[9..]), None);
@@ -144,7 +150,8 @@ mod tests {
         let others = || vec((7u8..=127, vec(any::<u8>(), 0..=511)), 0..4);
         check(256, (others(), "[a-zé]([ -~]{0,253}[a-z])?", others()), |(before, name, after), _| {
             let named = [before, vec![(SYSTEM_NAME, name.clone().into_bytes())], after].concat();
-            let frame = [head(), named.iter().flat_map(|(kind, value)| field(*kind, value)).collect()].concat();
+            let frame =
+                [mandatory_fields(), named.iter().flat_map(|(kind, value)| field(*kind, value)).collect()].concat();
             prop_assert_eq!(Announcement::parse(&frame).and_then(|it| it.neighbour.hostname), Some(name));
             Ok(())
         });
@@ -154,7 +161,8 @@ mod tests {
     fn no_frame_crashes_the_parser_or_gives_a_long_fact() {
         let damage = vec((any::<Index>(), any::<u8>()), 0..4);
         check(4096, (damage, vec(any::<u8>(), 0..40), any::<Index>()), |(damage, noise, cut), reach| {
-            let mut frame = [head(), field(SYSTEM_NAME, &noise), field(SYSTEM_DESCRIPTION, &noise), noise].concat();
+            let mut frame =
+                [mandatory_fields(), field(SYSTEM_NAME, &noise), field(SYSTEM_DESCRIPTION, &noise), noise].concat();
             for (place, byte) in damage {
                 *place.get_mut(&mut frame) = byte;
             }

@@ -27,7 +27,7 @@ const BATCH_SIZE: usize = 16;
 
 #[derive(Default)]
 struct Port {
-    socket: Option<LldpSocket>,
+    listener: Option<LldpSocket>,
     neighbours: Neighbours,
 }
 
@@ -35,7 +35,7 @@ pub fn run(config: &Config, mut sink: FactSink) -> ! {
     let (mut watcher, mut ports) = (LinkWatcher::subscribe(), BTreeMap::new());
     loop {
         sink.log_result(listen(config, &mut ports));
-        while !watcher.wait(ports.values().filter_map(|port| Some(port.socket.as_ref()?.as_fd()))) {
+        while !watcher.wait(ports.values().filter_map(|port| Some(port.listener.as_ref()?.socket.as_fd()))) {
             receive_frames(&mut ports, &sink);
             sleep(PAUSE);
         }
@@ -50,10 +50,10 @@ fn listen(config: &Config, ports: &mut BTreeMap<String, Port>) -> anyhow::Result
     let mut outcome = Ok(());
     for name in names {
         let port = ports.entry(name.clone()).or_default();
-        if !port.socket.as_ref().is_some_and(|socket| socket.is_on(&name)) {
+        if !port.listener.as_ref().is_some_and(|socket| socket.is_on(&name)) {
             match LldpSocket::open(&name).with_context(|| format!("cannot listen on {name}")) {
-                Ok(socket) => port.socket = Some(socket),
-                Err(error) => (port.socket, outcome) = (None, Err(error)),
+                Ok(socket) => port.listener = Some(socket),
+                Err(error) => (port.listener, outcome) = (None, Err(error)),
             }
         }
     }
@@ -63,8 +63,8 @@ fn listen(config: &Config, ports: &mut BTreeMap<String, Port>) -> anyhow::Result
 /// Reads a batch of waiting frames from each port, and updates the facts.
 fn receive_frames(ports: &mut BTreeMap<String, Port>, sink: &FactSink) {
     let mut updated = Vec::new();
-    for (name, Port { socket, neighbours }) in ports.iter_mut() {
-        let frames = std::iter::from_fn(|| socket.as_ref()?.receive()).take(BATCH_SIZE);
+    for (name, Port { listener, neighbours }) in ports.iter_mut() {
+        let frames = std::iter::from_fn(|| listener.as_ref()?.receive()).take(BATCH_SIZE);
         let announcements = frames.filter_map(|frame| Announcement::parse(&frame));
         if let Some(neighbour) = announcements.filter_map(|it| neighbours.add(it, Instant::now())).last() {
             updated.push((name.clone(), neighbour));

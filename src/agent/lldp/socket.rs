@@ -1,9 +1,6 @@
 //! A packet socket that receives the LLDP frames which arrive on one interface. It sends nothing.
 
-use std::{
-    io::Read,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
-};
+use std::{io::Read, os::fd::AsRawFd};
 
 use anyhow::Context;
 use nix::{
@@ -27,7 +24,7 @@ const MAX_QUEUED_FRAMES: usize = 1024;
 sockopt_impl!(AddMembership, SetOnly, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, libc::packet_mreq);
 
 pub struct LldpSocket {
-    socket: Socket,
+    pub socket: Socket,
     index: usize,
 }
 
@@ -64,11 +61,5 @@ impl LldpSocket {
         let mut frame = [0; MAX_FRAME_BYTES];
         let length = (&self.socket).read(&mut frame).ok()?;
         Some(frame[..length].to_vec())
-    }
-}
-
-impl AsFd for LldpSocket {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
     }
 }

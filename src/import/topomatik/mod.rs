@@ -6,7 +6,7 @@ mod functions;
 mod tests;
 mod translate;
 
-use anyhow::ensure;
+use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
 use self::translate::{Translation, translate};
@@ -60,8 +60,8 @@ fn label(key: &str, source: &str) -> anyhow::Result<String> {
 
 fn taint(key: &str, templates: &TaintTemplate) -> anyhow::Result<Value> {
     validation::check_key(key).map_err(anyhow::Error::msg)?;
-    let value = value(templates.value.as_deref().unwrap_or_default()).map_err(|cause| cause.context("value"))?;
-    let effect = effect(templates.effect.as_deref().unwrap_or_default()).map_err(|cause| cause.context("effect"))?;
+    let value = value(templates.value.as_deref().unwrap_or_default()).context("value")?;
+    let effect = effect(templates.effect.as_deref().unwrap_or_default()).context("effect")?;
     Ok(json!({"key": key, "value": value, "effect": effect}))
 }
 
@@ -85,6 +85,6 @@ fn effect(source: &str) -> anyhow::Result<String> {
 
 fn compiled(template: String) -> anyhow::Result<String> {
     Template::compile(&template, NodeRules::VARIABLES)
-        .map_err(|cause| anyhow::anyhow!("its translation is refused: {cause}"))?;
+        .map_err(|cause| anyhow!("its translation is refused: {cause}"))?;
     Ok(template)
 }

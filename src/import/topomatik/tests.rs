@@ -5,7 +5,6 @@ use serde::Deserialize;
 
 use super::*;
 use crate::{
-    agent::ConfigFile,
     features::node::facts_variable,
     k8s::Object,
     policy::{Related, Target, Variables},
@@ -23,7 +22,7 @@ fn render(template: &str, facts: &Value) -> Option<String> {
 }
 
 fn imported(text: &str) -> Import {
-    import(&ConfigFile::parse(text).unwrap().config)
+    import(&Config::parse(text).unwrap())
 }
 
 #[test]
