@@ -39,6 +39,15 @@ pub fn listed(names: impl IntoIterator<Item = impl Display>, total: usize) -> St
     }
 }
 
+/// Formats a list such as "a, b or c".
+pub fn enumerated(words: impl Iterator<Item = String>, conjunction: &str) -> String {
+    match Vec::from_iter(words).as_slice() {
+        [others @ .., last] if !others.is_empty() => format!("{} {conjunction} {last}", others.join(", ")),
+        words => words.concat(),
+    }
+}
+
+/// Text with ANSI styles, built up line by line.
 #[derive(Default)]
 pub struct Screen(String);
 

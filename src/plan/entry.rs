@@ -1,4 +1,4 @@
-//! What a plan says of one object: its changes, and notes on why other things do not happen.
+//! One object's entry in a plan, which has its changes and notes on why other changes do not happen.
 
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
@@ -16,16 +16,17 @@ pub enum Action {
     Set,
     Change,
     Withdraw,
-    /// The value stays, and becomes the policy's.
+    /// The value stays the same, and the policy becomes its owner.
     Adopt,
-    /// The value stays, and is no longer the policy's.
+    /// The value stays the same, and the policy gives up owning it.
     Release,
 }
 
+/// A change to one key of an object, or to a whole object such as its budget.
 #[derive(Debug, Serialize)]
 pub struct Change {
     pub action: Action,
-    /// This is a word such as `label` or `budget`.
+    /// The kind of thing that changes, such as `label` or `budget`.
     pub what: &'static str,
     pub name: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,11 +35,13 @@ pub struct Change {
     pub to: Option<Value>,
     pub policy: Option<PolicyId>,
     pub reason: String,
-    /// For a whole object, the text shows the difference of these two sets of lines in place of `from` and `to`.
+    /// The old and new lines of a whole object. The text output shows their difference instead of `from` and `to`.
     #[serde(skip)]
     pub lines: Option<[BTreeSet<String>; 2]>,
 }
 
+/// What a note is about, from the most to the least important. Only a verbose plan shows the last two beside an
+/// object's changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Topic {
@@ -48,13 +51,15 @@ pub enum Topic {
     NotInForce,
     /// Another policy wins.
     Overridden,
-    /// The policy matches, and its own rules leave the object be.
+    /// The policy matches, but its own rules say to leave the object unchanged.
     Declined,
-    /// It is done already.
+    /// The object already has what the policy asks for.
     InPlace,
+    /// The policy does not match the object.
     Unmatched,
 }
 
+/// An explanation of why a policy does not change an object.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Note {
     pub topic: Topic,
@@ -67,7 +72,7 @@ impl Note {
         Self { topic, policy: Some(policy.clone()), message: message.into() }
     }
 
-    /// Says why a policy does not match the object. There is no note if it does.
+    /// Returns a note on why the policy does not match the object, or `None` if it does match.
     pub fn of_match(policy: &PolicyMeta, object: &Object, result: MatchResult) -> Option<Self> {
         match result {
             MatchResult::Unknown => Some(Self::of_unknown_namespace(policy, object)),
@@ -81,24 +86,21 @@ impl Note {
         Self::new(Topic::Problem, &policy.id, message)
     }
 
+    /// Turns a finding into a note. Returns `None` for a finding that the plan shows as a change, or not at all.
     pub fn of_finding(policies: &Policies, Finding { policy, category, message, .. }: &Finding) -> Option<Self> {
-        let (topic, message) = match (category, policies.meta(policy).map(|meta| &meta.state)) {
-            (Category::Pending, Some(State::DryRun)) => {
-                (Topic::NotInForce, format!("but for dryRun, it would {message}"))
-            }
-            (Category::Pending, Some(State::Suspended)) => {
-                (Topic::NotInForce, format!("but for suspend, it would {message}"))
-            }
-            (Category::Unresolved | Category::Contested | Category::Obstructed, _) => {
-                (Topic::Problem, message.to_string())
-            }
-            (Category::Overridden, _) => (Topic::Overridden, message.to_string()),
+        let state = policies.meta(policy).map(|meta| &meta.state);
+        let (topic, prefix) = match (category, state) {
+            (Category::Pending, Some(State::DryRun)) => (Topic::NotInForce, "but for dryRun, it would "),
+            (Category::Pending, Some(State::Suspended)) => (Topic::NotInForce, "but for suspend, it would "),
+            (Category::Unresolved | Category::Contested | Category::Obstructed, _) => (Topic::Problem, ""),
+            (Category::Overridden, _) => (Topic::Overridden, ""),
             (Category::Pending | Category::Matched | Category::Leftover, _) => return None,
         };
-        Some(Self::new(topic, policy, message))
+        Some(Self::new(topic, policy, format!("{prefix}{message}")))
     }
 }
 
+/// Everything that the plan says about one object.
 #[derive(Debug, Serialize)]
 pub struct Entry {
     pub resource: ResourceName,

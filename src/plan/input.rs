@@ -1,4 +1,4 @@
-//! What a plan is made from.
+//! The policies and objects that a plan is made from, whether they were read from files or from a cluster.
 
 use std::collections::BTreeSet;
 
@@ -10,14 +10,14 @@ use crate::{
 pub struct PlanInput {
     pub policy_set: PolicySet,
     pub objects: Snapshot,
-    /// These objects from `--policy` are not policies, and are new or differ from the ones that they replace.
+    /// The objects from `--policy`, other than policies, that are new or differ from the ones that they replace.
     pub edited: BTreeSet<ObjectId>,
     pub focus: Focus,
     pub own_namespace: String,
     pub warnings: Vec<String>,
 }
 
-/// What is reported on. The other objects still count in the decisions.
+/// The objects that the plan reports on. The other objects still count in the decisions.
 pub enum Focus {
     Everything,
     Namespace(String),

@@ -1,9 +1,10 @@
-//! One object, as kubectl names it: `deployment/web`.
+//! Parses the KIND/NAME argument, which names one object as kubectl does, such as `deployment/web`.
 
 use std::{fmt, str::FromStr};
 
 use kube::api::ApiResource;
 
+/// The short names of built-in resources, each with its plural.
 const SHORT_NAMES: [(&str, &str); 16] = [
     ("cj", "cronjobs"),
     ("cm", "configmaps"),
@@ -32,13 +33,12 @@ pub struct KindAndName {
 }
 
 impl KindAndName {
+    /// Whether the argument names this kind. Its group may start with a version, as in `deployments.v1.apps`.
     pub fn is_of(&self, api: &ApiResource) -> bool {
         let is_short = SHORT_NAMES.contains(&(&self.kind, &api.plural));
+        let is_group = |group: &String| *group == api.group || *group == format!("{}.{}", api.version, api.group);
         (is_short || self.kind == api.plural || self.kind.eq_ignore_ascii_case(&api.kind))
-            && self
-                .group
-                .as_ref()
-                .is_none_or(|group| *group == api.group || *group == format!("{}.{}", api.version, api.group))
+            && self.group.as_ref().is_none_or(is_group)
     }
 }
 

@@ -7,40 +7,39 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Discovery, discovery::Scope};
 
 use super::{
-    files::{Given, Reader},
+    files::{Overlay, Reader, open},
     input::{Focus, PlanInput},
     kind_and_name::KindAndName,
-    progress::Progress,
+    progress::ProgressLine,
     request::PlanRequest,
 };
 use crate::{
-    k8s::{
-        ClusterArgs, Error, Kind, Listing, Needs, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed,
-    },
+    k8s::{ClusterArgs, Error, Listing, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed},
     ledger::{Ledger, storage},
     policy::Watches,
     policy_set::PolicySet,
 };
 
 impl PlanRequest {
+    /// Reads the input from the cluster and from the paths that `--policy` names.
     pub async fn read_cluster(&mut self, policy_files: &[PathBuf], cluster: &ClusterArgs) -> anyhow::Result<PlanInput> {
         let mut reader = Reader::new(self);
-        let given = reader.read_policies(policy_files)?;
-        let mut warnings = reader.take_warnings();
+        let overlay = reader.overlay(open(policy_files)?)?;
+        let mut warnings = reader.warnings;
         let client = cluster.connect().await?;
         let focus = match (&self.target, &self.namespace) {
             (Some(target), _) => Focus::Object(self.identify(target, &client).await?),
             (None, Some(namespace)) => Focus::Namespace(namespace.clone()),
             (None, None) => Focus::Everything,
         };
-        let mut policy_set = self.policy_set(&client, &given, &mut warnings).await?;
-        let mut named = Vec::from_iter(given.others.iter().map(|object| object.id.clone()));
+        let mut policy_set = self.policy_set(&client, &overlay, &mut warnings).await?;
+        let mut named = Vec::from_iter(overlay.others.iter().map(|object| object.id.clone()));
         if let Focus::Object(id) = &focus {
             named.push(id.clone());
         }
         policy_set.watches.needs.extend(&self.prepare(&named));
-        let mut objects = read_objects(&client, &policy_set, &focus, &self.extra_kinds(), &mut warnings).await?;
-        let edited = given.insert_others(&mut objects);
+        let mut objects = read_objects(self, &client, &policy_set, &focus, &mut warnings).await?;
+        let edited = overlay.insert_others(&mut objects);
         if let Focus::Object(id) = &focus {
             ensure!(objects.get(id).is_some(), "the cluster has no {id}");
         }
@@ -52,21 +51,23 @@ impl PlanRequest {
         Ok(PlanInput { policy_set, objects, edited, focus, own_namespace: self.own_namespace.clone(), warnings })
     }
 
+    /// Resolves the KIND/NAME argument to an id, through API discovery.
     async fn identify(&self, target: &KindAndName, client: &Client) -> anyhow::Result<ObjectId> {
         let served =
             timed(Discovery::new(client.clone()).run_aggregated()).await.context("cannot list the cluster's kinds")?;
         let mut kinds = served.groups_alphabetical().into_iter().flat_map(|group| group.resources_by_stability());
-        let (api, can) = (kinds.find(|(api, _)| target.is_of(api)))
+        let (api, capabilities) = (kinds.find(|(api, _)| target.is_of(api)))
             .with_context(|| format!("the cluster has no kind called {}", target.kind))?;
         let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace());
-        let namespace = if can.scope == Scope::Namespaced { namespace } else { "" };
+        let namespace = if capabilities.scope == Scope::Namespaced { namespace } else { "" };
         Ok(ObjectId::new(ResourceName::new(&api.plural, &api.group), namespace, &target.name))
     }
 
+    /// Builds the policy set from the installed policies, the overlay and the ledger.
     async fn policy_set(
         &self,
         client: &Client,
-        given: &Given,
+        overlay: &Overlay,
         warnings: &mut Vec<String>,
     ) -> anyhow::Result<PolicySet> {
         let mut policies = self.no_policies.clone();
@@ -75,11 +76,11 @@ impl PlanRequest {
             let listed = Listing::of(resource.clone(), &["spec"]).each(client, take).await;
             listed.with_context(|| format!("cannot list {resource}"))?;
         }
-        for policy in &given.policies {
+        for policy in &overlay.policies {
             policies.replace(policy, &self.own_namespace);
         }
 
-        // A tenant may read neither of these, and can still learn what their objects get.
+        // A tenant may not be allowed to read the ledger or the cluster's uid, and must still get a plan.
         let ledger = storage::load(client, &self.own_namespace).await.unwrap_or_else(|error| {
             warnings.push(format!("keys that a policy no longer names are not shown as withdrawn: {error:#}"));
             Ledger::default()
@@ -89,14 +90,15 @@ impl PlanRequest {
     }
 }
 
+/// Lists the objects that the policies and planners need, as far as they can affect those in focus.
 async fn read_objects(
+    request: &PlanRequest,
     client: &Client,
     policy_set: &PolicySet,
     focus: &Focus,
-    extra_kinds: &[Kind],
     warnings: &mut Vec<String>,
 ) -> anyhow::Result<Snapshot> {
-    let mut needs: Needs = policy_set.watches.needs.clone();
+    let mut needs = policy_set.watches.needs.clone();
     let namespace = match focus {
         Focus::Everything => None,
         Focus::Namespace(namespace) => Some(&**namespace),
@@ -105,11 +107,11 @@ async fn read_objects(
             Some(&*id.namespace).filter(|namespace| !namespace.is_empty())
         }
     };
-    let (mut objects, mut progress) = (Snapshot::default(), Progress::start());
-    needs.0.retain(|resource, _| is_relevant(resource, focus, &policy_set.watches, extra_kinds));
+    let (mut objects, mut progress) = (Snapshot::default(), ProgressLine::start());
+    needs.0.retain(|resource, _| is_relevant(resource, focus, &policy_set.watches, request));
     for (resource, need) in needs.0 {
         // Objects of an extra kind's group affect each other across namespaces, so all of them are read.
-        let is_extra = extra_kinds.iter().any(|kind| kind.resource.group() == resource.group());
+        let is_extra = request.is_in_extra_group(&resource);
         let namespace = namespace.filter(|_| !is_extra);
         let listing = Listing { resource: resource.clone(), keep: need.paths, namespace, labels: None };
         let take = |object| {
@@ -118,9 +120,7 @@ async fn read_objects(
         };
         let is_named = policy_set.policies.metas().any(|policy| policy.resources.contains(&resource));
         match listing.each(client, take).await {
-            Ok(false) if is_named || is_extra => {
-                warnings.push(format!("the cluster has no {resource}"));
-            }
+            Ok(false) if is_named || is_extra => warnings.push(format!("the cluster has no {resource}")),
             Ok(_) => {}
             Err(Error::Forbidden(why)) if namespace.is_some() && resource == ResourceName::NAMESPACES => {
                 warnings.push(why)
@@ -132,7 +132,7 @@ async fn read_objects(
 }
 
 /// Whether objects of this resource can make a difference to those in focus.
-fn is_relevant(resource: &ResourceName, focus: &Focus, watches: &Watches, extra_kinds: &[Kind]) -> bool {
+fn is_relevant(resource: &ResourceName, focus: &Focus, watches: &Watches, request: &PlanRequest) -> bool {
     match focus {
         Focus::Everything => true,
         Focus::Namespace(_) => {
@@ -145,7 +145,7 @@ fn is_relevant(resource: &ResourceName, focus: &Focus, watches: &Watches, extra_
             resource == own
                 || watches.reads(own, resource)
                 || are_indexed_together && *own != ResourceName::NAMESPACES
-                || extra_kinds.iter().any(|kind| kind.resource == *own) && resource.group() == own.group()
+                || request.is_extra_kind(own) && resource.group() == own.group()
         }
     }
 }

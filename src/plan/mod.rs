@@ -1,4 +1,4 @@
-//! `trimtab plan`: shows what `run` would do to some objects, by making the same decisions as `run`.
+//! Works out for `trimtab plan` what `run` would do to some objects, by making the same decisions as `run`.
 //!
 //! `files` or `live` reads a [`PlanInput`]. Each feature's [`Planner`] then writes to a [`Simulation`] until
 //! nothing changes, and describes how the end differs from the start. Only `live` has a client, and it only reads.
@@ -14,9 +14,11 @@ mod render;
 mod request;
 mod result;
 mod simulation;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
-    entry::{Action, Change, Note, Topic},
+    entry::{Action, Change, Entry, Note, Topic},
     input::PlanInput,
     kind_and_name::KindAndName,
     planner::{PlanSection, Planner, SectionCounts, Verbosity},
@@ -24,8 +26,3 @@ pub use self::{
     result::Plan,
     simulation::Simulation,
 };
-
-#[cfg(test)]
-mod tests;
-
-pub use self::entry::Entry;

@@ -1,4 +1,4 @@
-//! What a feature implements to take part in `plan`.
+//! The traits that a feature implements to take part in `plan`.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -12,25 +12,25 @@ use crate::{
     terminal::Screen,
 };
 
-/// A planner serves one plan, so it may keep what it learns between calls.
+/// A feature's part in making a plan. Each planner is used for only one plan, so it may keep state between calls.
 pub trait Planner {
-    /// Names a kind that is not a policy, but that `--policy` takes, with the rest of its API group.
+    /// Returns a kind that `--policy` accepts although it is not a policy. The rest of its API group is accepted too.
     fn extra_kind(&self) -> Option<Kind> {
         None
     }
 
-    /// Refuses an object from a file that the feature could not read.
+    /// Validates an object from a file, and fails if the feature could not read it.
     fn check(&self, _object: &Arc<Object>) -> Result<(), Invalid> {
         Ok(())
     }
 
-    /// Tells the planner which objects the user has supplied or named. It returns what must then be read from
-    /// a cluster, besides what the policies need.
+    /// Is called once, with the objects that the user has supplied or named. It returns what must be read from a
+    /// cluster besides what the policies need.
     fn prepare(&mut self, _named: &[ObjectId]) -> Needs {
         Needs::default()
     }
 
-    /// Files come without the ledger, so this adds to it what the object's own annotations say is Trimtab's.
+    /// Adds the keys that the object's ownership record lists to the ledger. A plan from files has no stored ledger.
     fn add_to_ledger(&self, _object: &Arc<Object>, _ledger: &mut Ledger) {}
 
     /// Makes the feature's next writes. It is called again for as long as any planner writes something.
@@ -47,13 +47,14 @@ pub trait Planner {
     }
 }
 
-/// In the plan's JSON, a section stands under the plural of its kind.
+/// A part of the plan that a feature renders itself. In the JSON output, its key is the plural of its kind.
 pub trait PlanSection: erased_serde::Serialize + Debug {
     fn counts(&self) -> SectionCounts;
 
     fn render(&self, screen: &mut Screen, verbosity: Verbosity);
 }
 
+/// What a section adds to the plan's summary.
 #[derive(Debug)]
 pub struct SectionCounts {
     pub kind: &'static str,
@@ -72,5 +73,6 @@ impl SectionCounts {
 pub enum Verbosity {
     /// The plan shows the objects that change, and a count for each reason why others do not.
     Changes,
+    /// The plan shows every object with all of its notes.
     Everything,
 }

@@ -1,4 +1,4 @@
-//! Says on standard error how far a long read has got. A short one says nothing.
+//! Shows the progress of a long read on standard error. A read that ends quickly prints nothing.
 
 use std::{
     fmt::Display,
@@ -10,17 +10,18 @@ use crate::terminal::printable;
 
 const QUIET_START: Duration = Duration::from_secs(1);
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
-/// In a log, where each report takes a line.
+/// The interval if standard error is not a terminal. It is longer because each report then adds a line.
 const LOG_EVERY: Duration = Duration::from_secs(5);
 const ERASE_LINE: &str = "\r\x1b[K";
 
-pub struct Progress {
+pub struct ProgressLine {
     objects: usize,
     next_report: Instant,
+    /// Whether the terminal shows a line that must be erased at the end.
     has_drawn: bool,
 }
 
-impl Progress {
+impl ProgressLine {
     pub fn start() -> Self {
         Self { objects: 0, next_report: Instant::now() + QUIET_START, has_drawn: false }
     }
@@ -41,7 +42,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         if self.has_drawn {
             eprint!("{ERASE_LINE}");

@@ -1,4 +1,4 @@
-//! A plan as a diff, for a person.
+//! Renders a plan as text that reads like a diff.
 
 use std::collections::BTreeMap;
 
@@ -12,21 +12,20 @@ use crate::{
     terminal::{ASIDE, BAD, GOOD, HEADING, NOTABLE, PLAIN, Screen, counted, listed},
 };
 
-const EXAMPLES: usize = 3;
+/// The most objects that are named under each reason why objects stay unchanged.
+const MAX_EXAMPLES: usize = 3;
 
 impl Plan {
     pub fn render(&self, verbosity: Verbosity) -> Screen {
         let mut screen = Screen::default();
+        let is_verbose = verbosity == Verbosity::Everything;
         let (shown, unchanged): (Vec<_>, Vec<_>) =
-            self.objects.iter().partition(|entry| verbosity == Verbosity::Everything || !entry.changes.is_empty());
+            self.objects.iter().partition(|it| is_verbose || !it.changes.is_empty());
         for entry in shown {
             screen.gap().line(HEADING, title(entry));
             entry.changes.iter().for_each(|change| show_change(&mut screen, change));
-            for note in
-                entry.notes.iter().filter(|note| verbosity == Verbosity::Everything || note.topic < Topic::InPlace)
-            {
-                show_note(&mut screen, note);
-            }
+            let notes = entry.notes.iter().filter(|note| is_verbose || note.topic < Topic::InPlace);
+            notes.for_each(|note| show_note(&mut screen, note));
         }
         self.sections.iter().for_each(|section| section.render(&mut screen, verbosity));
         show_unchanged(&mut screen, &unchanged);
@@ -41,7 +40,8 @@ fn title(Entry { kind, namespace, name, .. }: &Entry) -> String {
     if namespace.is_empty() { format!("{kind} {name}") } else { format!("{kind} {namespace}/{name}") }
 }
 
-fn source(policy: Option<&PolicyId>) -> String {
+/// Returns the policy's name and a colon, or nothing if there is no policy.
+fn policy_prefix(policy: Option<&PolicyId>) -> String {
     policy.map(|policy| format!("{policy}: ")).unwrap_or_default()
 }
 
@@ -58,7 +58,7 @@ fn show_change(screen: &mut Screen, Change { action, what, name, from, to, polic
         (None, None) => String::new(),
     };
     screen.put(style, format_args!("  {sign} {what} {name}{values}"));
-    screen.line(ASIDE, format_args!("  ({}{reason})", source(policy.as_ref())));
+    screen.line(ASIDE, format_args!("  ({}{reason})", policy_prefix(policy.as_ref())));
     if let Some([old, new]) = lines {
         old.difference(new).for_each(|line| screen.line(BAD, format_args!("      - {line}")));
         new.difference(old).for_each(|line| screen.line(GOOD, format_args!("      + {line}")));
@@ -67,9 +67,10 @@ fn show_change(screen: &mut Screen, Change { action, what, name, from, to, polic
 
 fn show_note(screen: &mut Screen, Note { topic, policy, message }: &Note) {
     let (sign, style) = if *topic == Topic::Problem { ('!', NOTABLE) } else { ('·', PLAIN) };
-    screen.line(style, format_args!("  {sign} {}{message}", source(policy.as_ref())));
+    screen.line(style, format_args!("  {sign} {}{message}", policy_prefix(policy.as_ref())));
 }
 
+/// Lists each distinct note of the unchanged objects once, with a few of the objects that have it.
 fn show_unchanged(screen: &mut Screen, entries: &[&Entry]) {
     let mut by_reason = BTreeMap::<&Note, Vec<&Entry>>::new();
     for &entry in entries {
@@ -80,22 +81,20 @@ fn show_unchanged(screen: &mut Screen, entries: &[&Entry]) {
     }
     for (note, entries) in by_reason {
         show_note(screen, note);
-        let examples = entries.iter().take(EXAMPLES).map(|entry| title(entry));
+        let examples = entries.iter().take(MAX_EXAMPLES).map(|entry| title(entry));
         screen.line(ASIDE, format_args!("      {}", listed(examples, entries.len())));
     }
 }
 
 fn summary(summary: &Summary) -> String {
-    let Summary { set, change, withdraw, .. } = summary;
+    let Summary { set, change, withdraw, hand_over, changed_objects: changed, .. } = summary;
     let objects = counted(summary.objects, "object");
     let sections = Vec::from_iter(summary.sections.iter().filter(|counts| counts.total > 0));
     let mut sentences = Vec::new();
-    if summary.changed_objects > 0 {
-        let more = if summary.hand_over > 0 { format!(", {} to hand over", summary.hand_over) } else { String::new() };
-        let changed = summary.changed_objects;
-        sentences.push(format!(
-            "{set} to set, {change} to change, {withdraw} to withdraw{more}, on {changed} of {objects}."
-        ));
+    if *changed > 0 {
+        let more = if *hand_over > 0 { format!(", {hand_over} to hand over") } else { String::new() };
+        let actions = format!("{set} to set, {change} to change, {withdraw} to withdraw{more}");
+        sentences.push(format!("{actions}, on {changed} of {objects}."));
     } else if summary.objects > 0 || sections.is_empty() {
         sentences.push(format!("No changes to {objects}."));
     }

@@ -1,30 +1,43 @@
-//! What `plan` is asked for, and the kinds and planners that it has to answer with.
+//! The request for a plan: the user's arguments, together with the kinds and planners of all features.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use super::{kind_and_name::KindAndName, planner::Planner};
 use crate::{
-    k8s::{Kind, Needs, ObjectId},
+    k8s::{Kind, Needs, ObjectId, ResourceName},
     policy::Policies,
 };
 
 pub struct PlanRequest {
+    /// The one object to explain, if the user named one.
     pub target: Option<KindAndName>,
+    /// The value of `--namespace`.
     pub namespace: Option<String>,
-    /// This is the namespace that Trimtab runs in.
+    /// The namespace that Trimtab runs in.
     pub own_namespace: String,
     /// Manifests of these kinds are checked against their schemas.
     pub crds: Vec<CustomResourceDefinition>,
-    /// This has every kind of policy, and no policy.
+    /// An empty collection that knows every kind of policy.
     pub no_policies: Policies,
     pub planners: Vec<Box<dyn Planner>>,
 }
 
 impl PlanRequest {
-    pub(super) fn extra_kinds(&self) -> Vec<Kind> {
-        self.planners.iter().filter_map(|planner| planner.extra_kind()).collect()
+    /// Returns the kinds that `--policy` accepts although they are not policies, such as Placement.
+    pub(super) fn extra_kinds(&self) -> impl Iterator<Item = Kind> {
+        self.planners.iter().filter_map(|planner| planner.extra_kind())
     }
 
+    pub(super) fn is_extra_kind(&self, resource: &ResourceName) -> bool {
+        self.extra_kinds().any(|kind| kind.resource == *resource)
+    }
+
+    /// Whether the resource is in the API group of an extra kind.
+    pub(super) fn is_in_extra_group(&self, resource: &ResourceName) -> bool {
+        self.extra_kinds().any(|kind| kind.resource.group() == resource.group())
+    }
+
+    /// Calls [`Planner::prepare`] on every planner, and returns what they need between them.
     pub(super) fn prepare(&mut self, named: &[ObjectId]) -> Needs {
         let mut needs = Needs::default();
         self.planners.iter_mut().for_each(|planner| needs.extend(&planner.prepare(named)));

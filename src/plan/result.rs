@@ -1,4 +1,5 @@
-//! The plan itself. Its JSON is a public format, which `docs/plan.md` describes.
+//! Runs the planners and collects their results in a [`Plan`]. Its JSON is a public format, which `docs/plan.md`
+//! describes.
 
 use std::sync::Arc;
 
@@ -17,8 +18,9 @@ use crate::{
     policy::{PolicyId, State},
 };
 
-/// A label can lead to a budget, that to a label on the budget, and so on, but not for this many passes.
-const MOST_PASSES: usize = 32;
+/// One change can cause another, as when a label makes a BudgetPolicy match. If there are still changes after this
+/// many passes, the policies are taken to be undoing each other.
+const MAX_PASSES: usize = 32;
 
 #[derive(Debug, Serialize)]
 pub struct Plan {
@@ -38,7 +40,7 @@ pub(super) struct Summary {
     pub set: usize,
     pub change: usize,
     pub withdraw: usize,
-    /// This counts the keys of which only the owner changes.
+    /// The number of keys that keep their value and change their owner.
     pub hand_over: usize,
     pub problems: usize,
     #[serde(flatten, serialize_with = "counts_by_name")]
@@ -97,13 +99,14 @@ impl Plan {
     }
 }
 
+/// Lets the planners write in turn until a whole pass changes nothing.
 fn simulate<'a>(
     input: &'a PlanInput,
     planners: &mut [Box<dyn Planner>],
     now: Timestamp,
 ) -> anyhow::Result<Simulation<'a>> {
     let mut simulation = Simulation::new(input, now);
-    for _ in 0..MOST_PASSES {
+    for _ in 0..MAX_PASSES {
         let before = simulation.written.len();
         planners.iter_mut().try_for_each(|planner| planner.reconcile(&mut simulation))?;
         if simulation.written.len() == before {
@@ -113,6 +116,7 @@ fn simulate<'a>(
     bail!("the policies keep undoing each other's changes: check what selects by keys that policies set")
 }
 
+/// Builds the object's entry from the final state of the simulation.
 fn describe(end: &Simulation, object: &Arc<Object>, planners: &[Box<dyn Planner>]) -> Entry {
     let (mut entry, resource) = (Entry::new(object), &object.id.resource);
     planners.iter().for_each(|planner| planner.describe(end, object, &mut entry));

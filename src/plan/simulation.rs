@@ -12,9 +12,9 @@ use crate::k8s::{Object, ObjectId, Objects, Snapshot};
 pub struct Simulation<'a> {
     pub input: &'a PlanInput,
     pub now: Timestamp,
-    /// These are the objects as they are after the writes so far.
+    /// The objects as they are after the writes so far.
     pub objects: Snapshot,
-    /// This lists the initial objects and then every write, so that a planner can follow it like a watch.
+    /// The ids of the initial objects and then of every write, in order. A planner follows this list like a watch.
     pub written: Vec<ObjectId>,
 }
 

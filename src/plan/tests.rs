@@ -1,3 +1,5 @@
+//! Tests of plans that are made from files.
+
 use serde_json::{Value, json};
 
 use super::{files::SourceFile, *};
@@ -7,7 +9,7 @@ const POLICIES: &str =
     concat!(include_str!("../../examples/ownership.yaml"), "---\n", include_str!("../../examples/budgets.yaml"));
 const SHOP: &str = include_str!("../../examples/apps/shop.yaml");
 
-fn ask(policies: &str, objects: &str, target: Option<&str>) -> anyhow::Result<Plan> {
+fn try_plan(policies: &str, objects: &str, target: Option<&str>) -> anyhow::Result<Plan> {
     let source = |name: &str, text: &str| vec![SourceFile { name: name.into(), text: text.into() }];
     let target = target.map(|target| target.parse().unwrap());
     let mut request = features::all(None).plan_request(target, None, "trimtab-system".into());
@@ -16,14 +18,14 @@ fn ask(policies: &str, objects: &str, target: Option<&str>) -> anyhow::Result<Pl
 }
 
 fn plan(policies: &str, objects: &str) -> Value {
-    json!(ask(policies, objects, None).unwrap())
+    json!(try_plan(policies, objects, None).unwrap())
 }
 
 fn error(policies: &str, objects: &str) -> String {
-    format!("{:#}", ask(policies, objects, None).unwrap_err())
+    format!("{:#}", try_plan(policies, objects, None).unwrap_err())
 }
 
-/// Each as `object: action what name`.
+/// Returns the plan's changes, each in the form `object: action what name`.
 fn changes(plan: &Value) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let of = |object: &Value| {
@@ -60,12 +62,12 @@ fn a_workload_with_no_status_gets_its_labels_and_its_budget() {
 #[test]
 fn a_workload_that_says_it_is_not_ready_gets_no_budget_yet() {
     let unready = SHOP.replacen("spec:\n", "status: {replicas: 3, readyReplicas: 1}\nspec:\n", 1);
-    let text = ask(POLICIES, &unready, Some("deploy/web")).unwrap().render(Verbosity::Everything).into_text();
+    let text = try_plan(POLICIES, &unready, Some("deploy/web")).unwrap().render(Verbosity::Everything).into_text();
     assert!(text.contains("no budget: the workload has not been fully ready yet"), "{text}");
 }
 
 #[test]
-fn lists_json_and_untidy_yaml_give_the_same_plan() {
+fn lists_json_and_irregular_yaml_give_the_same_plan() {
     let documents: Vec<Value> = serde_saphyr::from_multiple(SHOP).unwrap();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": documents});
     for objects in [
@@ -117,7 +119,7 @@ fn someone_elses_budget_in_the_files_stops_ours() {
 }
 
 #[test]
-fn a_missing_namespace_is_taken_to_be_bare_unless_its_objects_have_been_stored() {
+fn a_missing_namespace_is_taken_to_have_no_labels_unless_its_objects_have_been_stored() {
     let policy =
         policy("MetadataPolicy", "{match: {resources: [services]}, labels: {home: '{{ namespace.metadata.name }}'}}");
     let new = plan(&policy, &service("{name: a, namespace: shop}"));
@@ -137,13 +139,13 @@ fn a_resource_without_its_group_is_pointed_out() {
 }
 
 #[test]
-fn a_commit_hash_is_no_number() {
+fn a_commit_hash_is_not_read_as_a_number() {
     let found =
         plan(POLICIES, &SHOP.replace("{name: web, image", "{name: web, env: [{name: SHA, value: 12e4567}], image"));
     assert_eq!(changes(&found), changes(&plan(POLICIES, SHOP)));
 }
 
-/// Two clusters, both in the one page of the Placement `p`.
+/// A fleet of two clusters, both of which the only page of the Placement `p` lists.
 const FLEET: &str = "
 {apiVersion: cluster.open-cluster-management.io/v1beta2, kind: ManagedClusterSet, metadata: {name: s}, spec: {clusterSelector: {selectorType: LabelSelector, labelSelector: {}}}}
 ---
@@ -171,15 +173,15 @@ fn with_cel(expression: &str) -> String {
 
 #[test]
 fn other_groups_of_the_same_clusters_are_a_change() {
-    assert!(!ask(&placement("{}"), FLEET, None).unwrap().has_changes());
-    let split =
-        ask(&placement("{decisionStrategy: {groupStrategy: {clustersPerDecisionGroup: 1}}}"), FLEET, None).unwrap();
+    assert!(!try_plan(&placement("{}"), FLEET, None).unwrap().has_changes());
+    let split = try_plan(&placement("{decisionStrategy: {groupStrategy: {clustersPerDecisionGroup: 1}}}"), FLEET, None)
+        .unwrap();
     assert!(split.has_changes());
     assert!(split.render(Verbosity::Changes).into_text().contains("+ p-decision-2 (group 1 \"\"): b"));
 }
 
 #[test]
-fn a_placements_mistakes_are_told() {
+fn a_placements_mistakes_are_reported() {
     assert!(error(&placement("{numberOfCluster: 1}"), FLEET).starts_with("p.yaml:1: spec.numberOfCluster: "));
     assert!(error(&with_cel("1 +"), FLEET).starts_with("Placement default/p is misconfigured: "));
     let negative = error(&placement("{numberOfClusters: -1}"), FLEET);
@@ -201,7 +203,7 @@ fn a_node_gets_its_taints_and_labels_from_its_facts() {
 fn users_text_cannot_steer_the_terminal() {
     let policy = policy("MetadataPolicy", r#"{match: {resources: [services]}, annotations: {note: "a\e[2Jb\u202e"}}"#);
     let text =
-        ask(&policy, &service("{name: a, namespace: shop}"), None).unwrap().render(Verbosity::Changes).into_text();
+        try_plan(&policy, &service("{name: a, namespace: shop}"), None).unwrap().render(Verbosity::Changes).into_text();
     assert!(text.contains("[2Jb") && !text.contains("\x1b[2J") && !text.contains('\u{202e}'), "{text:?}");
 }
 

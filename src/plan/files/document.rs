@@ -2,9 +2,9 @@
 //! errors.
 
 use std::{
-    fmt,
     fs::File,
     io::{self, Read},
+    ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -26,17 +26,16 @@ const MAX_DEPTH: usize = 100;
 
 /// The name and the text of one input file.
 pub struct SourceFile {
-    pub name: Rc<str>,
-    pub text: Rc<str>,
+    pub name: String,
+    pub text: String,
 }
 
 /// Where an object was read from.
 #[derive(Clone)]
-pub struct Origin {
-    file: Rc<str>,
-    text: Rc<str>,
-    /// The byte range of `text` that holds the document: one JSON value, or the whole text for YAML.
-    span: (usize, usize),
+pub struct Location {
+    pub file: Rc<SourceFile>,
+    /// The byte range of the file's text that holds the document: one JSON value, or the whole text for YAML.
+    span: Range<usize>,
     /// The position of the document among those in `span`.
     index: usize,
     /// The path from the document's root to the object, such as `.items[3]`.
@@ -68,7 +67,7 @@ impl SourceFile {
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let name: Rc<str> = if path == "-" { "standard input".into() } else { path.display().to_string().into() };
+        let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         let read = || {
             let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
             let mut bytes = Vec::new();
@@ -77,21 +76,20 @@ impl SourceFile {
             let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
             let line = || text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
             ensure!(!is_malformed, "line {} is not valid {}", line(), encoding.name());
-            Ok(Rc::from(text))
+            Ok(text.into_owned())
         };
         Ok(Self { text: read().with_context(|| format!("cannot read {name}"))?, name })
     }
 
     /// Parses the file as a stream of JSON values, or else as YAML. kubectl accepts both, and such a stream is not
     /// valid YAML.
-    pub fn documents(&self) -> anyhow::Result<Vec<(Origin, Value)>> {
-        let origin =
-            |span, index| Origin { file: self.name.clone(), text: self.text.clone(), span, index, path: String::new() };
+    pub fn documents(self: Rc<Self>) -> anyhow::Result<Vec<(Location, Value)>> {
+        let location = |span, index| Location { file: self.clone(), span, index, path: String::new() };
         let (mut values, mut start) = (serde_json::Deserializer::from_str(&self.text).into_iter::<Value>(), 0);
         let as_json = std::iter::from_fn(|| {
             let value = values.next()?;
-            let span = (std::mem::replace(&mut start, values.byte_offset()), start);
-            Some(value.map(|value| (origin(span, 0), value)))
+            let span = std::mem::replace(&mut start, values.byte_offset())..start;
+            Some(value.map(|value| (location(span, 0), value)))
         });
         if let Ok(documents) = as_json.collect() {
             return Ok(documents);
@@ -100,11 +98,7 @@ impl SourceFile {
             let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
             anyhow!("{}{line}: {}", self.name, error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
         })?;
-        Ok(documents
-            .into_iter()
-            .enumerate()
-            .map(|(index, it)| (origin((0, self.text.len()), index), it.value))
-            .collect())
+        Ok(documents.into_iter().zip(0..).map(|(it, index)| (location(0..self.text.len(), index), it.value)).collect())
     }
 }
 
@@ -119,13 +113,18 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, serde_saphyr
         max_total_scalar_bytes: MAX_FILE_BYTES,
         enforce_alias_anchor_ratio: false,
     };
-    let options = serde_saphyr::options! { budget: budget, duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false,
-    // A short commit hash such as 12e4567 must be read as a string, not as an infinite number.
-    non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString };
+    let options = serde_saphyr::options! {
+        budget: budget,
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+        // A short commit hash such as 12e4567 must be read as a string, not as an infinite number.
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
+    };
     serde_saphyr::from_multiple_with_options(text, options)
 }
 
-impl Origin {
+impl Location {
+    /// Returns the location of an item of the List that is at this location.
     pub fn item(&self, index: usize) -> Self {
         Self { path: format!("{}.items[{index}]", self.path), ..self.clone() }
     }
@@ -133,16 +132,10 @@ impl Origin {
     /// Turns an invalid field into an error that names its file and line. The text is parsed again to find the
     /// line, so that valid files need no memory for line numbers.
     pub fn error_at(&self, Invalid { field, cause }: Invalid) -> anyhow::Error {
-        let (before, text) = (&self.text[..self.span.0], &self.text[self.span.0..self.span.1]);
+        let (before, text) = (&self.file.text[..self.span.start], &self.file.text[self.span.clone()]);
         let documents = yaml::<Outline>(text).unwrap_or_default();
         let line = documents.get(self.index).map_or(1, |it| Outline::line_of(it, &format!("{}.{field}", self.path)));
         let (line, separator) = (line + before.matches('\n').count() as u64, if field.is_empty() { "" } else { ": " });
-        anyhow!("{}:{line}: {field}{separator}{cause}", self.file)
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.file)
+        anyhow!("{}:{line}: {field}{separator}{cause}", self.file.name)
     }
 }

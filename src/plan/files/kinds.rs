@@ -1,21 +1,14 @@
-//! What discovery would say of a kind, without a cluster to ask.
+//! Finds a kind's resource, scope and schema without API discovery, from the known CRDs or else by guessing.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::Value;
 
-use crate::{
-    k8s::{Kind, ResourceName},
-    plan::request::PlanRequest,
-    policy::{
-        Policies,
-        api::{Invalid, OWN_GROUP},
-    },
-};
+use crate::k8s::ResourceName;
 
-/// Kubernetes' own that are in no namespace, besides those whose names say so.
+/// The built-in kinds that are cluster-scoped, apart from those whose names begin with `Cluster`.
 const CLUSTER_SCOPED: &[&str] = &[
     "APIService",
     "CSIDriver",
@@ -48,75 +41,54 @@ const CLUSTER_SCOPED: &[&str] = &[
     "VolumeAttributesClass",
 ];
 
-pub struct Kinds {
-    /// The key is the group and the kind.
-    definitions: HashMap<(String, String), Definition>,
-    pub policies: Policies,
-    pub extra: Vec<Kind>,
-}
+/// The kinds whose CRDs are known, by group and kind.
+pub struct Kinds<'a>(HashMap<(String, String), KindInfo<'a>>);
 
-struct Definition {
-    plural: String,
-    is_namespaced: bool,
-    /// Of the spec, for the kinds that Trimtab defines.
-    schema: Option<JSONSchemaProps>,
-}
-
-pub struct Described<'a> {
-    pub kind: Arc<Kind>,
+#[derive(Clone)]
+pub struct KindInfo<'a> {
+    pub resource: ResourceName,
     pub is_namespaced: bool,
+    /// The schema of the spec. Only the kinds that Trimtab defines have one.
     pub schema: Option<&'a JSONSchemaProps>,
 }
 
-impl Kinds {
-    pub fn new(request: &PlanRequest) -> Self {
-        let definitions = request.crds.iter().cloned().map(|CustomResourceDefinition { mut spec, .. }| {
-            let schema = spec.versions.pop().and_then(|it| it.schema?.open_api_v3_schema?.properties?.remove("spec"));
-            let definition =
-                Definition { plural: spec.names.plural, is_namespaced: spec.scope == "Namespaced", schema };
-            ((spec.group, spec.names.kind), definition)
+impl<'a> Kinds<'a> {
+    pub fn new(crds: &'a [CustomResourceDefinition]) -> Self {
+        let kinds = crds.iter().map(|CustomResourceDefinition { spec, .. }| {
+            let root = spec.versions.last().and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref());
+            let schema = root.and_then(|root| root.properties.as_ref()?.get("spec"));
+            let resource = ResourceName::new(&spec.names.plural, &spec.group);
+            let info = KindInfo { resource, is_namespaced: spec.scope == "Namespaced", schema };
+            ((spec.group.clone(), spec.names.kind.clone()), info)
         });
-        Self { definitions: definitions.collect(), policies: request.no_policies.clone(), extra: request.extra_kinds() }
+        Self(kinds.collect())
     }
 
-    /// Takes note of a manifest that is a CRD.
-    pub fn learn(&mut self, manifest: &Value) {
+    /// If the manifest is a CRD, this adds the kind that it defines, unless that kind is known already.
+    pub fn add_if_crd(&mut self, manifest: &Value) {
         let text = |pointer| manifest.pointer(pointer).and_then(Value::as_str).map(String::from);
         if manifest["kind"] == "CustomResourceDefinition"
             && let [Some(group), Some(kind), Some(plural)] =
                 ["/spec/group", "/spec/names/kind", "/spec/names/plural"].map(text)
         {
+            let resource = ResourceName::new(&plural, &group);
             let is_namespaced = manifest["spec"]["scope"] != "Cluster";
-            self.definitions.entry((group, kind)).or_insert(Definition { plural, is_namespaced, schema: None });
+            self.0.entry((group, kind)).or_insert(KindInfo { resource, is_namespaced, schema: None });
         }
     }
 
-    pub fn describe(&self, api_version: &str, kind: &str) -> Result<Described<'_>, Invalid> {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let definition = self.definitions.get(&(group.into(), kind.into()));
-        if group == OWN_GROUP && definition.is_none() {
-            let known = enumerated(self.policies.kinds().map(|kind| &*kind.name), "and");
-            return Err(Invalid::new("kind", format!("Trimtab has no {kind}; its policies are {known}")));
-        } else if group == OWN_GROUP && version != "v1" {
-            return Err(Invalid::new("apiVersion", "write trimtab.dev/v1"));
-        }
-        let guessed_plural = || ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
-        let plural = definition.map_or_else(guessed_plural, |definition| definition.plural.clone());
-        let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
-        let seems_namespaced =
-            !(is_built_in && CLUSTER_SCOPED.contains(&kind) || kind.starts_with("Cluster") && kind != "Cluster");
-        Ok(Described {
-            kind: Arc::new(Kind::new(ResourceName::new(&plural, group), version, kind)),
-            is_namespaced: definition.map_or(seems_namespaced, |definition| definition.is_namespaced),
-            schema: definition.and_then(|definition| definition.schema.as_ref()),
-        })
+    pub fn get(&self, group: &str, kind: &str) -> Option<KindInfo<'a>> {
+        self.0.get(&(group.into(), kind.into())).cloned()
     }
 }
 
-/// Joins words as in "a, b or c".
-pub fn enumerated<'a>(words: impl Iterator<Item = &'a str>, conjunction: &str) -> String {
-    match Vec::from_iter(words).as_slice() {
-        [others @ .., last] if !others.is_empty() => format!("{} {conjunction} {last}", others.join(", ")),
-        words => words.concat(),
+impl KindInfo<'_> {
+    /// Guesses the resource and the scope of a kind that has no known CRD from its name.
+    pub fn guess(group: &str, version: &str, kind: &str) -> Self {
+        let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
+        let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
+        let is_cluster_scoped =
+            is_built_in && CLUSTER_SCOPED.contains(&kind) || kind.starts_with("Cluster") && kind != "Cluster";
+        Self { resource: ResourceName::new(&plural, group), is_namespaced: !is_cluster_scoped, schema: None }
     }
 }

@@ -1,4 +1,5 @@
-//! A manifest, checked and completed as the API server and the controllers would.
+//! Turns a manifest into an object. It is validated and given the fields that the API server and the built-in
+//! controllers would fill in.
 
 use std::sync::Arc;
 
@@ -7,31 +8,40 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    kinds::{Described, Kinds},
+    kinds::{KindInfo, Kinds},
     schema::{self, UnknownFields},
 };
 use crate::{
-    k8s::{Object, Paths, ResourceName, drop_nulls, validation::is_dns_subdomain},
-    policy::api::Invalid,
+    k8s::{Kind, Object, Paths, ResourceName, drop_nulls, validation::is_dns_subdomain},
+    plan::request::PlanRequest,
+    policy::api::{Invalid, OWN_GROUP},
+    terminal::enumerated,
     workloads::{BudgetSpec, WorkloadKind, WorkloadManifest},
 };
 
-/// `serial` tells apart the objects that have no uid, or only a `generateName`.
-pub fn to_object(mut manifest: Value, kinds: &Kinds, namespace: &str, serial: usize) -> Result<Object, Invalid> {
+/// Validates and completes a manifest. `serial` is unique to it, and goes into a missing uid or a generated name.
+pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, serial: usize) -> Result<Object, Invalid> {
     drop_nulls(&mut manifest);
     let text = |field| match manifest.get(field) {
         Some(Value::String(text)) if !text.is_empty() => Ok(text),
         _ => Err(Invalid::new(field, "every Kubernetes object has one, and this document has none")),
     };
-    let Described { kind, is_namespaced, schema } = kinds.describe(text("apiVersion")?, text("kind")?)?;
-    let is_a_policy = kinds.policies.has_resource(&kind.resource);
+    let (api_version, kind) = (text("apiVersion")?, text("kind")?);
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let known = kinds.get(group, kind);
+    if group == OWN_GROUP && known.is_none() {
+        let policies = enumerated(request.no_policies.kinds().map(|kind| kind.name.to_string()), "and");
+        return Err(Invalid::new("kind", format!("Trimtab has no {kind}; its policies are {policies}")));
+    } else if group == OWN_GROUP && version != "v1" {
+        return Err(Invalid::new("apiVersion", "write trimtab.dev/v1"));
+    }
+    let KindInfo { resource, is_namespaced, schema } = known.unwrap_or_else(|| KindInfo::guess(group, version, kind));
+    let kind = Arc::new(Kind::new(resource, version, kind));
+    let is_a_policy = request.no_policies.has_resource(&kind.resource);
     if let Some(schema) = schema.filter(|_| is_a_policy || manifest.get("spec").is_some()) {
         let is_stored = manifest.pointer("/metadata/creationTimestamp").is_some();
-        let unknown = if is_a_policy || kinds.extra.iter().any(|it| it.resource == kind.resource) && !is_stored {
-            UnknownFields::Refused
-        } else {
-            UnknownFields::Allowed
-        };
+        let is_strict = is_a_policy || request.is_extra_kind(&kind.resource) && !is_stored;
+        let unknown = if is_strict { UnknownFields::Refused } else { UnknownFields::Allowed };
         schema::check(&manifest["spec"], schema, "spec", unknown)?;
     }
 
@@ -43,7 +53,7 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, namespace: &str, serial: us
         return Err(Invalid::new("metadata.name", "use lowercase letters, digits, \"-\" and \".\""));
     }
     let own_namespace = metadata.namespace.take().filter(|own| !own.is_empty());
-    metadata.namespace = is_namespaced.then(|| own_namespace.unwrap_or(namespace.into()));
+    metadata.namespace = is_namespaced.then(|| own_namespace.or(request.namespace.clone()).unwrap_or("default".into()));
     metadata.uid.get_or_insert_with(|| format!("unwritten-{serial}"));
     if kind.resource == ResourceName::NAMESPACES {
         metadata.labels.get_or_insert_default().insert("kubernetes.io/metadata.name".into(), name.clone());
@@ -52,6 +62,7 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, namespace: &str, serial: us
 
     if WorkloadKind::of(&kind.resource).is_some() {
         read::<WorkloadManifest>(&manifest, "")?;
+        // A workload that has no status yet is planned for as it will be once it is ready.
         if manifest["status"].as_object().is_none_or(|status| status.is_empty()) {
             manifest["status"] = json!({"readyReplicas": manifest["spec"]["replicas"].as_u64().unwrap_or(1)});
         }
@@ -63,6 +74,7 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, namespace: &str, serial: us
     Object::parse(&manifest.to_string(), &kind, &Arc::new(Paths::Whole)).map_err(|error| Invalid::new("spec", error))
 }
 
+/// Deserialises the value of `field`. An error names the path of the mistake within it.
 fn read<T: DeserializeOwned>(value: &Value, field: &str) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| Invalid::new(format!("{field}.{}", error.path()).trim_matches('.'), error.inner()))

@@ -12,10 +12,9 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use self::reader::open;
 pub use self::{
     document::SourceFile,
-    reader::{Given, Reader},
+    reader::{Overlay, Reader, open},
 };
 use super::{
     input::{Focus, PlanInput},
@@ -30,6 +29,7 @@ use crate::{
 };
 
 impl PlanRequest {
+    /// Reads the input from the paths that `--policy` and `--filename` name.
     pub fn read_files(&mut self, policy_files: &[PathBuf], object_files: &[PathBuf]) -> anyhow::Result<PlanInput> {
         let from_input = policy_files.iter().chain(object_files).filter(|path| *path == "-");
         ensure!(from_input.count() <= 1, "standard input can be read only once");
@@ -42,27 +42,27 @@ impl PlanRequest {
         objects: Vec<SourceFile>,
     ) -> anyhow::Result<PlanInput> {
         let mut reader = Reader::new(self);
-        let given = reader.given(policies)?;
+        let overlay = reader.overlay(policies)?;
         let found = reader.objects(objects)?;
-        let mut warnings = reader.take_warnings();
         ensure!(!found.is_empty(), "there is no object in what -f names");
 
         let (mut objects, mut policies) = (Snapshot::default(), self.no_policies.clone());
         found.into_iter().for_each(|object| drop(objects.insert(object)));
-        let edited = given.insert_others(&mut objects);
-        for policy in self.no_policies.resources().flat_map(|resource| objects.all(resource)).chain(given.policies) {
+        let edited = overlay.insert_others(&mut objects);
+        for policy in self.no_policies.resources().flat_map(|resource| objects.all(resource)).chain(overlay.policies) {
             policies.replace(&policy, &self.own_namespace);
         }
-        warnings.extend(resources_without_objects(&policies, &objects));
+        reader.warnings.extend(resources_without_objects(&policies, &objects));
         if policies.metas().any(|policy| policy.needs.0.contains_key(&ResourceName::NAMESPACES.into())) {
             for name in new_namespaces(&objects) {
-                warnings
-                    .push(format!("the Namespace {name} is not among the objects, so it is taken to have no labels"));
-                objects.insert(
-                    reader.object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))?,
-                );
+                let warning =
+                    format!("the Namespace {name} is not among the objects, so it is taken to have no labels");
+                reader.warnings.push(warning);
+                let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+                objects.insert(reader.object(namespace)?);
             }
         }
+        let warnings = reader.warnings;
         let focus = self.target.as_ref().map(|target| self.find(target, &objects)).transpose()?;
         self.prepare(&Vec::from_iter(objects.iter().map(|object| object.id.clone())));
         let mut ledger = Ledger::default();
@@ -75,6 +75,7 @@ impl PlanRequest {
         Ok(PlanInput { policy_set, objects, edited, focus, own_namespace: self.own_namespace.clone(), warnings })
     }
 
+    /// Returns the id of the one object that the KIND/NAME argument names.
     fn find(&self, target: &KindAndName, objects: &Snapshot) -> anyhow::Result<ObjectId> {
         let is_in_scope =
             |id: &ObjectId| id.namespace.is_empty() || self.namespace.as_ref().is_none_or(|it| **it == *id.namespace);
@@ -86,7 +87,8 @@ impl PlanRequest {
     }
 }
 
-/// Warnings of them, since a misspelt resource matches nothing and would look like a clean plan.
+/// Returns warnings about resources that policies name and no object has. A misspelt resource matches nothing, which
+/// would look like a plan with no changes.
 fn resources_without_objects(policies: &Policies, objects: &Snapshot) -> Vec<String> {
     let mut warnings = Vec::new();
     let resources = BTreeSet::from_iter(objects.iter().map(|object| &object.id.resource));
@@ -103,15 +105,11 @@ fn resources_without_objects(policies: &Policies, objects: &Snapshot) -> Vec<Str
     warnings
 }
 
-/// Those that the files lack, and may not exist yet. Where an object has been stored, a guess could
-/// show keys as withdrawn that will stay.
+/// Returns the Namespaces that the files lack and that may not exist yet, because none of their objects has been
+/// stored. Any other missing Namespace does exist, and guessing its labels could show keys as withdrawn that will stay.
 fn new_namespaces(objects: &Snapshot) -> BTreeSet<Arc<str>> {
-    let in_missing =
-        || objects.iter().filter(|object| object.id.namespace_id().is_some_and(|id| objects.get(&id).is_none()));
-    let names = |is_stored: bool| {
-        BTreeSet::from_iter(
-            in_missing().filter(|it| it.created.is_some() == is_stored).map(|it| it.id.namespace.clone()),
-        )
-    };
-    &names(false) - &names(true)
+    let in_missing = objects.iter().filter(|it| it.id.namespace_id().is_some_and(|id| objects.get(&id).is_none()));
+    let (stored, new): (Vec<_>, Vec<_>) = in_missing.partition(|object| object.created.is_some());
+    let [stored, new] = [stored, new].map(|all| BTreeSet::from_iter(all.iter().map(|it| it.id.namespace.clone())));
+    &new - &stored
 }

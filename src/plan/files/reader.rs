@@ -3,34 +3,31 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
+    rc::Rc,
     sync::Arc,
 };
 
 use anyhow::ensure;
 use serde_json::Value;
 
-use super::{
-    SourceFile,
-    document::Origin,
-    kinds::{Kinds, enumerated},
-    manifest,
-};
+use super::{SourceFile, document::Location, kinds::Kinds, manifest};
 use crate::{
     k8s::{Object, ObjectId, Snapshot},
-    plan::{progress::Progress, request::PlanRequest},
+    plan::{progress::ProgressLine, request::PlanRequest},
     policy::{State, api::Invalid},
+    terminal::enumerated,
 };
 
-/// What `--policy` names.
+/// The objects in the files that `--policy` names. They take the place of installed objects with the same names.
 #[derive(Default)]
-pub struct Given {
+pub struct Overlay {
     pub policies: Vec<Arc<Object>>,
-    /// These are the objects of the planners' extra kinds, and of those kinds' API groups.
+    /// The objects of the planners' extra kinds, and of those kinds' API groups.
     pub others: Vec<Arc<Object>>,
 }
 
-impl Given {
-    /// Returns those that are new, or differ from the objects that they replace.
+impl Overlay {
+    /// Adds `others` to the objects, and returns the ids of those that are new or have a different spec.
     pub fn insert_others(&self, objects: &mut Snapshot) -> BTreeSet<ObjectId> {
         let spec = |object: &Object| object.fields::<Value>().ok()?.get("spec").cloned();
         let is_edit = |new: &&Arc<Object>| objects.insert(Arc::clone(new)).is_none_or(|old| spec(&old) != spec(new));
@@ -38,7 +35,8 @@ impl Given {
     }
 }
 
-pub(super) fn open(paths: &[PathBuf]) -> anyhow::Result<Vec<SourceFile>> {
+/// Reads every file that these path arguments stand for.
+pub fn open(paths: &[PathBuf]) -> anyhow::Result<Vec<SourceFile>> {
     let files = paths.iter().map(|path| SourceFile::paths_under(path)).collect::<Result<Vec<_>, _>>()?;
     for (path, files) in paths.iter().zip(&files) {
         ensure!(!files.is_empty(), "there is no .yaml, .yml or .json file in {}", path.display());
@@ -46,67 +44,64 @@ pub(super) fn open(paths: &[PathBuf]) -> anyhow::Result<Vec<SourceFile>> {
     files.iter().flatten().map(|file| SourceFile::read(file)).collect()
 }
 
+/// Reads the files of one plan. A CRD in one file applies to the objects in all that are read with it or later.
 pub struct Reader<'a> {
     request: &'a PlanRequest,
-    kinds: Kinds,
+    kinds: Kinds<'a>,
     objects_read: usize,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(request: &'a PlanRequest) -> Self {
-        Self { request, kinds: Kinds::new(request), objects_read: 0, warnings: Vec::new() }
+        Self { request, kinds: Kinds::new(&request.crds), objects_read: 0, warnings: Vec::new() }
     }
 
-    pub fn read_policies(&mut self, paths: &[PathBuf]) -> anyhow::Result<Given> {
-        self.given(open(paths)?)
-    }
-
-    pub fn take_warnings(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.warnings)
-    }
-
-    pub(super) fn given(&mut self, sources: Vec<SourceFile>) -> anyhow::Result<Given> {
-        let (mut given, is_expected) = (Given::default(), !sources.is_empty());
+    /// Reads the files that `--policy` names.
+    pub fn overlay(&mut self, sources: Vec<SourceFile>) -> anyhow::Result<Overlay> {
+        let (mut overlay, is_expected) = (Overlay::default(), !sources.is_empty());
         for object in self.objects(sources)? {
             if self.request.no_policies.has_resource(&object.id.resource) {
-                given.policies.push(object);
-            } else if self.kinds.extra.iter().any(|kind| kind.resource.group() == object.id.resource.group()) {
-                given.others.push(object);
+                overlay.policies.push(object);
+            } else if self.request.is_in_extra_group(&object.id.resource) {
+                overlay.others.push(object);
             } else {
                 self.warnings.push(format!("{} is no policy, so --policy passes over it", object.id));
             }
         }
-        let is_empty = given.policies.is_empty() && given.others.is_empty();
-        let kinds =
-            self.kinds.policies.kinds().map(|kind| &*kind.name).chain(self.kinds.extra.iter().map(|it| &*it.api.kind));
+        let is_empty = overlay.policies.is_empty() && overlay.others.is_empty();
+        let policy_kinds = self.request.no_policies.kinds().map(|kind| kind.name.to_string());
+        let kinds = policy_kinds.chain(self.request.extra_kinds().map(|kind| kind.api.kind));
         ensure!(!(is_expected && is_empty), "there is no {} in what --policy names", enumerated(kinds, "or"));
-        Ok(given)
+        Ok(overlay)
     }
 
-    /// Of two manifests of one object the later counts, as with `kubectl apply`.
+    /// Reads all objects in the files. If two manifests are of one object, the later counts, as with `kubectl apply`.
     pub(super) fn objects(&mut self, sources: Vec<SourceFile>) -> anyhow::Result<Vec<Arc<Object>>> {
-        let (mut manifests, mut progress) = (Vec::new(), Progress::start());
+        let (mut manifests, mut progress) = (Vec::new(), ProgressLine::start());
         for source in sources {
-            source.documents()?.into_iter().for_each(|(origin, document)| unpack(origin, document, &mut manifests));
+            for (location, document) in Rc::new(source).documents()? {
+                unpack(location, document, &mut manifests);
+            }
         }
-        manifests.iter().for_each(|(_, manifest)| self.kinds.learn(manifest));
+        manifests.iter().for_each(|(_, manifest)| self.kinds.add_if_crd(manifest));
         let mut objects = BTreeMap::new();
-        for (origin, manifest) in manifests {
-            let object = self.object(manifest).map_err(|invalid| origin.error_at(invalid))?;
-            progress.count_one(&origin);
+        for (location, manifest) in manifests {
+            let object = self.object(manifest).map_err(|invalid| location.error_at(invalid))?;
+            let file = &location.file.name;
+            progress.count_one(file);
             if let Some(earlier) = objects.insert(object.id.clone(), object) {
-                self.warnings.push(format!("{} is there twice; the later one, in {origin}, counts", earlier.id));
+                self.warnings.push(format!("{} is there twice; the later one, in {file}, counts", earlier.id));
             }
         }
         Ok(objects.into_values().collect())
     }
 
+    /// Turns one manifest into an object, unless it is invalid.
     pub(super) fn object(&mut self, manifest: Value) -> Result<Arc<Object>, Invalid> {
         self.objects_read += 1;
-        let namespace = self.request.namespace.as_deref().unwrap_or("default");
-        let object = Arc::new(manifest::to_object(manifest, &self.kinds, namespace, self.objects_read)?);
-        // Compiled only to see whether it can be. Other kinds pass both checks.
+        let object = Arc::new(manifest::to_object(manifest, &self.kinds, self.request, self.objects_read)?);
+        // A policy is compiled here only to find its mistakes while its file and line are still known.
         if let Some(State::Invalid(why)) =
             self.request.no_policies.clone().replace(&object, &self.request.own_namespace).map(|it| &it.state)
         {
@@ -117,21 +112,21 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Takes a List apart. The items of a typed one, as the API serves it, do not repeat their kind.
-fn unpack(origin: Origin, mut document: Value, manifests: &mut Vec<(Origin, Value)>) {
+/// Adds the document to `manifests`, or its items if it is a List. The API server leaves out the kind of the items
+/// of a typed list, such as a PodList, so they get it from the list.
+fn unpack(location: Location, mut document: Value, manifests: &mut Vec<(Location, Value)>) {
     let item_kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(String::from);
     match (item_kind, document.get_mut("items")) {
         (Some(kind), Some(items @ (Value::Array(_) | Value::Null))) => {
-            for (index, mut item) in
-                items.as_array_mut().map(std::mem::take).unwrap_or_default().into_iter().enumerate()
-            {
+            let items = items.as_array_mut().map(std::mem::take).unwrap_or_default();
+            for (index, mut item) in items.into_iter().enumerate() {
                 if let Some(members) = item.as_object_mut().filter(|_| !kind.is_empty()) {
                     members.entry("kind").or_insert(kind.clone().into());
                     members.entry("apiVersion").or_insert(document["apiVersion"].clone());
                 }
-                unpack(origin.item(index), item, manifests);
+                unpack(location.item(index), item, manifests);
             }
         }
-        _ => manifests.extend((!document.is_null()).then_some((origin, document))),
+        _ => manifests.extend((!document.is_null()).then_some((location, document))),
     }
 }

@@ -19,6 +19,7 @@ pub enum UnknownFields {
     Allowed,
 }
 
+/// Returns the first mistake in the value. `field` is the path of the value, for the error.
 pub fn check(value: &Value, schema: &Schema, field: &str, unknown: UnknownFields) -> Result<(), Invalid> {
     let invalid = |cause: String| Err(Invalid::new(field, cause));
     let (found, size, limits) = match value {
@@ -83,10 +84,8 @@ fn check_members(
             }
             (Some(known), _) if unknown == UnknownFields::Refused => {
                 let known = Vec::from_iter(known.keys().map(String::as_str)).join(", ");
-                return Err(Invalid::new(
-                    format!("{field}.{name}"),
-                    format!("there is no such field; there are {known}"),
-                ));
+                let cause = format!("there is no such field; there are {known}");
+                return Err(Invalid::new(format!("{field}.{name}"), cause));
             }
             _ => {}
         }
