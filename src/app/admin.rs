@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! Serves the probes and the metrics: `/healthz`, `/readyz` and `/metrics`.
 
 use std::{
     convert::Infallible,
@@ -16,48 +16,28 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use tokio::{net::TcpListener, sync::watch};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::sync_statuses::SyncStatuses;
+use super::state::AppState;
 use crate::{
-    controller::{IdleAt, Inputs, Progress, SyncStatus},
+    controller::{IdleAt, Inputs, SyncStatus},
     k8s::Objects,
     policy::api::PolicyStatus,
-    tls::ServingCerts,
     webhook::Listener,
 };
 
-/// A kubelet and a few Prometheuses.
+/// This is enough for a kubelet and a few Prometheus servers.
 const MOST_CONNECTIONS: usize = 64;
 
 pub struct Admin {
-    pub inputs: Inputs,
-    /// This has the progress of every controller, also of those without findings.
-    pub progress: Vec<watch::Receiver<Progress>>,
-    pub sync_statuses: Arc<SyncStatuses>,
-    pub serving_certs: ServingCerts,
-    pub leaving: CancellationToken,
+    pub app: Arc<AppState>,
+    pub shutdown: CancellationToken,
     /// Once true, this stays true: the list for a new policy must not take every replica out of the Service at once.
-    pub has_been_warm: AtomicBool,
+    pub has_synced_once: AtomicBool,
 }
 
 impl Admin {
-    /// Whether this replica has acted on every event so far. Writes that wait for a retry do not count.
-    fn is_idle(&self) -> bool {
-        let (Inputs { caches, metrics, .. }, own) = (&self.inputs, &self.sync_statuses);
-        let (event_count, is_leader) = (caches.event_count(), metrics.leader.get() == 1);
-        // This is read before the revision, because the tracker publishes a policy set before it counts the event.
-        let has_every_policy = *own.policy_events.borrow() == Some(event_count);
-        let (_, version) = self.inputs.current();
-        let idle_at = Some(IdleAt { revision: version.revision, event_count, is_leader });
-        has_every_policy
-            && self.inputs.is_warm()
-            && self.progress.iter().all(|progress| progress.borrow().idle_at == idle_at)
-            && (!is_leader || *own.policy_statuses.borrow() == SyncStatus::Current(version))
-            && caches.event_count() == event_count
-    }
-
     pub async fn serve(self, socket: TcpListener) -> anyhow::Result<Infallible> {
         let router = Router::new()
             .route("/healthz", get(async || "ok\n"))
@@ -69,25 +49,25 @@ impl Admin {
     }
 }
 
-async fn readiness(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    admin.has_been_warm.fetch_or(admin.inputs.is_warm(), Relaxed);
-    let obstacles = [
-        (admin.leaving.is_cancelled(), "stopping\n"),
-        (!admin.has_been_warm.load(Relaxed), "filling the caches\n"),
-        (admin.serving_certs.borrow().is_none(), "waiting for the leader to issue a certificate\n"),
-    ];
-    obstacles
-        .into_iter()
-        .find(|(holds, _)| *holds)
-        .map_or((StatusCode::OK, "ok\n"), |(_, why)| (StatusCode::SERVICE_UNAVAILABLE, why))
+pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
+    admin.has_synced_once.fetch_or(admin.app.inputs.has_synced(), Relaxed);
+    if admin.shutdown.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else if !admin.has_synced_once.load(Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "filling the caches\n")
+    } else if admin.app.serving_certs.borrow().is_none() {
+        (StatusCode::SERVICE_UNAVAILABLE, "waiting for the leader to issue a certificate\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    let Inputs { caches, metrics, .. } = &admin.inputs;
+    let Inputs { caches, metrics, .. } = &admin.app.inputs;
     caches.measure(metrics);
     // Idleness is judged after the caches are measured, so it covers every event that their figures include.
-    metrics.idle.set(admin.is_idle().into());
-    let (policy_set, _) = admin.inputs.current();
+    metrics.idle.set(is_idle(&admin.app).into());
+    let (policy_set, _) = admin.app.inputs.current();
     let policies = policy_set.policies.resources().flat_map(|resource| caches.all(resource));
     let states = Vec::from_iter(policies.map(|policy| match PolicyStatus::of(&policy) {
         status if status.is_ready_at(policy.generation) => "ready",
@@ -95,10 +75,22 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
         _ => "pending",
     }));
     for state in ["ready", "stalled", "pending"] {
-        metrics
-            .policies
-            .get_or_create(&[("state", state)])
-            .set(states.iter().filter(|it| **it == state).count() as i64);
+        let count = states.iter().filter(|it| **it == state).count();
+        metrics.policies.get_or_create(&[("state", state)]).set(count as i64);
     }
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.render())
+}
+
+/// Returns true if this replica has acted on every event so far. Writes that wait for a retry do not count.
+fn is_idle(AppState { inputs, sync_statuses, .. }: &AppState) -> bool {
+    let (event_count, is_leader) = (inputs.caches.event_count(), inputs.metrics.leader.get() == 1);
+    // This is read before the revision, because the tracker publishes a policy set before it counts the event.
+    let has_every_policy = *sync_statuses.policy_events.borrow() == Some(event_count);
+    let (_, version) = inputs.current();
+    let idle_at = Some(IdleAt { revision: version.revision, event_count, is_leader });
+    has_every_policy
+        && inputs.has_synced()
+        && inputs.progress.iter().all(|progress| progress.borrow().idle_at == idle_at)
+        && (!is_leader || *sync_statuses.policy_statuses.borrow() == SyncStatus::Current(version))
+        && inputs.caches.event_count() == event_count
 }

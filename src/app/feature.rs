@@ -15,21 +15,23 @@ use crate::{
 /// A feature leaves out the parts that it does not have.
 #[derive(Default)]
 pub struct Feature {
-    /// Its kind of policy, which also says what to cache and how the ledger treats the policies.
+    /// The feature's kind of policy, which also says what to cache and how the ledger treats the policies.
     pub policy_kind: Option<PolicyKind>,
-    /// Its other kinds.
+    /// Returns the CRDs of its other kinds.
     pub crds: Option<fn() -> Vec<CustomResourceDefinition>>,
     /// The labels, annotations and taints that it wants on objects.
     pub keys: Option<Arc<dyn KeySource>>,
     /// Adds its reconcilers and webhook handlers when `trimtab run` starts.
     pub setup: Option<Setup>,
+    /// Its part of `trimtab plan`.
     pub planner: Option<Box<dyn Planner>>,
+    /// Its section of the TrimtabReport.
     pub report: Option<Arc<dyn AnySection>>,
 }
 
 type Setup = Box<dyn FnOnce(&mut Manager)>;
 
-/// The order is the one in which the features' kinds are listed for users.
+/// All features, in the order in which their kinds are listed for users.
 pub struct Features(pub Vec<Feature>);
 
 impl Features {
@@ -68,12 +70,10 @@ impl Features {
         PlanRequest { target, namespace, own_namespace, crds, no_policies, planners }
     }
 
+    /// Adds the controller and the mutator that all features' keys share, and then each feature's own.
     pub(super) fn set_up(self, manager: &mut Manager) {
-        manager.add_controller(KeyReconciler::new(
-            manager.client.clone(),
-            manager.inputs.caches.clone(),
-            self.key_sources(),
-        ));
+        let keys = KeyReconciler::new(manager.client.clone(), manager.inputs.caches.clone(), self.key_sources());
+        manager.add_controller(keys);
         manager.mutators.push(Arc::new(self.key_sources()));
         self.0.into_iter().filter_map(|feature| feature.setup).for_each(|setup| setup(manager));
     }

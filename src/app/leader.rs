@@ -10,13 +10,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{
-    ledger::LedgerConfigMap, policy_tracker::LedgerHandover, report::Reporter, statuses::StatusWriter,
-    sync_statuses::SyncStatuses,
-};
+use super::{ledger::LedgerConfigMap, policy_tracker::LedgerHandover, report::Reporter, state::AppState, statuses};
 use crate::{
-    controller::{Inputs, LeaderElector, Leadership, changed, keep_in_sync},
-    ledger::storage,
+    controller::{LeaderElector, Leadership, changed, keep_in_sync},
+    ledger::{Ledger, storage},
     metrics::Source,
     tls::{Issuer, Rotation},
     webhook::{Configuration, Registrar, WebhookSetup},
@@ -25,97 +22,93 @@ use crate::{
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Leader {
+    pub app: Arc<AppState>,
     pub setup: WebhookSetup,
     pub configurations: Vec<Configuration>,
-    pub inputs: Inputs,
-    pub sync_statuses: Arc<SyncStatuses>,
     /// There is no rotation if the certificate comes from `--tls-dir`.
     pub rotation: Option<Rotation>,
     pub reporter: Reporter,
     pub handovers: mpsc::Sender<LedgerHandover>,
-    /// What the reconcilers go by.
+    /// The controllers write only while this is held.
     pub leadership: watch::Sender<Leadership>,
 }
 
 impl Leader {
-    /// Leads whenever it can, until `stop`.
-    pub async fn campaign(&self, mut elector: LeaderElector, stop: &CancellationToken) {
+    /// Leads whenever this replica can get the Lease. At `shutdown` it releases the Lease and returns.
+    pub async fn run(&self, mut elector: LeaderElector, shutdown: &CancellationToken) {
         let terms = async {
             loop {
                 let term = watch::Sender::new(elector.acquire().await);
-                self.inputs.metrics.leader.set(1);
+                self.app.inputs.metrics.leader.set(1);
                 tokio::select! {
-                    // After a pause of the process, the end of the term comes before any more work.
+                    // If the process was paused, it must notice that its term is over before it does any more work.
                     biased;
-                    () = elector.hold(&term) => {}
-                    never = self.lead(term.subscribe()) => match never {},
+                    () = elector.keep_renewing(&term) => {}
+                    never = async { self.lead(self.load_ledger().await, term.subscribe()).await } => match never {},
                 }
                 self.step_down();
                 warn!("lost the Lease; no longer writing");
             }
         };
-        let _: Option<Infallible> = stop.run_until_cancelled(terms).await;
+        let _: Option<Infallible> = shutdown.run_until_cancelled(terms).await;
         self.step_down();
         elector.release().await;
     }
 
     fn step_down(&self) {
         self.leadership.send_replace(Leadership::default());
-        self.sync_statuses.reset();
-        self.inputs.metrics.leader.set(0);
-        self.inputs.metrics.report.set(Vec::new());
+        self.app.sync_statuses.reset();
+        self.app.inputs.metrics.leader.set(0);
+        self.app.inputs.metrics.report.set(Vec::new());
     }
 
-    async fn lead(&self, mut term: watch::Receiver<Leadership>) -> Infallible {
-        self.take_over_ledger().await;
+    /// Lets the controllers write, and keeps Trimtab's own objects and the policies' statuses in sync.
+    pub(super) async fn lead(&self, stored: Ledger, mut term: watch::Receiver<Leadership>) -> Infallible {
+        // Nothing is written until the policy set has the stored ledger, because the last leader may have seen
+        // policies come and go that this replica has not. The channels fail only if the tracker has died, which
+        // ends the process.
+        let (done, is_done) = oneshot::channel();
+        let _ = self.handovers.send(LedgerHandover { stored, done }).await;
+        let _ = is_done.await;
         let pass_on_leadership = async {
             loop {
                 self.leadership.send_replace(*term.borrow_and_update());
                 changed(&mut term).await;
             }
         };
-        let (WebhookSetup { client, namespace, serving_certs, .. }, inputs, statuses) =
-            (&self.setup, &self.inputs, &*self.sync_statuses);
+        let AppState { client, namespace, inputs, serving_certs, sync_statuses } = &*self.app;
         // No policy's status depends on a validating configuration, so nothing reads its sync status.
         let unread = watch::Sender::default();
         let mut tasks = vec![
             pass_on_leadership.boxed_local(),
-            keep_in_sync(LedgerConfigMap { client, namespace }, inputs, &statuses.ledger).boxed_local(),
-            StatusWriter::new(client, inputs, statuses).run().boxed_local(),
-            self.reporter.run(&self.setup, inputs, statuses).boxed_local(),
+            keep_in_sync(LedgerConfigMap(&self.app), inputs, &sync_statuses.ledger).boxed_local(),
+            statuses::run(&self.app).boxed_local(),
+            self.reporter.run(&self.app).boxed_local(),
         ];
         let mut registered = Vec::new();
         for configuration in &self.configurations {
             let registrar = Registrar::new(configuration, &self.setup);
             registered.push(registrar.registered());
-            let status =
-                if matches!(configuration, Configuration::Mutating(_)) { &statuses.registration } else { &unread };
+            let is_mutating = matches!(configuration, Configuration::Mutating(_));
+            let status = if is_mutating { &sync_statuses.registration } else { &unread };
             tasks.push(keep_in_sync(registrar, inputs, status).boxed_local());
         }
         if let Some(rotation) = &self.rotation {
             let issuer = Issuer { client, namespace, rotation, serving_certs, registered, known: None };
-            tasks.push(keep_in_sync(issuer, inputs, &statuses.certificate).boxed_local());
+            tasks.push(keep_in_sync(issuer, inputs, &sync_statuses.certificate).boxed_local());
         }
         select_all(tasks).await.0
     }
 
-    /// The last leader may have seen policies come and go that this replica has not.
-    async fn take_over_ledger(&self) {
+    /// Reads the stored ledger, and retries until that succeeds.
+    async fn load_ledger(&self) -> Ledger {
         loop {
-            match storage::load(&self.setup.client, &self.setup.namespace).await {
-                Ok(stored) => {
-                    let (done, is_done) = oneshot::channel();
-                    // A publisher that is gone has died, which ends the process.
-                    let _ = self.handovers.send(LedgerHandover { stored, done }).await;
-                    let _ = is_done.await;
-                    return;
-                }
-                Err(error) => {
-                    self.inputs.metrics.count_error(Source::Ledger);
-                    warn!(error = format!("{error:#}"), "cannot start to lead");
-                    sleep(RETRY).await;
-                }
+            match storage::load(&self.app.client, &self.app.namespace).await {
+                Ok(stored) => return stored,
+                Err(error) => warn!(error = format!("{error:#}"), "cannot start to lead"),
             }
+            self.app.inputs.metrics.count_error(Source::Ledger);
+            sleep(RETRY).await;
         }
     }
 }

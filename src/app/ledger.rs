@@ -1,8 +1,9 @@
-//! Keeps the ledger's ConfigMap current.
+//! Stores the ledger of the current policy set in its ConfigMap.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client};
+use kube::Api;
 
+use super::state::AppState;
 use crate::{
     controller::{Reconciled, Singleton},
     k8s::{Error, Writer},
@@ -14,10 +15,7 @@ use crate::{
     policy_set::PolicySet,
 };
 
-pub struct LedgerConfigMap<'a> {
-    pub client: &'a Client,
-    pub namespace: &'a str,
-}
+pub struct LedgerConfigMap<'a>(pub &'a AppState);
 
 impl Singleton for LedgerConfigMap<'_> {
     type Object = ConfigMap;
@@ -28,7 +26,7 @@ impl Singleton for LedgerConfigMap<'_> {
     }
 
     fn api(&self) -> Api<ConfigMap> {
-        Api::namespaced(self.client.clone(), self.namespace)
+        Api::namespaced(self.0.client.clone(), &self.0.namespace)
     }
 
     async fn reconcile(&mut self, live: Option<&ConfigMap>, policy_set: &PolicySet) -> Result<Reconciled, Error> {
@@ -41,7 +39,7 @@ impl Singleton for LedgerConfigMap<'_> {
             _ => {}
         }
         config_map.metadata.name = Some(NAME.into());
-        Writer::for_own_objects(self.client.clone()).store(&self.api(), &config_map).await?;
+        Writer::for_own_objects(self.0.client.clone()).store(&self.api(), &config_map).await?;
         Ok(Reconciled::Written)
     }
 }

@@ -7,7 +7,7 @@ use kube::Client;
 use tokio::sync::watch;
 
 use crate::{
-    controller::{Controller, Inputs, Leadership, Progress, Reconciler},
+    controller::{Controller, Inputs, Leadership, Reconciler},
     k8s::Needs,
     policy_set::PolicySet,
     webhook::{Mutator, Validator},
@@ -16,25 +16,25 @@ use crate::{
 /// A task never ends. A process with a dead task would only look healthy, so the process stops if one does.
 pub type Task = BoxFuture<'static, anyhow::Result<Infallible>>;
 
+/// A feature's `setup` adds its parts to this.
 pub struct Manager {
     pub client: Client,
     pub inputs: Inputs,
-    /// These are cached whatever the policies say.
+    /// These resources are cached whatever the policies say.
     pub needs: Needs,
     pub mutators: Vec<Arc<dyn Mutator>>,
     pub validators: Vec<Arc<dyn Validator>>,
     pub(super) controllers: Vec<Task>,
-    pub(super) progress: Vec<watch::Receiver<Progress>>,
     pub(super) policy_sets: watch::Sender<Arc<PolicySet>>,
     pub(super) leadership: watch::Sender<Leadership>,
 }
 
 impl Manager {
     pub(super) fn new(client: Client) -> Self {
-        let (needs, mutators, validators, controllers, progress, leadership) = Default::default();
+        let (needs, mutators, validators, controllers, leadership) = Default::default();
         let policy_sets = watch::Sender::default();
         let inputs = Inputs::new(Arc::default(), Arc::default(), policy_sets.subscribe());
-        Self { client, inputs, needs, mutators, validators, controllers, progress, policy_sets, leadership }
+        Self { client, inputs, needs, mutators, validators, controllers, policy_sets, leadership }
     }
 
     pub fn add_controller<R: Reconciler>(&mut self, reconciler: R) {
@@ -44,9 +44,8 @@ impl Manager {
     /// `wrap` can choose where the controller runs, such as on a thread of its own.
     pub fn add_controller_within<R: Reconciler>(&mut self, reconciler: R, wrap: impl FnOnce(Task) -> Task) {
         let controller = Controller::new(reconciler, &self.inputs.caches, &self.inputs.metrics);
-        self.progress.push(controller.progress());
-        self.inputs.progress.extend(R::HAS_FINDINGS.then(|| controller.progress()));
-        self.controllers
-            .push(wrap(Box::pin(controller.run(self.policy_sets.subscribe(), self.leadership.subscribe()))));
+        self.inputs.progress.push(controller.progress());
+        let task = controller.run(self.policy_sets.subscribe(), self.leadership.subscribe());
+        self.controllers.push(wrap(Box::pin(task)));
     }
 }

@@ -8,8 +8,8 @@ mod manager;
 mod policy_tracker;
 mod report;
 mod run;
+mod state;
 mod statuses;
-mod sync_statuses;
 
 pub use self::{
     feature::{Feature, Features},

@@ -5,10 +5,9 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 use anyhow::bail;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::sync_statuses::SyncStatuses;
+use super::{manager::Task, state::AppState};
 use crate::{
-    controller::Inputs,
-    k8s::{CacheEvent, Caches, Health, Installation, Needs, Subscription, rbac_rule},
+    k8s::{CacheEvent, Caches, Health, Needs, Subscription, rbac_rule},
     ledger::{DeletedPolicies, Ledger, Pruner},
     policy::{Category, Findings, Policies, PolicyId},
     policy_set::PolicySet,
@@ -16,6 +15,7 @@ use crate::{
 
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
 
+/// Waits until every kind of policy is cached. If one cannot be, the error says what to do about it.
 pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Result<()> {
     let mut epoch = caches.epoch();
     for resource in policies.resources() {
@@ -27,10 +27,8 @@ pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Res
                     bail!("the cluster has no CRD {resource}; run: trimtab crds | kubectl apply --server-side -f -")
                 }
                 Health::Forbidden => {
-                    bail!(
-                        "may not read {resource}; add to Trimtab's ClusterRole: {}",
-                        rbac_rule(resource, &BTreeSet::new())
-                    )
+                    let rule = rbac_rule(resource, &BTreeSet::new());
+                    bail!("may not read {resource}; add to Trimtab's ClusterRole: {rule}")
                 }
                 Health::Failing(cause) => bail!("cannot list {resource}: {cause}"),
             }
@@ -39,59 +37,43 @@ pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Res
     Ok(())
 }
 
-/// The stored ledger, for a replica that is about to lead.
+/// Passes the stored ledger to the tracker when this replica is about to lead.
 pub struct LedgerHandover {
     pub stored: Ledger,
-    /// Sent once a rulebook with it is out.
+    /// The tracker answers here once it has published a policy set with that ledger.
     pub done: oneshot::Sender<()>,
 }
 
-/// What each policy set is made from.
-pub struct PolicySetParts {
-    pub namespace: String,
+pub struct PolicyTracker {
+    pub app: Arc<AppState>,
     pub policies: Policies,
-    /// These are cached whatever the policies say.
+    /// These resources are cached whatever the policies say.
     pub needs: Needs,
     pub ledger: Ledger,
     pub cluster_uid: Arc<str>,
-}
-
-pub struct PolicyTracker {
-    parts: PolicySetParts,
-    inputs: Inputs,
-    policy_sets: watch::Sender<Arc<PolicySet>>,
-    events: Subscription,
-    deleted: DeletedPolicies,
-    pruner: Pruner,
+    pub deleted: DeletedPolicies,
+    pub pruner: Pruner,
+    pub policy_sets: watch::Sender<Arc<PolicySet>>,
+    /// This subscription must be older than the first list of policies.
+    pub events: Subscription,
 }
 
 impl PolicyTracker {
-    /// Publishes the first policy set.
-    pub fn new(
-        parts: PolicySetParts,
-        installation: Installation,
-        inputs: Inputs,
-        policy_sets: watch::Sender<Arc<PolicySet>>,
-        events: Subscription,
-    ) -> Self {
-        let deleted = DeletedPolicies::new(installation, &inputs.caches);
-        let mut tracker = Self { parts, inputs, policy_sets, events, deleted, pruner: Pruner::default() };
+    /// Publishes the first policy set at once, and returns the task that publishes the later ones.
+    pub fn start(mut self, handovers: mpsc::Receiver<LedgerHandover>) -> Task {
         // All policies go into the first set, because one that is yet to be read must not look deleted.
-        while let Some(event) = tracker.events.try_next() {
-            tracker.on_event(&event);
+        while let Some(event) = self.events.try_next() {
+            self.on_event(&event);
         }
-        tracker.publish();
-        tracker
+        self.publish();
+        Box::pin(self.run(handovers))
     }
 
-    pub async fn run(
-        mut self,
-        mut handovers: mpsc::Receiver<LedgerHandover>,
-        sync_statuses: Arc<SyncStatuses>,
-    ) -> anyhow::Result<Infallible> {
+    async fn run(mut self, mut handovers: mpsc::Receiver<LedgerHandover>) -> anyhow::Result<Infallible> {
         let mut prune = tokio::time::interval(PRUNE_EVERY);
         loop {
-            sync_statuses.policy_events.send_replace(self.deleted.are_all_decided().then_some(self.events.seen));
+            let event_count = self.deleted.are_all_decided().then_some(self.events.seen);
+            self.app.sync_statuses.policy_events.send_replace(event_count);
             let has_changed = tokio::select! {
                 Some(event) = self.events.next() => self.on_event(&event),
                 Some(LedgerHandover { stored, done }) = handovers.recv() => {
@@ -99,7 +81,7 @@ impl PolicyTracker {
                     let _ = done.send(());
                     false
                 }
-                checked = self.deleted.next_check() => self.deleted.conclude(checked?, &mut self.parts.ledger),
+                checked = self.deleted.next_check() => self.deleted.conclude(checked?, &mut self.ledger),
                 _ = prune.tick() => self.prune(),
             };
             if has_changed {
@@ -108,12 +90,12 @@ impl PolicyTracker {
         }
     }
 
-    /// For a deleted policy the stored ledger is right, because this replica may have missed its last edit.
+    /// Merges this replica's ledger into the stored one. For a deleted policy only the stored entry counts, because
+    /// this replica may have missed the policy's last edit.
     fn take_over(&mut self, stored: Ledger) {
-        let PolicySetParts { policies, ledger, .. } = &mut self.parts;
-        for (id, entry) in std::mem::replace(ledger, stored).0.into_iter().filter(|(id, _)| policies.get(id).is_some())
-        {
-            ledger.0.entry(id).or_default().merge(entry);
+        let own = std::mem::replace(&mut self.ledger, stored);
+        for (id, entry) in own.0.into_iter().filter(|(id, _)| self.policies.get(id).is_some()) {
+            self.ledger.0.entry(id).or_default().merge(entry);
         }
         self.deleted.forget_all();
         self.publish();
@@ -123,28 +105,30 @@ impl PolicyTracker {
     /// to `Keep` counts even if the deletion follows at once.
     fn on_event(&mut self, event: &CacheEvent) -> bool {
         let CacheEvent::Object { id, current, .. } = event else { return false };
-        self.parts.policies.update(id, current.as_deref(), &self.parts.namespace)
+        self.policies.update(id, current.as_deref(), &self.app.namespace)
     }
 
+    /// Drops from the ledger what no policy names and no object has. It returns true if the ledger has changed.
     fn prune(&mut self) -> bool {
-        let (PolicySetParts { policies, ledger, .. }, inputs) = (&mut self.parts, &self.inputs);
+        let inputs = &self.app.inputs;
         let is_clean = |id: &PolicyId| {
             let has_none = |all: &[&Findings]| all.iter().all(|findings| findings.count(id, Category::Leftover) == 0);
-            inputs.with_findings(inputs.current().1, has_none) == Some(true) && inputs.is_warm()
+            inputs.with_findings(inputs.current().1, has_none) == Some(true) && inputs.has_synced()
         };
-        self.pruner.prune(ledger, policies, &self.deleted, &inputs.caches, is_clean)
+        self.pruner.prune(&mut self.ledger, &self.policies, &self.deleted, &inputs.caches, is_clean)
     }
 
     fn publish(&mut self) {
-        let PolicySetParts { policies, needs, ledger, cluster_uid, .. } = &mut self.parts;
         let revision = self.policy_sets.borrow().revision + 1;
-        self.deleted.update(policies, ledger, revision);
-        let mut policy_set = PolicySet::new(revision, policies.clone(), ledger.clone(), &self.deleted.to_withdraw());
-        policy_set.cluster_uid = Some(cluster_uid.clone());
-        policy_set.watches.needs.extend(needs);
+        self.deleted.update(&self.policies, &mut self.ledger, revision);
+        let withdrawn = self.deleted.to_withdraw();
+        let mut policy_set = PolicySet::new(revision, self.policies.clone(), self.ledger.clone(), &withdrawn);
+        policy_set.cluster_uid = Some(self.cluster_uid.clone());
+        policy_set.watches.needs.extend(&self.needs);
+        self.ledger = policy_set.ledger.clone();
         // A write that was admitted under the last set may still land, so the wait before pruning starts over.
-        (*ledger, self.pruner) = (policy_set.ledger.clone(), Pruner::default());
-        self.inputs.caches.require(&policy_set.watches.needs);
+        self.pruner = Pruner::default();
+        self.app.inputs.caches.require(&policy_set.watches.needs);
         self.policy_sets.send_replace(Arc::new(policy_set));
     }
 }

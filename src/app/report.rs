@@ -1,4 +1,4 @@
-//! Keeps the TrimtabReport there, and fresh.
+//! Creates the TrimtabReport, and refreshes its status on schedule.
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
@@ -9,46 +9,42 @@ use kube::{
     api::{ApiResource, DynamicObject, Patch},
 };
 use serde_json::json;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, sleep_until, timeout},
-};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
 
-use super::sync_statuses::SyncStatuses;
+use super::state::AppState;
 use crate::{
-    controller::{Inputs, Seen, SyncStatus},
+    controller::SyncStatus,
     k8s::{Error, Writer, backoff, patch, timed, watch_one},
     metrics::Source,
     report::{NAME, Refresh, ReportContext, Schedule, Sections, TrimtabReport, list_nodes, reports},
-    webhook::WebhookSetup,
 };
 
-/// How long a new leader's first report waits for the reconcilers to catch up.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// A new leader's first report waits at most this long for the controllers to catch up.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Reporter {
     pub sections: Sections,
     /// An annotation on the report can override this.
     pub interval: Duration,
-    /// As the Lease names this replica.
+    /// The name of this replica in the Lease.
     pub identity: String,
 }
 
 impl Reporter {
-    pub async fn run(&self, setup: &WebhookSetup, inputs: &Inputs, sync_statuses: &SyncStatuses) -> Infallible {
-        let mut versions = watch_one(reports(setup.client.clone()), NAME);
-        let (mut seen, mut last) = (Seen::NotYet, None);
+    pub async fn run(&self, app: &AppState) -> Infallible {
+        let mut versions = watch_one(reports(app.client.clone()), NAME);
+        let (mut live, mut has_listed, mut last) = (None, false, None);
         let (mut failures, mut has_warned) = (0, false);
         loop {
             let outcome = tokio::select! {
                 biased;
-                Some(version) = versions.next() => version.map(|version| seen = version.into()),
-                () = self.until_due(&seen, last.as_ref(), inputs, sync_statuses) => {
-                    let written = match &seen {
-                        Seen::Present(report) => self.refresh(setup, inputs, report, sync_statuses).await.map(|it| last = Some(it)),
-                        _ => create(&setup.client).await.map(|created| seen = Seen::Present(created)),
+                Some(version) = versions.next() => version.map(|version| (live, has_listed) = (version, true)),
+                () = self.until_due(app, live.as_ref(), last.as_ref()), if has_listed => {
+                    let written = match &live {
+                        Some(report) => self.refresh(app, report).await.map(|refresh| last = Some(refresh)),
+                        None => create(&app.client).await.map(|created| live = Some(created)),
                     };
                     failures = if written.is_ok() { 0 } else { failures + 1 };
                     if written.is_err() {
@@ -57,10 +53,11 @@ impl Reporter {
                     written
                 }
             };
+            // One warning is logged for each series of failures.
             match outcome {
                 Ok(()) | Err(Error::Stale(_)) => has_warned &= failures > 0,
                 Err(error) => {
-                    inputs.metrics.count_error(Source::Report);
+                    app.inputs.metrics.count_error(Source::Report);
                     if !std::mem::replace(&mut has_warned, true) {
                         warn!(%error, "cannot keep the TrimtabReport; check its CRD (trimtab crds) and RBAC");
                     }
@@ -69,37 +66,22 @@ impl Reporter {
         }
     }
 
-    async fn until_due(
-        &self,
-        seen: &Seen<DynamicObject>,
-        last: Option<&Refresh>,
-        inputs: &Inputs,
-        sync_statuses: &SyncStatuses,
-    ) {
-        let report = match seen {
-            Seen::NotYet => return pending().await,
-            Seen::Absent => return,
-            Seen::Present(report) => report,
-        };
+    /// Waits until the report is to be written. One that does not exist is due at once.
+    async fn until_due(&self, app: &AppState, live: Option<&DynamicObject>, last: Option<&Refresh>) {
+        let Some(report) = live else { return };
         match Schedule::of(report).next_refresh(last, self.interval, Instant::now()) {
             Some(due) => sleep_until(due).await,
             None => pending().await,
         }
         if last.is_none() {
-            _ = timeout(PATIENCE, caught_up(inputs, sync_statuses.registration.subscribe())).await;
+            _ = timeout(CATCH_UP_TIMEOUT, caught_up(app)).await;
         }
     }
 
-    async fn refresh(
-        &self,
-        setup: &WebhookSetup,
-        inputs: &Inputs,
-        report: &DynamicObject,
-        sync_statuses: &SyncStatuses,
-    ) -> Result<Refresh, Error> {
+    async fn refresh(&self, app: &AppState, report: &DynamicObject) -> Result<Refresh, Error> {
+        let AppState { client, inputs, serving_certs, sync_statuses, .. } = app;
         let (began, schedule, (policy_set, _)) = (Instant::now(), Schedule::of(report), inputs.current());
-        let (client, certificate_expiry) =
-            (&setup.client, setup.serving_certs.borrow().as_ref().map(|cert| cert.expires));
+        let certificate_expiry = serving_certs.borrow().as_ref().map(|cert| cert.expires);
         let context = ReportContext {
             client,
             caches: &inputs.caches,
@@ -114,12 +96,8 @@ impl Reporter {
 
         let guard = patch::test(&["metadata", "uid"], &report.uid().unwrap_or_default());
         let patch = Patch::<()>::Json(json_patch::Patch(vec![guard, patch::put(&["status"], json!(status))]));
-        timed(reports(client.clone()).patch_status(
-            NAME,
-            &Writer::for_own_objects(client.clone()).patch_params(),
-            &patch,
-        ))
-        .await?;
+        let params = Writer::for_own_objects(client.clone()).patch_params();
+        timed(reports(client.clone()).patch_status(NAME, &params, &patch)).await?;
         debug!(took = ?began.elapsed(), "refreshed the report");
         Ok(Refresh { schedule, began, ended: Instant::now() })
     }
@@ -130,11 +108,12 @@ async fn create(client: &Client) -> Result<DynamicObject, Error> {
     timed(reports(client.clone()).create(&Writer::for_own_objects(client.clone()).post_params(), &empty)).await
 }
 
-/// Until then, a report would tell of problems that are about to be mended.
-async fn caught_up(inputs: &Inputs, mut registration: watch::Receiver<SyncStatus>) {
-    _ = registration.wait_for(|sync_status| *sync_status != SyncStatus::Behind).await;
-    let mut inputs = inputs.clone();
-    while !inputs.is_warm() || inputs.with_findings(inputs.current().1, |_| ()).is_none() {
+/// Waits until the webhook is registered and every object is reconciled. An earlier report would list problems that
+/// are about to be fixed.
+async fn caught_up(app: &AppState) {
+    _ = app.sync_statuses.registration.subscribe().wait_for(|status| *status != SyncStatus::Behind).await;
+    let mut inputs = app.inputs.clone();
+    while !inputs.has_synced() || inputs.with_findings(inputs.current().1, |_| ()).is_none() {
         inputs.anything_changed().await;
     }
 }

@@ -1,14 +1,15 @@
-//! Starts the parts in order, and stops them in order.
+//! Starts the parts of `trimtab run` in order, and stops them in order.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures::{FutureExt, future::try_join};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 use tokio::{
     net::TcpListener,
     sync::{mpsc, watch},
-    task::JoinSet,
+    task::{JoinHandle, JoinSet},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -18,14 +19,14 @@ use super::{
     feature::Features,
     leader::Leader,
     manager::Manager,
-    policy_tracker::{PolicySetParts, PolicyTracker, await_policies},
+    policy_tracker::{PolicyTracker, await_policies},
     report::Reporter,
-    sync_statuses::SyncStatuses,
+    state::{AppState, SyncStatuses},
 };
 use crate::{
     controller::LeaderElector,
     k8s::{Error, Installation, Writer, cluster_uid, run_watches, timed},
-    ledger::storage,
+    ledger::{DeletedPolicies, Pruner, storage},
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
     webhook::{Admission, Configuration, Endpoint, Finder, Server, WebhookSetup},
@@ -38,77 +39,57 @@ pub struct Settings {
     pub certificates: Certificates,
     pub webhook_listen: SocketAddr,
     pub admin_listen: SocketAddr,
+    /// The webhook goes on serving for this long after a shutdown begins, until its Service has dropped this Pod.
     pub shutdown_delay: Duration,
     pub report_interval: Duration,
     pub flux_root: FluxRoot,
 }
 
-type Tasks = JoinSet<anyhow::Result<Infallible>>;
-
-struct Started {
-    leader: Leader,
-    elector: LeaderElector,
-    server: Server,
-    socket: TcpListener,
-}
-
-/// Runs until `leaving`. Then it hands the Lease over, and serves on until its Service has let go.
+/// Runs until `shutdown`. Then it releases the Lease, and serves reviews until the shutdown delay has passed.
 pub async fn run(
     client: Client,
     settings: Settings,
     features: Features,
-    leaving: CancellationToken,
+    shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let (mut tasks, delay) = (Tasks::new(), settings.shutdown_delay);
-    let Some(started) = leaving.run_until_cancelled(start(client, settings, features, &mut tasks, &leaving)).await
-    else {
-        return Ok(());
-    };
-    let Started { leader, elector, server, socket } = started?;
-    let closing = CancellationToken::new();
-    let webhook = tokio::spawn(server.serve(socket, leader.setup.serving_certs.clone(), closing.clone()));
-    let until_drained = async {
-        let linger = async {
-            leaving.cancelled().await;
-            tokio::time::sleep(delay).await;
-            closing.cancel();
-        };
-        tokio::join!(leader.campaign(elector, &leaving), linger);
-        Ok(())
-    };
+    let mut tasks = JoinSet::new();
+    let starting = start(client, settings, features, &mut tasks, &shutdown);
+    let Some(started) = shutdown.run_until_cancelled(starting).await else { return Ok(()) };
+    let (leader, elector, webhook) = started?;
     tokio::select! {
-        ended = async { tokio::try_join!(until_drained, webhook) } => ended.map(drop).context("the webhook died"),
+        ended = try_join(leader.run(elector, &shutdown).map(Ok), webhook) => ended.map(drop).context("the webhook died"),
         Some(ended) = tasks.join_next() => ended.context("a task died")?.map(|never| match never {}),
     }
 }
 
+/// Starts everything but the leader's work, and returns that with the webhook's task.
+///
 /// The probes answer first, so that a slow start is not taken for a hang. The webhook's port opens last, so that
 /// no review is answered without the policies and the ledger.
 async fn start(
     client: Client,
-    Settings {
-        namespace, endpoint, tls, certificates, webhook_listen, admin_listen, report_interval, flux_root, ..
-    }: Settings,
+    settings: Settings,
     features: Features,
-    tasks: &mut Tasks,
-    leaving: &CancellationToken,
-) -> anyhow::Result<Started> {
-    let (policies, sections, mut manager) = (features.no_policies(), features.report(flux_root), Manager::new(client));
+    tasks: &mut JoinSet<anyhow::Result<Infallible>>,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<(Leader, LeaderElector, JoinHandle<()>)> {
+    let Settings { namespace, endpoint, tls, webhook_listen, admin_listen, .. } = settings;
+    let (policies, sections) = (features.no_policies(), features.report(settings.flux_root));
+    let mut manager = Manager::new(client);
     features.set_up(&mut manager);
-    let Manager { client, inputs, needs, mutators, validators, controllers, progress, policy_sets, leadership } =
-        manager;
+    let Manager { client, inputs, needs, mutators, validators, controllers, policy_sets, leadership } = manager;
     let (caches, metrics) = (inputs.caches.clone(), inputs.metrics.clone());
     let loader = Loader { settings: tls.clone(), serving_certs: watch::Sender::default(), metrics: metrics.clone() };
-    let (serving_certs, sync_statuses) = (loader.serving_certs.subscribe(), Arc::<SyncStatuses>::default());
-
-    let admin = Admin {
-        inputs: inputs.clone(),
-        progress,
-        sync_statuses: sync_statuses.clone(),
+    let serving_certs = loader.serving_certs.subscribe();
+    let app = Arc::new(AppState {
+        client: client.clone(),
+        namespace: namespace.clone(),
+        inputs,
         serving_certs: serving_certs.clone(),
-        leaving: leaving.clone(),
-        has_been_warm: false.into(),
-    };
+        sync_statuses: SyncStatuses::default(),
+    });
+
+    let admin = Admin { app: app.clone(), shutdown: shutdown.clone(), has_synced_once: false.into() };
     tasks.spawn(admin.serve(bind(admin_listen, "--admin-listen").await?));
 
     let events = caches.subscribe();
@@ -117,7 +98,7 @@ async fn start(
     await_policies(&caches, &policies).await?;
 
     ensure_namespace(&client, &namespace).await?;
-    let rotation = match certificates {
+    let rotation = match settings.certificates {
         Certificates::Directory(dir) => {
             loader.load_directory(&dir).with_context(|| format!("cannot use --tls-dir {}", dir.display()))?;
             tasks.spawn(loader.follow_directory(dir));
@@ -132,40 +113,47 @@ async fn start(
     controllers.into_iter().for_each(|controller| drop(tasks.spawn(controller)));
     let finder = Finder::new(client.clone(), &caches);
     let admission = Admission { mutators: mutators.clone(), policy_sets: policy_sets.subscribe(), finder };
-    let server = Server::new(admission, validators.clone(), metrics.clone(), leaving.clone());
+    let server = Server::new(admission, validators.clone(), metrics.clone(), shutdown.clone());
 
     let installation = observe_installation(&client, &namespace, &endpoint).await?;
-    let ledger = storage::load(&client, &namespace).await?;
-    let parts = PolicySetParts {
-        namespace: namespace.clone(),
+    let tracker = PolicyTracker {
+        app: app.clone(),
         policies,
         needs,
-        ledger,
+        ledger: storage::load(&client, &namespace).await?,
         cluster_uid: cluster_uid(&client).await?,
+        deleted: DeletedPolicies::new(installation.clone(), &caches),
+        pruner: Pruner::default(),
+        policy_sets,
+        events,
     };
-    let tracker = PolicyTracker::new(parts, installation.clone(), inputs.clone(), policy_sets, events);
     let (handovers, handed_over) = mpsc::channel(1);
-    tasks.spawn(tracker.run(handed_over, sync_statuses.clone()));
+    tasks.spawn(tracker.start(handed_over));
 
     let elector = (LeaderElector::join(&client, &namespace, &metrics).await)
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;
     let socket = bind(webhook_listen, "--webhook-listen").await?;
+    let closing = delayed(shutdown.clone(), settings.shutdown_delay);
+    let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), closing));
     info!(webhook = %webhook_listen, admin = %admin_listen, namespace, "started");
-    let leader = Leader {
-        setup: WebhookSetup { client, caches, namespace, endpoint, installation, serving_certs },
-        configurations: validators
-            .into_iter()
-            .map(Configuration::Validating)
-            .chain([Configuration::Mutating(mutators)])
-            .collect(),
-        reporter: Reporter { sections, interval: report_interval, identity: elector.identity.clone() },
-        inputs,
-        sync_statuses,
-        rotation,
-        handovers,
-        leadership,
-    };
-    Ok(Started { leader, elector, server, socket })
+
+    let setup = WebhookSetup { client, caches, namespace, endpoint, installation, serving_certs };
+    let mut configurations = Vec::from_iter(validators.into_iter().map(Configuration::Validating));
+    configurations.push(Configuration::Mutating(mutators));
+    let reporter = Reporter { sections, interval: settings.report_interval, identity: elector.identity.clone() };
+    Ok((Leader { app, setup, configurations, rotation, reporter, handovers, leadership }, elector, webhook))
+}
+
+/// Returns a token that is cancelled `delay` after this one is.
+fn delayed(token: CancellationToken, delay: Duration) -> CancellationToken {
+    let later = CancellationToken::new();
+    let to_cancel = later.clone();
+    tokio::spawn(async move {
+        token.cancelled().await;
+        tokio::time::sleep(delay).await;
+        to_cancel.cancel();
+    });
+    later
 }
 
 async fn observe_installation(client: &Client, namespace: &str, endpoint: &Endpoint) -> Result<Installation, Error> {
@@ -186,7 +174,7 @@ async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
         .with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))
 }
 
-/// One that Trimtab may not read is taken to be there.
+/// Creates Trimtab's namespace if it is missing. One that Trimtab may not read is assumed to exist.
 async fn ensure_namespace(client: &Client, name: &str) -> anyhow::Result<()> {
     let namespaces = Api::<Namespace>::all(client.clone());
     let Ok(None) = timed(namespaces.get_metadata_opt(name)).await else { return Ok(()) };

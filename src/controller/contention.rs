@@ -6,56 +6,60 @@ use tokio::time::Instant;
 
 use crate::k8s::Digest;
 
-/// Making the same write again is the mark of a fight. A stream of different ones is only suspect.
-const REPEAT: u32 = 5;
-/// A person who tries a few times whether a label comes back stays below this.
-const THRESHOLD: u32 = 5 * REPEAT;
+/// The score for repeating a write, which is the clearest sign of contention. A different write scores 1.
+const REPEAT_SCORE: u32 = 5;
+/// Writes pause from this score on. A person who checks a few times whether a label comes back stays below it.
+const THRESHOLD: u32 = 5 * REPEAT_SCORE;
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Longer than two rounds of a controller that acts once a minute.
+/// A write is remembered for longer than two rounds of a controller that acts once a minute.
 const SHORTEST_MEMORY: Duration = Duration::from_secs(150);
 const SHORTEST_REPORT: Duration = Duration::from_secs(15);
 
-/// The recent writes of one thing.
+/// A summary of Trimtab's recent writes to one key or one object.
 #[derive(Clone, Debug)]
 pub struct Contention {
     score: u32,
-    /// `None` for a write that says nothing by being repeated.
+    /// The digest of what was last written. It is `None` if repeating that write is no sign of contention.
     pub what: Option<Digest>,
-    last: Instant,
+    last_write: Instant,
+    /// The time between the last two writes.
     gap: Duration,
 }
 
 impl Contention {
+    /// Returns the state after one more write.
     pub fn after(before: Option<&Self>, what: Option<Digest>, now: Instant) -> Self {
         let Some(before) = before.filter(|before| !before.is_over(now)) else {
-            return Self { score: 0, what, last: now, gap: Duration::ZERO };
+            return Self { score: 0, what, last_write: now, gap: Duration::ZERO };
         };
-        let points = if what.is_some() && what == before.what { REPEAT } else { 1 };
-        Self { score: before.score.saturating_add(points), what, last: now, gap: now - before.last }
+        let points = if what.is_some() && what == before.what { REPEAT_SCORE } else { 1 };
+        Self { score: before.score.saturating_add(points), what, last_write: now, gap: now - before.last_write }
     }
 
+    /// Returns true if the last write is old enough to be forgotten.
     pub fn is_over(&self, now: Instant) -> bool {
-        now > self.last + self.rhythm().max(SHORTEST_MEMORY)
+        now > self.last_write + self.quiet_period().max(SHORTEST_MEMORY)
     }
 
-    /// The time before which the write is not to be made again, if that is still to come.
+    /// Returns the time at which the write may be made again, or `None` if it may be made at once.
     pub fn paused_until(&self, now: Instant) -> Option<Instant> {
-        Some(self.last + self.pause()?).filter(|until| *until > now)
+        Some(self.last_write + self.pause()?).filter(|until| *until > now)
     }
 
-    /// A fight counts as going on between its rounds, so that the status does not flap.
+    /// Returns the time until which a status reports the contention. That outlasts the pause between two writes,
+    /// so that the status does not flap.
     pub fn reported_until(&self, now: Instant) -> Option<Instant> {
-        self.pause().map(|_| self.last + self.rhythm().max(SHORTEST_REPORT)).filter(|until| *until > now)
+        self.pause().map(|_| self.last_write + self.quiet_period().max(SHORTEST_REPORT)).filter(|until| *until > now)
     }
 
     fn pause(&self) -> Option<Duration> {
-        let rounds = self.score.checked_sub(THRESHOLD)? / REPEAT;
+        let rounds = self.score.checked_sub(THRESHOLD)? / REPEAT_SCORE;
         Some(FIRST_PAUSE.saturating_mul(2u32.saturating_pow(rounds)).min(LONGEST_PAUSE))
     }
 
-    /// How long it takes to be sure that no next round is coming.
-    fn rhythm(&self) -> Duration {
+    /// Returns how long there must be no write before it is safe to assume that the other controller has stopped.
+    fn quiet_period(&self) -> Duration {
         3 * self.gap.max(self.pause().unwrap_or_default()).min(LONGEST_PAUSE)
     }
 }

@@ -1,4 +1,4 @@
-//! What Trimtab's own objects are derived from, and waiting for it to change.
+//! The state from which the leader derives Trimtab's own objects and the policies' statuses.
 
 use std::{future::pending, sync::Arc};
 
@@ -13,13 +13,14 @@ use crate::{
     policy_set::PolicySet,
 };
 
+/// Each clone keeps its own record of which changes it has seen.
 #[derive(Clone)]
 pub struct Inputs {
     pub caches: Arc<Caches>,
     pub metrics: Arc<Metrics>,
     policy_sets: watch::Receiver<Arc<PolicySet>>,
     epoch: watch::Receiver<u64>,
-    /// This has the progress of each controller that has findings.
+    /// This has the progress of each controller.
     pub progress: Vec<watch::Receiver<Progress>>,
 }
 
@@ -34,8 +35,8 @@ impl Inputs {
         (policy_set, version)
     }
 
-    /// Whether every list has been read or has failed.
-    pub fn is_warm(&self) -> bool {
+    /// Returns true if every resource that the policies need has been listed, or its list has failed.
+    pub fn has_synced(&self) -> bool {
         let policy_set = self.policy_sets.borrow().clone();
         policy_set.revision > 0
             && policy_set.watches.needs.0.keys().all(|name| self.caches.health(name) != Health::Syncing)
@@ -44,10 +45,12 @@ impl Inputs {
     /// Reads the controllers' findings, provided that they are complete at this version.
     pub fn with_findings<T>(&self, version: InputVersion, read: impl FnOnce(&[&Findings]) -> T) -> Option<T> {
         let progress = Vec::from_iter(self.progress.iter().map(watch::Receiver::borrow));
-        let is_complete = progress.iter().all(|progress| progress.complete_at == version);
-        is_complete.then(|| read(&Vec::from_iter(progress.iter().map(|progress| &progress.findings))))
+        let complete =
+            progress.iter().filter(|it| it.has_findings).map(|it| (it.complete_at == version).then_some(&it.findings));
+        Some(read(&complete.collect::<Option<Vec<_>>>()?))
     }
 
+    /// Waits for a change in the policy set or in the epoch of the caches.
     pub async fn version_changed(&mut self) {
         tokio::select! {
             () = changed(&mut self.policy_sets) => {}
@@ -55,6 +58,7 @@ impl Inputs {
         }
     }
 
+    /// Waits as `version_changed` does, and also for a change in any controller's findings.
     pub async fn anything_changed(&mut self) {
         let mut progress = FuturesUnordered::from_iter(self.progress.iter_mut().map(changed));
         tokio::select! {
@@ -65,7 +69,7 @@ impl Inputs {
     }
 }
 
-/// A sender that is gone has died, which ends the process from elsewhere.
+/// Waits for a new value. If the sender's task has died, this waits forever, since `run` is about to end the process.
 pub async fn changed<T>(receiver: &mut watch::Receiver<T>) {
     if receiver.changed().await.is_err() {
         pending().await

@@ -23,22 +23,22 @@ use crate::{
 };
 
 const NAME: &str = "trimtab";
-/// How long the others wait after they last saw the Lease change.
+/// The other replicas take over when they have seen no change in the Lease for this long.
 const DURATION_SECONDS: i32 = 15;
-/// How long a renewal lets its holder write. The rest of the duration is for writes under way.
-const TERM: Duration = Duration::from_secs(10);
+/// A renewal lets the leader write for this long. The rest of the Lease's duration lets writes in flight end.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// Polling cannot hang as a watch can, and this keeps a handover under 2 s.
-const POLL: Duration = Duration::from_millis(750);
-/// So that a term has room for a second try.
+/// The Lease is polled because a watch can hang. This period keeps a handover under 2 s.
+const RETRY_PERIOD: Duration = Duration::from_millis(750);
+/// This is short enough for a second attempt before the renew deadline.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// The time until which this replica may write.
+/// The time until which this replica may write, if it leads.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Leadership(pub(super) Option<Instant>);
 
 impl Leadership {
-    /// It goes by the clock, so that a process that was paused does not wake up as a second leader.
+    /// This checks the clock, so that a process that was paused does not wake up as a second leader.
     pub fn is_held(self) -> bool {
         self.0.is_some_and(|until| Instant::now() < until)
     }
@@ -49,13 +49,14 @@ pub struct LeaderElector {
     params: PostParams,
     metrics: Arc<Metrics>,
     pub identity: String,
-    /// The Lease as last read, and since when it has been so.
-    seen: (LeaseSpec, Instant),
+    /// The Lease as it was last read, and the time at which this replica first saw it so.
+    observed: (LeaseSpec, Instant),
+    /// The last attempt failed, so the next failure is not logged.
     is_failing: bool,
 }
 
 impl LeaderElector {
-    /// Fails if the Lease cannot be read.
+    /// Reads the Lease once, so that a missing permission is an error at start.
     pub async fn join(client: &Client, namespace: &str, metrics: &Arc<Metrics>) -> Result<Self, Error> {
         let api = Api::<Lease>::namespaced(client.clone(), namespace);
         let spec = timed(api.get_opt(NAME)).await?.and_then(|lease| lease.spec).unwrap_or_default();
@@ -65,34 +66,35 @@ impl LeaderElector {
             params: Writer::for_own_objects(client.clone()).post_params(),
             metrics: metrics.clone(),
             identity: format!("{host}_{:016x}", RandomState::new().hash_one(())),
-            seen: (spec, Instant::now()),
+            observed: (spec, Instant::now()),
             is_failing: false,
         })
     }
 
+    /// Waits until this replica holds the Lease.
     pub async fn acquire(&mut self) -> Leadership {
         loop {
-            let until = Instant::now() + TERM;
-            if self.claim().await == Some(true) {
+            let until = Instant::now() + RENEW_DEADLINE;
+            if self.attempt().await == Some(true) {
                 info!(identity = self.identity, "leading");
                 return Leadership(Some(until));
             }
-            sleep(POLL).await;
+            sleep(RETRY_PERIOD).await;
         }
     }
 
-    /// Renews the mandate, and returns when it has run out or the Lease is another's.
-    pub async fn hold(&mut self, leadership: &watch::Sender<Leadership>) {
+    /// Extends `leadership` with each renewal. It returns when that runs out, or another replica holds the Lease.
+    pub async fn keep_renewing(&mut self, leadership: &watch::Sender<Leadership>) {
         loop {
             let Leadership(Some(deadline)) = *leadership.borrow() else { return };
             let renewal = async {
                 sleep(RENEW_EVERY).await;
                 loop {
-                    // From before the call: the others count from some moment after it.
-                    let until = Instant::now() + TERM;
-                    match self.claim().await {
+                    // The time is taken before the call, because the other replicas count from some moment after it.
+                    let until = Instant::now() + RENEW_DEADLINE;
+                    match self.attempt().await {
                         Some(is_ours) => return is_ours.then_some(until),
-                        None => sleep(POLL).await,
+                        None => sleep(RETRY_PERIOD).await,
                     }
                 }
             };
@@ -109,14 +111,14 @@ impl LeaderElector {
             }
             Ok(())
         };
-        // A renewal that was called off may still land first.
+        // A cancelled renewal may still reach the API server first, so a conflict is retried.
         let _ = timeout(ATTEMPT_TIMEOUT, async { while let Err(Error::Stale(_)) = attempt().await {} }).await;
     }
 
-    /// Whether the Lease is ours; `None` if that could not be found out.
-    async fn claim(&mut self) -> Option<bool> {
+    /// Tries to acquire or renew the Lease. It returns whether this replica holds it, or `None` if a call failed.
+    async fn attempt(&mut self) -> Option<bool> {
         let no_answer = |_| Err(Error::Unavailable(format!("no answer within {ATTEMPT_TIMEOUT:?}")));
-        let outcome = timeout(ATTEMPT_TIMEOUT, self.try_claim()).await.unwrap_or_else(no_answer);
+        let outcome = timeout(ATTEMPT_TIMEOUT, self.acquire_or_renew()).await.unwrap_or_else(no_answer);
         let failure = outcome.as_ref().err().filter(|error| !matches!(error, Error::Stale(_)));
         if let Some(error) = failure {
             self.metrics.count_error(Source::Lease);
@@ -128,13 +130,13 @@ impl LeaderElector {
         outcome.ok()
     }
 
-    async fn try_claim(&mut self) -> Result<bool, Error> {
+    async fn acquire_or_renew(&mut self) -> Result<bool, Error> {
         let live = timed(self.api.get_opt(NAME)).await?;
-        // A Lease that was deleted still has the holder that it had.
-        if let Some(spec) = live.as_ref().and_then(|lease| lease.spec.clone()).filter(|spec| *spec != self.seen.0) {
-            self.seen = (spec, Instant::now());
+        // If the Lease was deleted, its last holder may still be writing, so the last observation stays.
+        if let Some(spec) = live.as_ref().and_then(|lease| lease.spec.clone()).filter(|spec| *spec != self.observed.0) {
+            self.observed = (spec, Instant::now());
         }
-        let (spec, since) = &self.seen;
+        let (spec, since) = &self.observed;
         let holder = spec.holder_identity.as_deref().unwrap_or_default();
         let is_ours = holder == self.identity;
         let duration = spec.lease_duration_seconds.unwrap_or(DURATION_SECONDS).unsigned_abs();
@@ -156,7 +158,7 @@ impl LeaderElector {
             Some(_) => timed(self.api.replace(NAME, &self.params, &lease)).await?,
             None => timed(self.api.create(&self.params, &lease)).await?,
         };
-        self.seen = (written.spec.unwrap_or_default(), Instant::now());
+        self.observed = (written.spec.unwrap_or_default(), Instant::now());
         Ok(true)
     }
 }

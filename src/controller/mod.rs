@@ -2,7 +2,6 @@
 //! election.
 
 mod contention;
-mod expectation;
 mod inputs;
 mod lease;
 mod progress;
@@ -14,11 +13,11 @@ mod writes;
 
 pub use self::{
     contention::Contention,
-    expectation::Expectation,
     inputs::{Inputs, changed},
     lease::{LeaderElector, Leadership},
-    progress::{IdleAt, InputVersion, Progress},
+    progress::{IdleAt, InputVersion},
     reconciler::{Reconciler, Reconciliation, WriteResult, instant_of},
     runner::Controller,
-    singleton::{Reconciled, Seen, Singleton, SyncStatus, keep_in_sync},
+    singleton::{Reconciled, Singleton, SyncStatus, keep_in_sync},
+    writes::Expectation,
 };

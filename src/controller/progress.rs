@@ -11,7 +11,7 @@ pub struct InputVersion {
     pub epoch: u64,
 }
 
-/// All that a controller had been told when it ran out of work.
+/// The inputs that a controller had received when it ran out of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IdleAt {
     pub revision: u64,
@@ -21,9 +21,11 @@ pub struct IdleAt {
 
 #[derive(Debug, Default)]
 pub struct Progress {
+    /// If this is false, the reconciler never has findings, so no policy's status waits for it.
+    pub has_findings: bool,
     pub findings: Findings,
     /// Every object that inputs of this version affect has been reconciled, so the findings are complete.
     pub complete_at: InputVersion,
-    /// A controller that waits only for a retry or a timer counts as idle.
+    /// This is `None` while there is work to do. A controller that waits only for a retry or a timer counts as idle.
     pub idle_at: Option<IdleAt>,
 }

@@ -1,21 +1,23 @@
-//! A queue without duplicates, in which news overtakes a sweep of the whole cluster.
+//! A queue without duplicates, in which watch events overtake a resync of the whole cluster.
 
 use std::collections::{HashMap, VecDeque};
 
 use crate::k8s::ObjectId;
 
-/// One turn in this many goes to the sweep, so that a busy cluster cannot starve it.
+/// One turn in this many goes to low priority, so that a busy cluster cannot starve a resync.
 const LOW_PRIORITY_TURN: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
+    /// A watch event, a timer or a finished write queued the object.
     High,
+    /// A list, a resync or a change to the policies queued the object.
     Low,
 }
 
 #[derive(Default)]
 pub struct WorkQueue {
-    /// May hold ids that have since moved to the other priority.
+    /// There is one queue for each priority. An entry that disagrees with `waiting` has moved, and is skipped.
     queues: [VecDeque<ObjectId>; 2],
     waiting: HashMap<ObjectId, Priority>,
     turn: usize,
@@ -31,12 +33,10 @@ impl WorkQueue {
 
     pub fn pop(&mut self) -> Option<(ObjectId, Priority)> {
         self.turn += 1;
-        let is_low_priority_turn = self.turn.is_multiple_of(LOW_PRIORITY_TURN);
-        let order =
-            if is_low_priority_turn { [Priority::Low, Priority::High] } else { [Priority::High, Priority::Low] };
-        let next = order.into_iter().find_map(|priority| self.pop_at(priority));
+        let first = if self.turn.is_multiple_of(LOW_PRIORITY_TURN) { Priority::Low } else { Priority::High };
+        let next = [first, Priority::High, Priority::Low].into_iter().find_map(|priority| self.pop_at(priority));
         if next.is_none() {
-            // A sweep's worth of memory is not needed again soon.
+            // This frees the memory that a resync took, which is not needed again soon.
             *self = Self::default();
         }
         next
@@ -50,10 +50,6 @@ impl WorkQueue {
             }
         }
         None
-    }
-
-    pub fn has_high_priority(&self) -> bool {
-        !self.queues[Priority::High as usize].is_empty()
     }
 
     pub fn is_empty(&self) -> bool {

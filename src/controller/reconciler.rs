@@ -1,10 +1,10 @@
-//! What a controller asks of a reconciler.
+//! The trait that a feature implements to have its objects reconciled by a controller.
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::expectation::Expectation;
+use super::writes::Expectation;
 use crate::{
     k8s::{CacheEvent, Error, ObjectId},
     policy::{Finding, Findings},
@@ -17,11 +17,12 @@ pub trait Reconciler: Send + 'static {
     const NAME: &'static str;
     /// If this is true, the policies' statuses wait until this reconciler has caught up.
     const HAS_FINDINGS: bool = true;
+    /// A write that `reconcile` has worked out, and that the controller passes to `write` when it is due.
     type Write: Send;
-    /// What a finished write has to tell the reconciler.
+    /// What a finished write passes to `after_write`.
     type Outcome: Send + 'static;
 
-    /// This replica has gained or lost the right to write. A gain is followed by `resync`.
+    /// The controller calls this when the replica gains or loses leadership. A gain is followed by `resync`.
     fn set_leading(&mut self, _is_leading: bool) {}
 
     /// Returns every object that there is to reconcile.
@@ -36,8 +37,10 @@ pub trait Reconciler: Send + 'static {
     /// Returns the objects that an event may affect.
     fn map_event(&mut self, event: &CacheEvent, policy_set: &PolicySet) -> Vec<ObjectId>;
 
+    /// Works out what the object needs. Every replica calls this, and the write that it returns may never be made.
     fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Self::Write>;
 
+    /// Starts a write. The controller drops the future if the replica loses leadership.
     fn write(&mut self, write: Self::Write) -> BoxFuture<'static, WriteResult<Self::Outcome>>;
 
     fn after_write(&mut self, id: &ObjectId, outcome: Self::Outcome);
@@ -61,6 +64,7 @@ impl<Write> Default for Reconciliation<Write> {
 
 pub struct WriteResult<Outcome> {
     pub result: Result<(), Error>,
+    /// The object is not written again until the cache meets this.
     pub expectation: Option<Expectation>,
     pub outcome: Option<Outcome>,
 }

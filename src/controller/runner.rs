@@ -25,7 +25,7 @@ use crate::{
     policy_set::PolicySet,
 };
 
-/// This many hide the latency of a call, and are a small share of what an API server allows at once.
+/// This many writes hide the latency of a call, and are a small share of what an API server allows at once.
 const CONCURRENT_LOW_PRIORITY_WRITES: usize = 8;
 /// The limit for all writes is higher, so that a fresh repair never waits for a resync's write to end.
 const CONCURRENT_WRITES: usize = CONCURRENT_LOW_PRIORITY_WRITES + 4;
@@ -35,13 +35,6 @@ const BATCH: usize = 64;
 const LONGEST_TIMER: Duration = Duration::from_secs(24 * 3600);
 const EXPIRE_EVERY: Duration = Duration::from_secs(60);
 
-struct Finished<Outcome> {
-    id: ObjectId,
-    priority: Priority,
-    span: Span,
-    result: WriteResult<Outcome>,
-}
-
 pub struct Controller<R: Reconciler> {
     reconciler: R,
     caches: Arc<Caches>,
@@ -50,19 +43,20 @@ pub struct Controller<R: Reconciler> {
     is_leader: bool,
     events: Subscription,
     policy_set: Arc<PolicySet>,
+    /// The epoch of the caches, as far as this controller has read their events.
     epoch: u64,
     progress: watch::Sender<Progress>,
     to_reconcile: WorkQueue,
+    /// These objects need a write, and wait for a free slot.
     to_write: WorkQueue,
-    writes: JoinSet<Finished<R::Outcome>>,
-    low_priority_writes: usize,
+    writes: JoinSet<(ObjectId, Span, WriteResult<R::Outcome>)>,
     tracker: WriteTracker,
     timers: DelayQueue<ObjectId>,
     timer_keys: HashMap<ObjectId, delay_queue::Key>,
 }
 
 impl<R: Reconciler> Controller<R> {
-    /// It must be called before the caches start, so that the controller misses no event.
+    /// This must be called before the caches start, so that the controller misses no event.
     pub fn new(reconciler: R, caches: &Arc<Caches>, metrics: &Metrics) -> Self {
         Self {
             reconciler,
@@ -72,11 +66,10 @@ impl<R: Reconciler> Controller<R> {
             events: caches.subscribe(),
             policy_set: Arc::default(),
             epoch: 0,
-            progress: watch::Sender::default(),
+            progress: watch::Sender::new(Progress { has_findings: R::HAS_FINDINGS, ..Progress::default() }),
             to_reconcile: WorkQueue::default(),
             to_write: WorkQueue::default(),
             writes: JoinSet::new(),
-            low_priority_writes: 0,
             tracker: WriteTracker::default(),
             timers: DelayQueue::new(),
             timer_keys: HashMap::new(),
@@ -94,7 +87,7 @@ impl<R: Reconciler> Controller<R> {
     ) -> anyhow::Result<Infallible> {
         let mut expire = tokio::time::interval(EXPIRE_EVERY);
         loop {
-            // Only the events that are waiting now are taken, or a flood would keep everything else waiting.
+            // Only the events that are already waiting are taken, or a flood would keep everything else waiting.
             for _ in 0..self.events.waiting() {
                 let Some(event) = self.events.try_next() else { break };
                 self.on_event(&event);
@@ -105,9 +98,9 @@ impl<R: Reconciler> Controller<R> {
             self.on_policy_set(policy_set);
             self.on_leadership(is_leader);
             self.reconcile_batch();
-            self.start_writes(*leadership.borrow());
+            let may_have_more_writes = self.start_writes(*leadership.borrow());
             self.publish_progress();
-            let has_work = self.can_start_a_write() || !self.to_reconcile.is_empty();
+            let has_work = may_have_more_writes || !self.to_reconcile.is_empty();
             tokio::select! {
                 Some(event) = self.events.next() => self.on_event(&event),
                 changed = policy_sets.changed() => changed?,
@@ -133,7 +126,7 @@ impl<R: Reconciler> Controller<R> {
             self.requeue(ids);
         } else {
             // Dropping the old set aborts the writes that are under way.
-            (self.writes, self.low_priority_writes, self.to_write, self.tracker) = Default::default();
+            (self.writes, self.to_write, self.tracker) = Default::default();
         }
     }
 
@@ -192,34 +185,26 @@ impl<R: Reconciler> Controller<R> {
         });
     }
 
-    fn has_a_low_priority_slot(&self) -> bool {
-        self.low_priority_writes < CONCURRENT_LOW_PRIORITY_WRITES
-    }
-
-    fn can_start_a_write(&self) -> bool {
-        let has_work = self.to_write.has_high_priority() || self.has_a_low_priority_slot() && !self.to_write.is_empty();
-        has_work && self.writes.len() < CONCURRENT_WRITES
-    }
-
-    fn start_writes(&mut self, leadership: Leadership) {
+    /// Fills the free slots with writes. It returns true if it stopped only because the batch was over.
+    fn start_writes(&mut self, leadership: Leadership) -> bool {
         for _ in 0..BATCH {
             let next = match self.writes.len() {
                 CONCURRENT_WRITES.. => None,
-                _ if self.has_a_low_priority_slot() => self.to_write.pop(),
+                _ if self.tracker.low_priority_writes() < CONCURRENT_LOW_PRIORITY_WRITES => self.to_write.pop(),
                 _ => self.to_write.pop_at(Priority::High),
             };
-            let Some((id, priority)) = next else { break };
+            let Some((id, priority)) = next else { return false };
             // The object may have waited long for its turn, so the write is worked out again.
             if let Some((write, span)) = self.reconcile(&id).filter(|_| leadership.is_held()) {
                 let result = self.reconciler.write(write).instrument(span.clone());
-                self.tracker.start(&id);
-                self.low_priority_writes += usize::from(priority == Priority::Low);
-                self.writes.spawn(async move { Finished { id, priority, span, result: result.await } });
+                self.tracker.start(&id, priority);
+                self.writes.spawn(async move { (id, span, result.await) });
             }
         }
+        true
     }
 
-    /// Records the findings. If a write is due now, it returns that with the span to make it in.
+    /// Records the findings. If a write is due, it returns that with the span to make it in.
     fn reconcile(&mut self, id: &ObjectId) -> Option<(R::Write, Span)> {
         let span = debug_span!("reconcile", reconciler = R::NAME, object = id.to_string(), policy = field::Empty);
         let Reconciliation { mut findings, write, requeue_at } =
@@ -241,6 +226,7 @@ impl<R: Reconciler> Controller<R> {
         Some((write.filter(|_| is_due)?, span))
     }
 
+    /// Replaces the object's timer, or with `None` cancels it.
     fn set_timer(&mut self, id: &ObjectId, at: Option<Instant>) {
         if let Some(key) = self.timer_keys.remove(id) {
             self.timers.try_remove(&key);
@@ -251,18 +237,17 @@ impl<R: Reconciler> Controller<R> {
         }
     }
 
-    fn finish(&mut self, Finished { id, priority, span, result }: Finished<R::Outcome>) {
-        let (WriteResult { result, expectation, outcome }, _entered) = (result, span.enter());
-        self.low_priority_writes -= usize::from(priority == Priority::Low);
-        self.metrics.count(match result {
+    fn finish(&mut self, (id, span, written): (ObjectId, Span, WriteResult<R::Outcome>)) {
+        let _entered = span.enter();
+        self.metrics.count(match written.result {
             Ok(()) => WriteOutcome::Written,
             Err(Error::Stale(_) | Error::NotFound(_)) => WriteOutcome::Stale,
             Err(Error::Forbidden(_)) => WriteOutcome::Forbidden,
             Err(Error::Refused(_)) => WriteOutcome::Refused,
             Err(Error::Unavailable(_)) => WriteOutcome::Unavailable,
         });
-        outcome.into_iter().for_each(|outcome| self.reconciler.after_write(&id, outcome));
-        self.tracker.finish(&id, result, expectation);
+        written.outcome.into_iter().for_each(|outcome| self.reconciler.after_write(&id, outcome));
+        self.tracker.finish(&id, written.result, written.expectation);
         self.to_reconcile.push(id, Priority::High);
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps one named object true to the inputs, whoever edits or deletes it.
+//! Keeps one of Trimtab's own objects, such as its webhook configuration, in sync, whoever edits or deletes it.
 
 use std::{convert::Infallible, fmt::Debug, future::pending, time::Duration};
 
@@ -19,15 +19,17 @@ use crate::{
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// Writes that are further apart than this are no streak.
-const CALM: Duration = Duration::from_secs(15);
-/// So many in a row are no fight yet: a rotation takes three.
-const FREE_WRITES: u32 = 6;
-/// How long the watch is given to bring the result of a write.
+/// A write counts as a repeat if it follows the last one within this time, and the inputs have not changed.
+const REPEAT_WINDOW: Duration = Duration::from_secs(15);
+/// This many repeats need no pause, since a certificate's rotation alone takes three writes.
+const FREE_REPEATS: u32 = 6;
+/// After a write, the object is reconciled again when the watch delivers it, or at the latest after this time.
 const WATCH_DELAY: Duration = Duration::from_secs(1);
 
+/// A reconciler of a single object with a fixed name, which makes its own writes.
 pub trait Singleton {
     type Object: Resource + Clone + DeserializeOwned + Debug + Send + 'static;
+    /// Failures are counted under this label of the errors metric.
     const SOURCE: Source;
 
     /// Returns the object's kind and name.
@@ -37,7 +39,7 @@ pub trait Singleton {
 
     async fn reconcile(&mut self, live: Option<&Self::Object>, policy_set: &PolicySet) -> Result<Reconciled, Error>;
 
-    /// Waits for a change in what it depends on besides the inputs.
+    /// Waits for a change in what the object depends on besides the inputs.
     async fn changed(&mut self) {
         pending().await
     }
@@ -45,55 +47,23 @@ pub trait Singleton {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum SyncStatus {
+    /// The object is not known to match the inputs yet.
     #[default]
     Behind,
-    /// The watch, and so most likely every API server, has seen it as these inputs want it.
+    /// The watch has shown the object as these inputs want it, so most likely every API server has it too.
     Current(InputVersion),
-    /// For a reason that a person must mend.
+    /// The object cannot be kept in sync, for a reason that a person must fix.
     Failing(String),
 }
 
 pub enum Reconciled {
     InSync,
     Written,
-    /// To be asked again after this long, if nothing changes before.
+    /// The object is reconciled again after this long, or sooner if something changes.
     Later(Duration),
 }
 
-/// What a watch has said of one object.
-pub enum Seen<T> {
-    NotYet,
-    Absent,
-    Present(T),
-}
-
-impl<T> From<Option<T>> for Seen<T> {
-    fn from(version: Option<T>) -> Self {
-        version.map_or(Self::Absent, Self::Present)
-    }
-}
-
-/// An object that keeps failing, or is fought over, is written ever more rarely.
-struct Pacing {
-    repeats: u32,
-    last_version: InputVersion,
-    last_write: Instant,
-}
-
-impl Pacing {
-    async fn pause_after_write(&mut self, version: InputVersion) {
-        let is_a_repeat = self.last_version == version && self.last_write.elapsed() < CALM;
-        *self = Self {
-            repeats: if is_a_repeat { self.repeats + 1 } else { 0 },
-            last_version: version,
-            last_write: Instant::now(),
-        };
-        if let Some(excess) = self.repeats.checked_sub(FREE_WRITES) {
-            sleep(backoff(excess, LONGEST_PAUSE)).await;
-        }
-    }
-}
-
+/// Reconciles the object whenever it or the inputs change, and publishes the result in `sync_status`.
 pub async fn keep_in_sync<S: Singleton>(
     mut singleton: S,
     inputs: &Inputs,
@@ -104,20 +74,17 @@ pub async fn keep_in_sync<S: Singleton>(
     let fail = |error: &Error| {
         let cause = format!("cannot keep {kind} {name}: {error}");
         inputs.metrics.count_error(S::SOURCE);
-        let is_worth_a_warning = match error {
-            // An outage is nothing that a person must mend here, so the standing stays.
-            Error::Unavailable(_) => true,
-            _ => report(SyncStatus::Failing(cause.clone())),
-        };
-        if is_worth_a_warning {
+        // An outage is nothing that a person must fix in Trimtab, so it leaves the sync status as it is.
+        if matches!(error, Error::Unavailable(_)) || report(SyncStatus::Failing(cause.clone())) {
             warn!(cause, "failing");
         }
     };
     let (mut versions, mut inputs) = (watch_one(singleton.api(), name), inputs.clone());
-    let mut pacing = Pacing { repeats: 0, last_version: InputVersion::default(), last_write: Instant::now() };
-    let (mut seen, mut retry, mut has_written) = (Seen::NotYet, None, false);
+    let (mut live, mut has_listed) = (None, false);
+    let (mut retry, mut has_written) = (None, false);
+    let (mut repeats, mut last_version, mut last_write) = (0u32, InputVersion::default(), Instant::now());
     loop {
-        // After a write, the version that the watch brings is the one to go on from.
+        // After a write, `live` is out of date, so other changes wait until the watch delivers the new version.
         let mut received = tokio::select! {
             event = versions.next() => event,
             () = inputs.version_changed(), if !has_written => None,
@@ -126,24 +93,19 @@ pub async fn keep_in_sync<S: Singleton>(
         };
         while let Some(event) = received.take().or_else(|| versions.next().now_or_never().flatten()) {
             match event {
-                Ok(object) => seen = object.into(),
-                // What was last seen stands: a watch that resumes does not say it again.
-                Err(error @ Error::Forbidden(_)) if matches!(seen, Seen::NotYet) => fail(&error),
+                Ok(object) => (live, has_listed) = (object, true),
+                // An error leaves `live` as it is, because a watch that resumes does not deliver the object again.
+                Err(error @ Error::Forbidden(_)) if !has_listed => fail(&error),
                 Err(_) => inputs.metrics.count_error(S::SOURCE),
             }
         }
         (retry, has_written) = (None, false);
-        let live = match &seen {
-            Seen::NotYet => continue,
-            Seen::Absent => None,
-            Seen::Present(object) => Some(object),
-        };
+        if !has_listed {
+            continue;
+        }
         let (policy_set, version) = inputs.current();
-        match singleton
-            .reconcile(live, &policy_set)
-            .instrument(debug_span!("reconcile", object = format!("{kind}/{name}")))
-            .await
-        {
+        let span = debug_span!("reconcile", object = format!("{kind}/{name}"));
+        match singleton.reconcile(live.as_ref(), &policy_set).instrument(span).await {
             Ok(Reconciled::InSync) => drop(report(SyncStatus::Current(version))),
             Ok(Reconciled::Later(pause)) => {
                 report(SyncStatus::Behind);
@@ -156,7 +118,12 @@ pub async fn keep_in_sync<S: Singleton>(
             }
         }
         if has_written {
-            pacing.pause_after_write(version).await;
+            // An object that keeps failing, or that another controller keeps changing, is written ever more rarely.
+            repeats = if last_version == version && last_write.elapsed() < REPEAT_WINDOW { repeats + 1 } else { 0 };
+            (last_version, last_write) = (version, Instant::now());
+            if let Some(excess) = repeats.checked_sub(FREE_REPEATS) {
+                sleep(backoff(excess, LONGEST_PAUSE)).await;
+            }
             retry = Some(WATCH_DELAY);
         }
     }

@@ -1,20 +1,36 @@
 //! Decides when an object may be written again: not while a write is under way, not before the cache shows the
 //! last write, and after a failure not before its backoff has passed.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::expectation::Expectation;
-use crate::k8s::{Caches, Error, ObjectId, backoff};
+use super::queue::Priority;
+use crate::k8s::{Caches, Error, Object, ObjectId, ResourceName, backoff};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// A write that changed nothing causes no watch event, so an expectation has to expire.
 const EXPECTATION_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Says how to recognise that the cache has caught up with a write. Until then, a reconcile would only repeat it.
+pub enum Expectation {
+    /// The cache of this resource is expected to reach this resourceVersion.
+    Version(ResourceName, String),
+    /// The cache is expected to hold something other than this version, where `None` stands for no object.
+    Replaced(ObjectId, Option<Arc<Object>>),
+}
+
+impl Expectation {
+    pub fn is_satisfied(&self, caches: &Caches) -> bool {
+        match self {
+            Self::Version(resource, version) => caches.has_seen(resource, version),
+            Self::Replaced(id, old) => {
+                caches.get(id).as_ref().map(|it| &it.resource_version) != old.as_ref().map(|it| &it.resource_version)
+            }
+        }
+    }
+}
 
 /// Why an object's next write has to wait.
 pub enum Wait<'a> {
@@ -27,7 +43,8 @@ pub enum Wait<'a> {
 
 #[derive(Default)]
 pub struct WriteTracker {
-    in_flight: HashSet<ObjectId>,
+    in_flight: HashMap<ObjectId, Priority>,
+    /// Each expectation has the time at which it expires.
     expectations: HashMap<ObjectId, (Expectation, Instant)>,
     failures: HashMap<ObjectId, Failures>,
 }
@@ -35,23 +52,26 @@ pub struct WriteTracker {
 #[derive(Default)]
 struct Failures {
     in_a_row: u32,
-    /// A write that lost a race has none, since it is tried again as soon as the cache has the winner.
+    /// The last error and the time of the next try. A write that lost a race has none, since it is tried again as
+    /// soon as the cache has the winner.
     retry: Option<(Error, Instant)>,
 }
 
 impl WriteTracker {
-    pub fn start(&mut self, id: &ObjectId) {
-        self.in_flight.insert(id.clone());
+    pub fn start(&mut self, id: &ObjectId, priority: Priority) {
+        self.in_flight.insert(id.clone(), priority);
+    }
+
+    pub fn low_priority_writes(&self) -> usize {
+        self.in_flight.values().filter(|priority| **priority == Priority::Low).count()
     }
 
     pub fn finish(&mut self, id: &ObjectId, result: Result<(), Error>, expectation: Option<Expectation>) {
         self.in_flight.remove(id);
-        let mut expect = |expectation, from: Instant| {
-            self.expectations.insert(id.clone(), (expectation, from + EXPECTATION_TIMEOUT));
-        };
         let Err(error) = result else {
             self.failures.remove(id);
-            return expectation.into_iter().for_each(|expectation| expect(expectation, Instant::now()));
+            self.expectations.extend(expectation.map(|it| (id.clone(), (it, Instant::now() + EXPECTATION_TIMEOUT))));
+            return;
         };
         let failures = self.failures.entry(id.clone()).or_default();
         failures.in_a_row = failures.in_a_row.saturating_add(1);
@@ -59,7 +79,7 @@ impl WriteTracker {
         failures.retry = match (&error, expectation) {
             (Error::Stale(_) | Error::NotFound(_), Some(expectation)) => {
                 debug!(object = id.to_string(), error = error.to_string(), "overtaken by another write");
-                expect(expectation, retry_at);
+                self.expectations.insert(id.clone(), (expectation, retry_at + EXPECTATION_TIMEOUT));
                 None
             }
             _ => {
@@ -69,9 +89,9 @@ impl WriteTracker {
         };
     }
 
-    /// An object for which no write `is_wanted` any more loses its backoff.
+    /// Returns what the object's next write has to wait for. If no write `is_wanted`, the backoff is forgotten.
     pub fn wait(&mut self, id: &ObjectId, is_wanted: bool, caches: &Caches) -> Option<Wait<'_>> {
-        if self.in_flight.contains(id) {
+        if self.in_flight.contains_key(id) {
             return Some(Wait::InFlight);
         }
         if let Some((expectation, expires)) = self.expectations.get(id) {
@@ -90,7 +110,7 @@ impl WriteTracker {
         self.failures.remove(id);
     }
 
-    /// Whether every write has ended and, as far as is expected, reached the cache.
+    /// Returns true if no write is in flight, and none has yet to show in the cache.
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_empty() && self.expectations.is_empty()
     }

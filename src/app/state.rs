@@ -1,18 +1,31 @@
-//! How far each of Trimtab's own objects is as it should be.
+//! The state that the tasks of `trimtab run` share.
 
+use kube::Client;
 use tokio::sync::watch;
 
-use crate::controller::{InputVersion, SyncStatus};
+use crate::{
+    controller::{InputVersion, Inputs, SyncStatus},
+    tls::ServingCerts,
+};
 
-/// The leader's tasks write these. On a replica that does not lead, they are all `Behind`.
+pub struct AppState {
+    pub client: Client,
+    /// Trimtab keeps its own objects in this namespace.
+    pub namespace: String,
+    pub inputs: Inputs,
+    pub serving_certs: ServingCerts,
+    pub sync_statuses: SyncStatuses,
+}
+
+/// Says whether each of Trimtab's own objects is in sync. On a replica that does not lead, they are all `Behind`.
 #[derive(Default)]
 pub struct SyncStatuses {
     pub ledger: watch::Sender<SyncStatus>,
     pub registration: watch::Sender<SyncStatus>,
     pub certificate: watch::Sender<SyncStatus>,
     pub policy_statuses: watch::Sender<SyncStatus>,
-    /// On every replica, the policy set reflects this many cache events, or the effect of a deletion is still
-    /// being checked.
+    /// Every replica sets this to the number of cache events that its policy set reflects. It is `None` while the
+    /// effect of a policy's deletion is still being checked.
     pub policy_events: watch::Sender<Option<u64>>,
 }
 
@@ -23,11 +36,10 @@ impl SyncStatuses {
         }
     }
 
-    /// The certificate does not count: a rotation is no reason to wait.
+    /// Returns true if the ledger and the webhook configuration match these inputs. The certificate does not count,
+    /// because a policy's status need not wait for a rotation.
     pub fn are_current(&self, version: InputVersion) -> bool {
-        [&self.ledger, &self.registration]
-            .iter()
-            .all(|sync_status| *sync_status.borrow() == SyncStatus::Current(version))
+        [&self.ledger, &self.registration].iter().all(|status| *status.borrow() == SyncStatus::Current(version))
     }
 
     pub fn failure(&self) -> Option<String> {
