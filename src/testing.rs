@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use kube::{Client, client::Body};
 use proptest::{
     collection::vec,
     prelude::*,
@@ -10,6 +11,7 @@ use proptest::{
     test_runner::{Config, RngSeed, TestCaseResult, TestRunner},
 };
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use crate::{
     features,
@@ -41,6 +43,16 @@ pub fn object(manifest: &Value) -> Arc<Object> {
 pub fn controlled_by(owner: &Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
     json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true}])
+}
+
+/// Returns a client whose API server never answers, and the paths that it has been asked for.
+pub fn silent_client() -> (Client, watch::Receiver<Vec<String>>) {
+    let (sender, paths) = watch::channel(Vec::new());
+    let service = tower::service_fn(move |request: axum::http::Request<Body>| {
+        sender.send_modify(|paths| paths.push(request.uri().path().to_owned()));
+        std::future::pending::<Result<axum::http::Response<Body>, kube::Error>>()
+    });
+    (Client::new(service, "default"), paths)
 }
 
 /// Compiles policies, each from its kind, its name and its spec.

@@ -10,6 +10,8 @@ mod report;
 mod run;
 mod state;
 mod statuses;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     feature::{Feature, Features},

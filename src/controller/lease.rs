@@ -42,6 +42,11 @@ impl Leadership {
     pub fn is_held(self) -> bool {
         self.0.is_some_and(|until| Instant::now() < until)
     }
+
+    #[cfg(test)]
+    pub fn lasting(duration: Duration) -> Self {
+        Self(Some(Instant::now() + duration))
+    }
 }
 
 pub struct LeaderElector {

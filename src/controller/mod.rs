@@ -9,6 +9,8 @@ mod queue;
 mod reconciler;
 mod runner;
 mod singleton;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 pub use self::{

@@ -134,6 +134,12 @@ impl Caches {
         });
     }
 
+    /// Does what a watch does when it finds that a resource cannot be listed.
+    #[cfg(test)]
+    pub fn set_health(&self, resource: &ResourceName, health: Health) {
+        self.update(resource, |store| std::mem::replace(&mut store.health, health) != store.health);
+    }
+
     pub fn health(&self, resource: &ResourceName) -> Health {
         self.read(resource, Store::health)
     }

@@ -1,0 +1,9 @@
+//! Tests of a controller with a scripted reconciler and real caches, on a paused clock.
+
+mod expectations;
+mod fixture;
+mod leadership;
+mod progress;
+mod queue;
+mod retries;
+mod spans;
