@@ -57,7 +57,7 @@ pub async fn run(
     let Some(started) = shutdown.run_until_cancelled(starting).await else { return Ok(()) };
     let (leader, elector, webhook) = started?;
     tokio::select! {
-        ended = try_join(leader.run(elector, &shutdown).map(Ok), webhook) => ended.map(drop).context("the webhook died"),
+        done = try_join(leader.run(elector, &shutdown).map(Ok), webhook) => done.map(drop).context("the webhook died"),
         Some(ended) = tasks.join_next() => ended.context("a task died")?.map(|never| match never {}),
     }
 }
