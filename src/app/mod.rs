@@ -8,8 +8,10 @@ mod manager;
 mod policy_tracker;
 mod report;
 mod run;
+mod state;
 mod statuses;
-mod sync_statuses;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     feature::{Feature, Features},
