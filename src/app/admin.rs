@@ -25,7 +25,7 @@ use crate::{
     k8s::Objects,
     policy::api::PolicyStatus,
     tls::ServingCerts,
-    webhook::Listener,
+    webhook::serve_http,
 };
 
 /// A kubelet and a few Prometheuses.
@@ -62,9 +62,9 @@ impl Admin {
         let router = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
-            .route("/metrics", get(metrics));
-        let listener = Listener { socket, most_connections: MOST_CONNECTIONS };
-        listener.serve(router.with_state(Arc::new(self)), |plain| ready(Ok(plain)), CancellationToken::new()).await;
+            .route("/metrics", get(metrics))
+            .with_state(Arc::new(self));
+        serve_http(socket, MOST_CONNECTIONS, router, |plain| ready(Ok(plain)), CancellationToken::new()).await;
         anyhow::bail!("the admin server stopped")
     }
 }

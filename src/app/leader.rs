@@ -87,7 +87,7 @@ impl Leader {
         let mut registered = Vec::new();
         for configuration in &self.configurations {
             let registrar = Registrar::new(configuration, &self.setup);
-            registered.push(registrar.registered());
+            registered.push(registrar.registered.subscribe());
             let status =
                 if matches!(configuration, Configuration::Mutating(_)) { &statuses.registration } else { &unread };
             tasks.push(keep_in_sync(registrar, inputs, status).boxed_local());

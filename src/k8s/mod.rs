@@ -10,18 +10,11 @@ mod selector;
 pub mod validation;
 
 pub use self::{
-    cache::{CacheEvent, Caches, Health, Needs, Objects, Snapshot, Subscription, Verb, rbac_rule, run_watches},
-    client::{
-        ClusterArgs, Error, Installation, Listing, Writer, backoff, cluster_uid, events,
-        events::{EventType, NewEvent},
-        fetch, timed, watch_one,
-    },
+    cache::*,
+    client::*,
     duration::parse_duration,
     label_index::{IndexKey, LabelIndex},
-    object::{
-        CONTROLLER_MANAGER, ConditionValue, Conditions, Digest, Edits, Field, Key, Kind, LAST_APPLIED, MIRROR,
-        Manifest, Object, ObjectId, Owner, Paths, REPAIR_MANAGER, ResourceName, StringMap, Strings, drop_nulls, patch,
-    },
+    object::*,
     quantity::Quantity,
     selector::{LabelSelector, Operator, Requirement, Selector},
 };

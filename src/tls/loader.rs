@@ -71,12 +71,9 @@ impl Loader {
         while let Some(version) = versions.next().await {
             match version {
                 Ok(Some(secret)) => {
-                    if let Err(cause) = self.load(files_of(&secret)) {
-                        warn!(
-                            secret = SECRET,
-                            cause = format!("{cause:#}"),
-                            "cannot use the Secret; the leader will mend it"
-                        );
+                    if let Err(error) = self.load(files_of(&secret)) {
+                        let cause = format!("{error:#}");
+                        warn!(secret = SECRET, cause, "cannot use the Secret; the leader will mend it");
                     }
                 }
                 Err(error @ Error::Forbidden(_)) if self.serving_certs.borrow().is_none() => {

@@ -9,7 +9,7 @@ use tracing::{Instrument, Span, debug, debug_span, field};
 use super::{
     handlers::{Mutation, Mutator, Review},
     lookup::Finder,
-    review::{AdmissionReview, Answer, Request},
+    review::{AdmissionReview, Request},
 };
 use crate::{
     k8s::{MIRROR, Manifest, ResourceName, patch},
@@ -34,16 +34,16 @@ impl Admission {
             Err(error) => {
                 let AdmissionReview::<IgnoredAny> { request } = serde_json::from_str(body)?;
                 log_unreadable(&request.resource(), &error);
-                return Ok((ReviewOutcome::Unchanged, request.respond(Answer::default())?));
+                return Ok((ReviewOutcome::Unchanged, request.respond(&[], Vec::new())?));
             }
         };
         let span = debug_span!("review", object = field::Empty, policy = field::Empty);
         let answer = self.answer(&request, &span).instrument(span.clone()).await.unwrap_or_default();
-        let outcome = if answer.patch.is_empty() { ReviewOutcome::Unchanged } else { ReviewOutcome::Patched };
-        Ok((outcome, request.respond(answer)?))
+        let outcome = if answer.operations.is_empty() { ReviewOutcome::Unchanged } else { ReviewOutcome::Patched };
+        Ok((outcome, request.respond(&answer.operations, answer.warnings)?))
     }
 
-    async fn answer(&self, request: &Request<Manifest<'_>>, span: &Span) -> Option<Answer> {
+    async fn answer(&self, request: &Request<Manifest<'_>>, span: &Span) -> Option<Mutation> {
         let (policy_set, resource) = (self.policy_sets.borrow().clone(), request.resource());
         let (mutators, paths): (Vec<_>, Vec<_>) =
             self.mutators.iter().filter_map(|mutator| Some((mutator, mutator.reads(&resource, &policy_set)?))).unzip();
@@ -71,13 +71,13 @@ impl Admission {
         for mutator in mutators {
             mutator.mutate(&mut review).await;
         }
-        let Mutation { edits, mut operations, warnings, findings } = review.response;
-        operations.extend(patch::operations(&object, &edits));
-        record_policies(span, &findings);
-        if !request.is_a_dry_run() {
-            log_changes("admitted", &object.id, &findings);
+        let mut response = review.response;
+        response.operations.extend(patch::operations(&object, &response.edits));
+        record_policies(span, &response.findings);
+        if request.dry_run != Some(true) {
+            log_changes("admitted", &object.id, &response.findings);
         }
-        Some(Answer { patch: operations, warnings })
+        Some(response)
     }
 }
 

@@ -78,7 +78,13 @@ impl Registration<'_> {
         version: impl Fn(&ResourceName) -> Option<String>,
         live: &Value,
     ) -> Value {
-        let interests = interests(rules);
+        let mut interests = BTreeMap::<ResourceName, Interest>::new();
+        for rule in rules {
+            let interest = interests.entry(rule.resource).or_default();
+            interest.operations.extend(rule.operations);
+            interest.namespace_selectors.insert(rule.namespace_selector);
+            interest.object_selectors.insert(rule.object_selector);
+        }
         // An operation on a resource is in one entry only, so that no write is reviewed twice.
         let mut groups = BTreeMap::<(Selector, Writers), Vec<EntryRule>>::new();
         for (resource, Interest { operations, namespace_selectors, object_selectors }) in &interests {
@@ -121,12 +127,8 @@ impl Registration<'_> {
     }
 
     fn entry(&self, number: usize, live: &Value) -> Value {
-        let defaults = json!({
-            "matchPolicy": "Equivalent", "reinvocationPolicy": "IfNeeded",
-            "timeoutSeconds": 2,
-        });
+        let defaults = json!({"matchPolicy": "Equivalent", "reinvocationPolicy": "IfNeeded", "timeoutSeconds": 2});
         let mut entry = if live.is_object() { live.clone() } else { defaults };
-
         entry["name"] =
             if number == 1 { "defaults.trimtab.dev".into() } else { format!("defaults-{number}.trimtab.dev").into() };
         // Under any other, Trimtab's absence would block writes.
@@ -162,17 +164,6 @@ impl Registration<'_> {
     }
 }
 
-fn interests(rules: Vec<Rule>) -> BTreeMap<ResourceName, Interest> {
-    let mut interests = BTreeMap::<ResourceName, Interest>::new();
-    for Rule { resource, operations, namespace_selector, object_selector } in rules {
-        let interest = interests.entry(resource).or_default();
-        interest.operations.extend(operations);
-        interest.namespace_selectors.insert(namespace_selector);
-        interest.object_selectors.insert(object_selector);
-    }
-    interests
-}
-
 /// The requirements that all of these share, so it matches whatever any of them does.
 fn hull<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> Selector {
     let shared = |a: Selector, b: Selector| {
@@ -206,16 +197,12 @@ fn match_conditions(writers: Writers, rules: &[EntryRule], hull: &Selector) -> V
     let mut conditions = Vec::new();
     if writers == Writers::MayBeTrimtab {
         let managers = json!([REPAIR_MANAGER, CONTROLLER_MANAGER]);
-        conditions.push((
-            "not-by-trimtab",
-            format!("!has(request.options.fieldManager) || !(request.options.fieldManager in {managers})"),
-        ));
+        let test = format!("!has(request.options.fieldManager) || !(request.options.fieldManager in {managers})");
+        conditions.push(("not-by-trimtab", test));
     }
     if rules.iter().any(|rule| *rule.resource == ResourceName::PODS) {
-        conditions.push((
-            "no-mirror-pod",
-            format!("!has(object.metadata.annotations) || !({} in object.metadata.annotations)", json!(MIRROR)),
-        ));
+        let test = format!("!has(object.metadata.annotations) || !({} in object.metadata.annotations)", json!(MIRROR));
+        conditions.push(("no-mirror-pod", test));
     }
     let alternatives =
         rules.iter().flat_map(|rule| rule.object_selectors.iter().map(|selector| alternative(rule.resource, selector)));

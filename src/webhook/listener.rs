@@ -1,8 +1,8 @@
 //! Accepts HTTP connections within bounds on their number, their buffers and their silence.
 
-use std::{error::Error, io, net::IpAddr, sync::Arc, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
-use axum::{Router, http::Request};
+use axum::{Router, extract::ConnectInfo, http::Request};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::{conn::auto, graceful::GracefulShutdown},
@@ -30,57 +30,50 @@ const STREAMS: u32 = 100;
 /// Longer than the API server waits for an answer.
 const DRAIN: Duration = Duration::from_secs(3);
 
-/// Who sent a request; among its extensions.
-#[derive(Clone, Copy)]
-pub struct Peer(pub IpAddr);
-
-pub struct Listener {
-    pub socket: TcpListener,
-    pub most_connections: usize,
-}
-
-impl Listener {
-    /// Serves until `stop`, and then finishes the requests under way. `handshake` is awaited in the
-    /// connection's own task, so that a slow client holds up no other.
-    pub async fn serve<F, Io>(mut self, router: Router, handshake: impl Fn(TcpStream) -> F, stop: CancellationToken)
-    where
-        F: Future<Output = io::Result<Io>> + Send + 'static,
-        Io: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    {
-        let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().max_buf_size(BUFFER_BYTES as usize);
-        (http.http2().initial_connection_window_size(BUFFER_BYTES).initial_stream_window_size(BUFFER_BYTES))
-            .max_header_list_size(HEADER_BYTES)
-            .max_concurrent_streams(STREAMS);
-        let (slots, connections) = (PeerQuota::new(self.most_connections), GracefulShutdown::new());
-        while let Some((stream, peer)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut self.socket)).await
-        {
-            let (slot, requested) = (slots.take(peer.ip(), 1), Arc::new(Notify::new()));
-            let silence = silence(requested.clone());
-            let service = TowerToHyperService::new(router.clone().map_request(move |mut request: Request<_>| {
-                requested.notify_one();
-                request.extensions_mut().insert(Peer(peer.ip()));
-                request
-            }));
-            let _ = stream.set_nodelay(true);
-            let (stream, http, watcher) = (handshake(stream), http.clone(), connections.watcher());
-            let connection =
-                async move { watcher.watch(http.serve_connection(TokioIo::new(stream.await?), service)).await };
-            tokio::spawn(async move {
-                let outcome: Result<(), Box<dyn Error + Send + Sync>> = tokio::select! {
-                    outcome = connection => outcome,
-                    () = silence => Err("it sent no request in time".into()),
-                    () = slot.revoked.cancelled() => Err("its peer has too many".into()),
-                };
-                if let Err(error) = outcome {
-                    debug!(%peer, error = error.to_string(), "connection closed");
-                }
-                drop(slot);
-            });
-        }
-        drop(self.socket);
-        let _ = timeout(DRAIN, connections.shutdown()).await;
+/// Serves HTTP until `stop` is cancelled, and then finishes the requests in flight. `handshake` is awaited in the
+/// connection's own task, so that a slow client holds up no other.
+pub async fn serve_http<F, Io>(
+    mut socket: TcpListener,
+    most_connections: usize,
+    router: Router,
+    handshake: impl Fn(TcpStream) -> F,
+    stop: CancellationToken,
+) where
+    F: Future<Output = io::Result<Io>> + Send + 'static,
+    Io: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().max_buf_size(BUFFER_BYTES as usize);
+    (http.http2().initial_connection_window_size(BUFFER_BYTES).initial_stream_window_size(BUFFER_BYTES))
+        .max_header_list_size(HEADER_BYTES)
+        .max_concurrent_streams(STREAMS);
+    let (slots, connections) = (PeerQuota::new(most_connections), GracefulShutdown::new());
+    while let Some((stream, peer)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut socket)).await {
+        let (slot, requested) = (slots.take(peer.ip(), 1), Arc::new(Notify::new()));
+        let silence = silence(requested.clone());
+        let service = TowerToHyperService::new(router.clone().map_request(move |mut request: Request<_>| {
+            requested.notify_one();
+            request.extensions_mut().insert(ConnectInfo(peer));
+            request
+        }));
+        let _ = stream.set_nodelay(true);
+        let (stream, http, watcher) = (handshake(stream), http.clone(), connections.watcher());
+        let connection =
+            async move { watcher.watch(http.serve_connection(TokioIo::new(stream.await?), service)).await };
+        tokio::spawn(async move {
+            let outcome: Result<(), Box<dyn Error + Send + Sync>> = tokio::select! {
+                outcome = connection => outcome,
+                () = silence => Err("it sent no request in time".into()),
+                () = slot.revoked.cancelled() => Err("its peer has too many".into()),
+            };
+            if let Err(error) = outcome {
+                debug!(%peer, error = error.to_string(), "connection closed");
+            }
+            drop(slot);
+        });
     }
+    drop(socket);
+    let _ = timeout(DRAIN, connections.shutdown()).await;
 }
 
 async fn silence(requested: Arc<Notify>) {

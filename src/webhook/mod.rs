@@ -14,7 +14,7 @@ pub use self::{
     admission::Admission,
     configuration::{CONFIGURATION, Endpoint},
     handlers::{Mutator, Review, Rule, Validator},
-    listener::Listener,
+    listener::serve_http,
     lookup::Finder,
     registration::{Configuration, Registrar, WebhookSetup},
     server::Server,

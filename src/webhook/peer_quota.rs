@@ -11,13 +11,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub struct PeerQuota {
-    capacity: usize,
-    state: Mutex<State>,
-}
+#[derive(Clone)]
+pub struct PeerQuota(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
+    capacity: usize,
     next_id: u64,
     total: usize,
     holdings: BTreeMap<u64, Holding>,
@@ -31,46 +30,46 @@ struct Holding {
 
 /// Given back when dropped.
 pub struct Share {
-    quota: Arc<PeerQuota>,
+    quota: PeerQuota,
     id: u64,
     /// The holder must then let go of what the share stands for.
     pub revoked: CancellationToken,
 }
 
 impl PeerQuota {
-    pub fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { capacity, state: Mutex::default() })
+    pub fn new(capacity: usize) -> Self {
+        Self(Arc::new(Mutex::new(State { capacity, ..Default::default() })))
     }
 
-    pub fn take(self: &Arc<Self>, peer: IpAddr, amount: usize) -> Share {
+    pub fn take(&self, peer: IpAddr, amount: usize) -> Share {
         let revoked = CancellationToken::new();
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         state.next_id += 1;
         let id = state.next_id;
         state.holdings.insert(id, Holding { peer, amount: 0, revoked: revoked.clone() });
-        state.grow(id, amount, self.capacity);
+        state.grow(id, amount);
         Share { quota: self.clone(), id, revoked }
     }
 }
 
 impl Share {
     pub fn grow(&self, amount: usize) {
-        self.quota.state.lock().grow(self.id, amount, self.quota.capacity);
+        self.quota.0.lock().grow(self.id, amount);
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.quota.state.lock().revoke(self.id);
+        self.quota.0.lock().revoke(self.id);
     }
 }
 
 impl State {
-    fn grow(&mut self, id: u64, amount: usize, capacity: usize) {
+    fn grow(&mut self, id: u64, amount: usize) {
         let Some(holding) = self.holdings.get_mut(&id) else { return };
         holding.amount += amount;
         self.total += amount;
-        while self.total > capacity {
+        while self.total > self.capacity {
             let mut totals = HashMap::<IpAddr, usize>::new();
             self.holdings.values().for_each(|holding| *totals.entry(holding.peer).or_default() += holding.amount);
             // Of the greediest peer's holdings the largest, and of those the oldest.

@@ -43,7 +43,8 @@ pub struct Registrar<'a> {
     configuration: &'a Configuration,
     setup: &'a WebhookSetup,
     serving_certs: ServingCerts,
-    registered: watch::Sender<Option<Vec<u8>>>,
+    /// This publishes the CA bundle that the live configuration was last seen with.
+    pub registered: watch::Sender<Option<Vec<u8>>>,
     presence: Presence,
 }
 
@@ -58,13 +59,8 @@ impl<'a> Registrar<'a> {
         // With a Service there is a chart, which may be about to create the configuration, or have just deleted it.
         let presence =
             if matches!(setup.endpoint, Endpoint::Service { .. }) { Presence::Seen } else { Presence::NeverSeen };
-        let (serving_certs, registered) = (setup.serving_certs.clone(), watch::Sender::default());
-        Self { configuration, setup, serving_certs, registered, presence }
-    }
-
-    /// The CA bundle that the configuration has been seen with.
-    pub fn registered(&self) -> watch::Receiver<Option<Vec<u8>>> {
-        self.registered.subscribe()
+        let serving_certs = setup.serving_certs.clone();
+        Self { configuration, setup, serving_certs, registered: watch::Sender::default(), presence }
     }
 
     fn webhooks(&self, policy_set: &PolicySet, ca_bundle: Option<&[u8]>, live: &Value) -> Value {

@@ -24,7 +24,7 @@ pub struct Request<O> {
     kind: VersionAndKind,
     resource: GroupAndResource,
     operation: String,
-    dry_run: Option<bool>,
+    pub dry_run: Option<bool>,
     sub_resource: Option<String>,
     namespace: Option<Arc<str>>,
     user_info: Option<UserInfo>,
@@ -55,12 +55,6 @@ struct UserInfo {
 #[serde(rename_all = "camelCase")]
 struct Options {
     field_manager: Option<String>,
-}
-
-#[derive(Default)]
-pub struct Answer {
-    pub patch: Vec<PatchOperation>,
-    pub warnings: Vec<String>,
 }
 
 impl Request<Manifest<'_>> {
@@ -96,16 +90,12 @@ impl<O> Request<O> {
             && !matches!(manager, Some(REPAIR_MANAGER | CONTROLLER_MANAGER))
     }
 
-    pub fn is_a_dry_run(&self) -> bool {
-        self.dry_run == Some(true)
-    }
-
     pub fn is_by_a_kubelet(&self) -> bool {
         self.user_info.iter().flat_map(|user| user.groups.iter().flatten()).any(|group| group == "system:nodes")
     }
 
     /// It always allows.
-    pub fn respond(&self, Answer { patch, mut warnings }: Answer) -> serde_json::Result<String> {
+    pub fn respond(&self, patch: &[PatchOperation], mut warnings: Vec<String>) -> serde_json::Result<String> {
         warnings.truncate(MOST_WARNINGS);
         let mut review = String::with_capacity(256 + 192 * patch.len());
         review += r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"allowed":true,"uid":"#;
@@ -117,7 +107,7 @@ impl<O> Request<O> {
         if !patch.is_empty() {
             // Base64 needs no escaping, and it is most of the answer.
             review += r#","patchType":"JSONPatch","patch":""#;
-            BASE64_STANDARD.encode_string(serde_json::to_vec(&patch)?, &mut review);
+            BASE64_STANDARD.encode_string(serde_json::to_vec(patch)?, &mut review);
             review += "\"";
         }
         Ok(review + "}}")

@@ -2,14 +2,15 @@
 
 use std::{
     io,
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::{
-    Extension, Router,
+    Router,
     body::{Body, HttpBody},
-    extract::State,
+    extract::{ConnectInfo, State},
     http::{
         HeaderValue, StatusCode, Uri,
         header::{CONNECTION, CONTENT_TYPE},
@@ -25,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     admission::Admission,
     handlers::{MUTATE_PATH, Validator},
-    listener::{Listener, Peer},
+    listener::serve_http,
     peer_quota::{PeerQuota, Share},
 };
 use crate::{
@@ -46,36 +47,29 @@ const BYTES_PER_VALUE: usize = 64;
 /// The API server has given up long before.
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The HTTPS server that the API server calls for admission.
 pub struct Server {
-    admission: Admission,
-    validators: Vec<Arc<dyn Validator>>,
-    metrics: Arc<Metrics>,
-    memory: Arc<PeerQuota>,
-    leaving: CancellationToken,
+    pub admission: Admission,
+    pub validators: Vec<Arc<dyn Validator>>,
+    pub metrics: Arc<Metrics>,
+    /// Once this is cancelled, each response closes its connection, which sends the API server to another replica.
+    pub leaving: CancellationToken,
 }
 
+/// The HTTP status and the message for a request that gets no AdmissionReview in return.
 struct Refusal(StatusCode, String);
 
 impl Server {
-    /// After `leaving`, each answer closes its connection, which sends the API server to another replica.
-    pub fn new(
-        admission: Admission,
-        validators: Vec<Arc<dyn Validator>>,
-        metrics: Arc<Metrics>,
-        leaving: CancellationToken,
-    ) -> Self {
-        Self { admission, validators, metrics, memory: PeerQuota::new(MEMORY), leaving }
-    }
-
+    /// Serves reviews until `stop` is cancelled. Each handshake uses the certificate that is current at the time.
     pub async fn serve(self, socket: TcpListener, serving_certs: ServingCerts, stop: CancellationToken) {
         let paths = [MUTATE_PATH].into_iter().chain(self.validators.iter().map(|validator| validator.path()));
-        let router =
-            paths.fold(Router::new(), |router, path| router.route(path, post(review))).with_state(Arc::new(self));
+        let router = paths.fold(Router::new(), |router, path| router.route(path, post(review)));
+        let router = router.with_state((Arc::new(self), PeerQuota::new(MEMORY)));
         let handshake = move |stream| {
             let tls = serving_certs.borrow().as_ref().map(|cert| TlsAcceptor::from(cert.tls.clone()));
             async move { tls.ok_or_else(|| io::Error::other("there is no certificate yet"))?.accept(stream).await }
         };
-        Listener { socket, most_connections: MOST_CONNECTIONS }.serve(router, handshake, stop).await;
+        serve_http(socket, MOST_CONNECTIONS, router, handshake, stop).await;
     }
 
     async fn answer(&self, path: &str, body: Body, share: &Share) -> Result<(ReviewOutcome, String), Refusal> {
@@ -91,12 +85,12 @@ impl Server {
 }
 
 async fn review(
-    State(server): State<Arc<Server>>,
-    Extension(Peer(peer)): Extension<Peer>,
+    State((server, memory)): State<(Arc<Server>, PeerQuota)>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
     uri: Uri,
     body: Body,
 ) -> Response {
-    let (started, share) = (Instant::now(), server.memory.take(peer, BYTES_PER_REQUEST));
+    let (started, share) = (Instant::now(), memory.take(peer.ip(), BYTES_PER_REQUEST));
     let answer =
         share.revoked.run_until_cancelled(server.answer(uri.path(), body, &share)).await.unwrap_or_else(|| Err(shed()));
     let (outcome, mut response) = match answer {
@@ -123,9 +117,8 @@ async fn read(body: Body, share: &Share) -> Result<Vec<u8>, Refusal> {
         return Err(too_large());
     }
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
-    while let Some(chunk) =
-        chunks.try_next().await.map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?
-    {
+    let unreadable = |error: axum::Error| Refusal(StatusCode::BAD_REQUEST, error.to_string());
+    while let Some(chunk) = chunks.try_next().await.map_err(unreadable)? {
         if bytes.len() + chunk.len() > LARGEST_REVIEW {
             return Err(too_large());
         }

@@ -4,24 +4,16 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use kube::{Api, Client, api::PostParams};
-use tokio::sync::Notify;
 
 use super::{caches::Caches, needs::Verb};
-use crate::k8s::{
-    client::{Error, timed},
-    object::ResourceName,
-};
+use crate::k8s::{Error, ResourceName, timed};
 
 /// Short, because someone who has just added the rule is watching the policy.
 const RECHECK: Duration = Duration::from_secs(5);
 
 /// Reviews access when asked to, and again for as long as something is denied.
-pub(super) async fn review(
-    caches: Arc<Caches>,
-    client: Client,
-    resource: ResourceName,
-    asked: Arc<Notify>,
-) -> Infallible {
+pub(super) async fn review(caches: Arc<Caches>, client: Client, resource: ResourceName) -> Infallible {
+    let asked = caches.edit(&resource, |store| store.access_review_requests.clone());
     loop {
         asked.notified().await;
         loop {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::RwLock;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
 use super::{
     event::{CacheEvent, Subscription},
@@ -37,7 +37,6 @@ pub struct Caches {
     state: RwLock<State>,
     pub(super) needs: watch::Sender<Needs>,
     pub(super) epoch: watch::Sender<u64>,
-    reviewers: RwLock<HashMap<ResourceName, Arc<Notify>>>,
 }
 
 impl Caches {
@@ -59,7 +58,8 @@ impl Caches {
 
     /// Delivers every event from now on.
     pub fn subscribe(&self) -> Subscription {
-        let ((sender, events), mut state) = (mpsc::unbounded_channel(), self.state.write());
+        let (sender, events) = mpsc::unbounded_channel();
+        let mut state = self.state.write();
         state.subscribers.push(sender);
         Subscription { events, seen: state.event_count }
     }
@@ -77,7 +77,7 @@ impl Caches {
         for (resource, store) in &self.state.read().stores {
             let labels = [("resource", resource.to_string())];
             if let Some(answered) = store.answered {
-                metrics.cache_objects.get_or_create(&labels).set(store.ids().len() as i64);
+                metrics.cache_objects.get_or_create(&labels).set(store.objects().len() as i64);
                 metrics.cache_age.get_or_create(&labels).set(answered.elapsed().as_secs_f64());
             } else {
                 metrics.cache_objects.remove(&labels);
@@ -93,6 +93,11 @@ impl Caches {
 
     pub(super) fn read<T: Default>(&self, resource: &ResourceName, read: impl FnOnce(&Store) -> T) -> T {
         self.state.read().stores.get(resource).map(read).unwrap_or_default()
+    }
+
+    /// Edits a resource's store without announcing anything to the subscribers.
+    pub(super) fn edit<T>(&self, resource: &ResourceName, edit: impl FnOnce(&mut Store) -> T) -> T {
+        edit(self.state.write().stores.entry(resource.clone()).or_default())
     }
 
     /// Edits what is known of a resource, and announces that if `edit` returns true.
@@ -147,16 +152,19 @@ impl Caches {
     }
 
     pub fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
-        self.read(&id.resource, |store| store.get(id).cloned())
+        self.read(&id.resource, |store| store.objects().get(id).cloned())
     }
 
     pub fn ids(&self, resource: &ResourceName) -> Vec<ObjectId> {
-        self.read(resource, |store| store.ids().cloned().collect())
+        self.read(resource, |store| store.objects().keys().cloned().collect())
     }
 
     pub fn ids_in(&self, resource: &ResourceName, namespace: &str) -> Vec<ObjectId> {
         let first = ObjectId::new(resource.clone(), namespace, "");
-        self.read(resource, |store| store.ids_from(&first).cloned().collect())
+        self.read(resource, |store| {
+            let ids = store.objects().range(first..).map(|(id, _)| id);
+            ids.take_while(|id| &*id.namespace == namespace).cloned().collect()
+        })
     }
 
     /// Whether the watch has got as far as this version. One that is no number counts as seen.
@@ -166,8 +174,10 @@ impl Caches {
 
     /// Asks the API server whether Trimtab may write this resource as it needs to.
     pub fn review_access(&self, resource: &ResourceName) {
-        self.state.write().stores.entry(resource.clone()).or_default().awaits_access_review = true;
-        self.reviewer(resource).notify_one();
+        self.edit(resource, |store| {
+            store.awaits_access_review = true;
+            store.access_review_requests.notify_one();
+        });
     }
 
     /// The writes that Trimtab is known to be denied; `None` while a review is under way.
@@ -177,9 +187,5 @@ impl Caches {
 
     pub fn is_denied(&self, resource: &ResourceName, verb: Verb) -> bool {
         self.read(resource, |store| store.denied.contains(&verb))
-    }
-
-    pub(super) fn reviewer(&self, resource: &ResourceName) -> Arc<Notify> {
-        self.reviewers.write().entry(resource.clone()).or_default().clone()
     }
 }

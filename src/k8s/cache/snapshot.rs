@@ -31,7 +31,7 @@ impl Objects for Caches {
     }
 
     fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {
-        self.read(resource, |store| store.objects().cloned().collect())
+        self.read(resource, |store| store.objects().values().cloned().collect())
     }
 
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>> {
@@ -54,7 +54,7 @@ impl Snapshot {
 
     /// In the order of their ids.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.0.values().flat_map(Store::objects)
+        self.0.values().flat_map(|store| store.objects().values())
     }
 }
 
@@ -64,11 +64,11 @@ impl Objects for Snapshot {
     }
 
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
-        self.0.get(&id.resource)?.get(id).cloned()
+        self.0.get(&id.resource)?.objects().get(id).cloned()
     }
 
     fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {
-        self.0.get(resource).into_iter().flat_map(Store::objects).cloned().collect()
+        self.0.get(resource).into_iter().flat_map(|store| store.objects().values()).cloned().collect()
     }
 
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>> {

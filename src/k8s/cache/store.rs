@@ -6,6 +6,8 @@ use std::{
     time::Instant,
 };
 
+use tokio::sync::Notify;
+
 use super::needs::{Need, Verb};
 use crate::k8s::object::{Kind, Object, ObjectId, Paths};
 
@@ -34,6 +36,8 @@ pub(super) struct Store {
     pub listed: Arc<Paths>,
     pub denied: BTreeSet<Verb>,
     pub awaits_access_review: bool,
+    /// This wakes the task that reviews Trimtab's access to the resource.
+    pub access_review_requests: Arc<Notify>,
     /// The newest resourceVersion that the watch has delivered.
     pub progress: u64,
     /// When the API server last began to answer a list or a watch.
@@ -51,21 +55,8 @@ impl Store {
         }
     }
 
-    pub fn get(&self, id: &ObjectId) -> Option<&Arc<Object>> {
-        self.objects.get(id)
-    }
-
-    pub fn ids(&self) -> impl ExactSizeIterator<Item = &ObjectId> {
-        self.objects.keys()
-    }
-
-    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.objects.values()
-    }
-
-    /// The objects of the namespace, given an id of it with an empty name.
-    pub fn ids_from<'a>(&'a self, first: &'a ObjectId) -> impl Iterator<Item = &'a ObjectId> {
-        self.objects.range(first..).map(|(id, _)| id).take_while(|id| id.namespace == first.namespace)
+    pub fn objects(&self) -> &BTreeMap<ObjectId, Arc<Object>> {
+        &self.objects
     }
 
     pub fn controlled_by(&self, uid: &str) -> impl Iterator<Item = &Arc<Object>> {

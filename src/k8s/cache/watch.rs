@@ -18,8 +18,12 @@ use tracing::{debug, warn};
 use super::{access, caches::Caches, needs::Needs, store::Health};
 use crate::{
     k8s::{
-        client::{Discovered, Error, LONGEST_RETRY, backoff, discover, raw, raw::RawObject, watch_one},
-        object::{Kind, Object, Paths, ResourceName},
+        Error, Kind, LONGEST_RETRY, Object, Paths, ResourceName, backoff,
+        client::{
+            discovery::{Discovered, discover},
+            raw::{self, RawObject},
+        },
+        watch_one,
     },
     metrics::{Metrics, Source},
 };
@@ -37,7 +41,7 @@ pub async fn run_watches(caches: Arc<Caches>, client: Client, metrics: Arc<Metri
         let resources: Vec<_> = needs.borrow_and_update().0.keys().cloned().collect();
         for resource in resources.into_iter().filter(|resource| started.insert(resource.clone())) {
             let (caches, client, metrics) = (caches.clone(), client.clone(), metrics.clone());
-            tasks.spawn(access::review(caches.clone(), client.clone(), resource.clone(), caches.reviewer(&resource)));
+            tasks.spawn(access::review(caches.clone(), client.clone(), resource.clone()));
             tasks.spawn(Watch { caches, client, metrics, resource }.run(needs.clone()));
         }
         tokio::select! {
@@ -56,7 +60,7 @@ struct Watch {
 
 impl Watch {
     /// Follows the resource whenever it is needed, and lists it again when more of it is.
-    pub async fn run(self, mut needs: watch::Receiver<Needs>) -> Infallible {
+    async fn run(self, mut needs: watch::Receiver<Needs>) -> Infallible {
         let wanted = |needs: &Needs| needs.0.get(&self.resource).map(|need| need.paths.clone());
         loop {
             let keep = wanted(&needs.borrow_and_update());
@@ -84,7 +88,8 @@ impl Watch {
         let mut failures = 0;
         loop {
             let error = match self.await_kind().await {
-                Ok(kind) => self.list_and_watch(&kind, keep, &mut failures).await,
+                Ok(kind) if keep.is_only_metadata() => self.list_and_watch::<true>(&kind, keep, &mut failures).await,
+                Ok(kind) => self.list_and_watch::<false>(&kind, keep, &mut failures).await,
                 Err(error) => error,
             };
             self.pause_after(&error, &mut failures).await;
@@ -112,9 +117,14 @@ impl Watch {
     }
 
     /// Returns the error that calls for starting over from discovery.
-    async fn list_and_watch(&self, kind: &Arc<Kind>, keep: &Arc<Paths>, failures: &mut u32) -> Error {
+    async fn list_and_watch<const METADATA_ONLY: bool>(
+        &self,
+        kind: &Arc<Kind>,
+        keep: &Arc<Paths>,
+        failures: &mut u32,
+    ) -> Error {
         self.caches.update(&self.resource, |store| store.kind.replace(kind.clone()).as_ref() != Some(kind));
-        let mut events = raw::watch(&self.noting_client(), kind, keep);
+        let mut events = raw::watch::<METADATA_ONLY>(self.noting_client(), kind);
         // The store is swept in place: a second copy would double the memory of a relist.
         let mut unlisted = HashSet::new();
         let mut last_failure = Instant::now();
@@ -151,10 +161,9 @@ impl Watch {
             let (client, caches, resource) = (client.clone(), caches.clone(), resource.clone());
             async move {
                 let response = client.send(request).await?;
-                caches.update(&resource, |store| {
-                    store.answered = response.status().is_success().then(Instant::now).or(store.answered);
-                    false
-                });
+                if response.status().is_success() {
+                    caches.edit(&resource, |store| store.answered = Some(Instant::now()));
+                }
                 Ok::<_, kube::Error>(response)
             }
         });
@@ -182,7 +191,13 @@ impl Watch {
         sleep(backoff(*failures, LONGEST_RETRY)).await;
     }
 
-    fn apply(&self, raw: &RawObject, kind: &Arc<Kind>, keep: &Arc<Paths>, listed: bool) {
+    fn apply<const METADATA_ONLY: bool>(
+        &self,
+        raw: &RawObject<METADATA_ONLY>,
+        kind: &Arc<Kind>,
+        keep: &Arc<Paths>,
+        listed: bool,
+    ) {
         let id = raw.id(&self.resource);
         let is_current =
             |old: Arc<Object>| &*old.resource_version == raw.version() && old.kept == *keep && old.kind == *kind;

@@ -24,19 +24,14 @@ pub async fn discover(client: &Client, resource: &ResourceName) -> Result<Discov
             group => group.map(Some),
         }
     });
-    let Some(group) = group.await? else {
+    let Some(group) = group.await? else { return Ok(Discovered::Absent) };
+    let versions = group.preferred_version().into_iter().chain(group.versions());
+    let mut served = versions.flat_map(|version| group.versioned_resources(version));
+    let Some((api, capabilities)) = served.find(|(api, _)| api.plural == resource.plural()) else {
         return Ok(Discovered::Absent);
     };
-    let found = (group.preferred_version().into_iter().chain(group.versions()))
-        .flat_map(|version| group.versioned_resources(version))
-        .find(|(api, _)| api.plural == resource.plural());
-    Ok(match found {
-        None => Discovered::Absent,
-        Some((api, can))
-            if [verbs::LIST, verbs::WATCH, verbs::PATCH].iter().all(|verb| can.supports_operation(verb)) =>
-        {
-            Discovered::Served(Kind { resource: resource.clone(), api }, can.scope)
-        }
-        Some(_) => Discovered::Unsupported,
-    })
+    if ![verbs::LIST, verbs::WATCH, verbs::PATCH].iter().all(|verb| capabilities.supports_operation(verb)) {
+        return Ok(Discovered::Unsupported);
+    }
+    Ok(Discovered::Served(Kind { resource: resource.clone(), api }, capabilities.scope))
 }

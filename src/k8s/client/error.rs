@@ -2,23 +2,19 @@
 
 use std::error::Error as _;
 
-use kube::core::Status;
+use kube::{core::Status, runtime::watcher};
 
 #[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum Error {
     /// The object changed or appeared since it was read; a watch will bring the news.
-    #[error("{0}")]
     Stale(String),
-    #[error("{0}")]
     NotFound(String),
     /// Trimtab lacks an RBAC rule.
-    #[error("{0}")]
     Forbidden(String),
     /// Validation or admission turned down what was written.
-    #[error("{0}")]
     Refused(String),
     /// Worth trying again unchanged.
-    #[error("{0}")]
     Unavailable(String),
 }
 
@@ -54,9 +50,9 @@ impl From<kube::Error> for Error {
     }
 }
 
-impl From<kube::runtime::watcher::Error> for Error {
-    fn from(error: kube::runtime::watcher::Error) -> Self {
-        use kube::runtime::watcher::Error as Watch;
+impl From<watcher::Error> for Error {
+    fn from(error: watcher::Error) -> Self {
+        use watcher::Error as Watch;
         match error {
             Watch::InitialListFailed(error) | Watch::WatchStartFailed(error) | Watch::WatchFailed(error) => {
                 error.into()

@@ -29,11 +29,11 @@ impl Installation {
 
     /// Notes whether the Deployment is there now, so that its absence means something later.
     pub async fn observe(client: Client, namespace: &str, deployment: &str) -> Result<Self, Error> {
-        let found =
-            match timed(Api::<Deployment>::namespaced(client.clone(), namespace).get_metadata_opt(deployment)).await {
-                Err(Error::Forbidden(_)) => None,
-                found => found?,
-            };
+        let deployments = Api::<Deployment>::namespaced(client.clone(), namespace);
+        let found = match timed(deployments.get_metadata_opt(deployment)).await {
+            Err(Error::Forbidden(_)) => None,
+            found => found?,
+        };
         Ok(Self { client, namespace: namespace.into(), deployment: found.map(|found| found.metadata) })
     }
 

@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
-use kube::{Client, api::ListParams, discovery::Scope};
+use kube::{
+    Client, Resource,
+    api::{DynamicObject, ListParams, ObjectList},
+    core::Request,
+    discovery::Scope,
+};
 
 use super::{
+    connect::timed,
     discovery::{Discovered, discover},
     error::Error,
-    raw,
+    raw::{PAGE, RawObject},
 };
 use crate::k8s::object::{Object, Paths, ResourceName};
 
@@ -30,15 +36,17 @@ impl Listing<'_> {
     pub async fn each(&self, client: &Client, mut take: impl FnMut(Object)) -> Result<bool, Error> {
         let Discovered::Served(kind, scope) = discover(client, &self.resource).await? else { return Ok(false) };
         let (kind, namespace) = (Arc::new(kind), self.namespace.filter(|_| scope == Scope::Namespaced));
-        let mut params = ListParams { label_selector: self.labels.map(Into::into), ..Default::default() };
-        params.limit = Some(raw::PAGE);
+        let collection = Request::new(DynamicObject::url_path(&kind.api, namespace));
+        let list = if self.keep.is_only_metadata() { Request::list_metadata } else { Request::list };
+        let mut params = ListParams { label_selector: self.labels.map(Into::into), ..Default::default() }.limit(PAGE);
         loop {
-            let (page, next) = raw::list(client, &kind, &self.keep, namespace, &params).await?;
-            for raw in page {
+            let request = list(&collection, &params).map_err(kube::Error::BuildRequest)?;
+            let page: ObjectList<RawObject> = timed(client.request(request)).await?;
+            for raw in page.items {
                 let unreadable = |error| Error::Unavailable(format!("cannot read {}: {error}", raw.id(&self.resource)));
                 take(Object::parse(raw.json.get(), &kind, &self.keep).map_err(unreadable)?);
             }
-            params.continue_token = next.filter(|token| !token.is_empty());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(true);
             }

@@ -2,19 +2,19 @@
 
 mod backoff;
 mod connect;
-mod discovery;
+pub(super) mod discovery;
 mod error;
 pub mod events;
 mod installation;
 mod listing;
-pub mod raw;
+pub(super) mod raw;
 mod writer;
 
 pub use self::{
     backoff::backoff,
     connect::{ClusterArgs, LONGEST_RETRY, timed, watch_one},
-    discovery::{Discovered, discover},
     error::Error,
+    events::{EventType, NewEvent},
     installation::{Installation, cluster_uid},
     listing::Listing,
     writer::{Writer, fetch},

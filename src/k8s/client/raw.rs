@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, ListParams, ObjectMeta},
+    api::{ApiResource, ObjectMeta},
     core::DynamicResourceScope,
     runtime::watcher::{self, Event},
 };
@@ -13,68 +13,29 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::{connect::WATCH_SECONDS, error::Error};
-use crate::k8s::object::{Kind, ObjectId, Paths, ResourceName};
-
-type Events = BoxStream<'static, Result<Event<RawObject>, Error>>;
+use crate::k8s::object::{Kind, ObjectId, ResourceName};
 
 /// Objects in one page of a list. A page is in memory twice while it is read.
 pub const PAGE: u32 = 100;
 
-/// One page, and the token for the next.
-pub async fn list(
-    client: &Client,
+/// Lists and then watches every object of this kind. The stream does not end.
+pub fn watch<const METADATA_ONLY: bool>(
+    client: Client,
     kind: &Kind,
-    keep: &Paths,
-    namespace: Option<&str>,
-    params: &ListParams,
-) -> Result<(Vec<RawObject>, Option<String>), Error> {
-    match keep.is_only_metadata() {
-        true => page::<true>(client, kind, namespace, params).await,
-        false => page::<false>(client, kind, namespace, params).await,
-    }
+) -> BoxStream<'static, Result<Event<RawObject<METADATA_ONLY>>, Error>> {
+    let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+    watcher::watcher(Api::all_with(client, &kind.api), config).err_into().boxed()
 }
 
-async fn page<const METADATA_ONLY: bool>(
-    client: &Client,
-    kind: &Kind,
-    namespace: Option<&str>,
-    params: &ListParams,
-) -> Result<(Vec<RawObject>, Option<String>), Error> {
-    let api: Api<Listed<METADATA_ONLY>> = match namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind.api),
-        None => Api::all_with(client.clone(), &kind.api),
-    };
-    let page = super::timed(api.list(params)).await?;
-    Ok((page.items.into_iter().map(|Listed(raw)| raw).collect(), page.metadata.continue_))
-}
-
-/// Where `keep` allows, the API server sends only metadata.
-pub fn watch(client: &Client, kind: &Kind, keep: &Paths) -> Events {
-    if keep.is_only_metadata() { events::<true>(client, kind) } else { events::<false>(client, kind) }
-}
-
-fn events<const METADATA_ONLY: bool>(client: &Client, kind: &Kind) -> Events {
-    let api = Api::<Listed<METADATA_ONLY>>::all_with(client.clone(), &kind.api);
-    let events =
-        watcher::watcher(api, watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS)).map(|event| {
-            Ok(match event? {
-                Event::Init => Event::Init,
-                Event::InitApply(Listed(raw)) => Event::InitApply(raw),
-                Event::InitDone => Event::InitDone,
-                Event::Apply(Listed(raw)) => Event::Apply(raw),
-                Event::Delete(Listed(raw)) => Event::Delete(raw),
-            })
-        });
-    events.boxed()
-}
-
+/// An object's JSON text, with just enough parsed to identify it. `METADATA_ONLY` is part of the type because kube's
+/// watcher asks the type whether to request only metadata from the API server.
 #[derive(Clone, Debug)]
-pub struct RawObject {
+pub struct RawObject<const METADATA_ONLY: bool = false> {
     metadata: ObjectMeta,
     pub json: Box<RawValue>,
 }
 
-impl RawObject {
+impl<const METADATA_ONLY: bool> RawObject<METADATA_ONLY> {
     pub fn version(&self) -> &str {
         self.metadata.resource_version.as_deref().unwrap_or_default()
     }
@@ -85,14 +46,10 @@ impl RawObject {
     }
 }
 
-/// kube asks the type whether to fetch only metadata.
-#[derive(Clone, Debug)]
-struct Listed<const METADATA_ONLY: bool>(RawObject);
-
-impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Listed<METADATA_ONLY> {
+impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for RawObject<METADATA_ONLY> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
-        struct Head {
+        struct Document {
             metadata: Identity,
         }
         #[derive(Deserialize)]
@@ -103,13 +60,13 @@ impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Listed<METADATA_ONLY> 
             resource_version: Option<String>,
         }
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Head { metadata: Identity { name, namespace, resource_version } } =
+        let Document { metadata: Identity { name, namespace, resource_version } } =
             serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
-        Ok(Self(RawObject { metadata: ObjectMeta { name, namespace, resource_version, ..Default::default() }, json }))
+        Ok(Self { metadata: ObjectMeta { name, namespace, resource_version, ..Default::default() }, json })
     }
 }
 
-impl<const METADATA_ONLY: bool> Resource for Listed<METADATA_ONLY> {
+impl<const METADATA_ONLY: bool> Resource for RawObject<METADATA_ONLY> {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
@@ -134,10 +91,10 @@ impl<const METADATA_ONLY: bool> Resource for Listed<METADATA_ONLY> {
     }
 
     fn meta(&self) -> &ObjectMeta {
-        &self.0.metadata
+        &self.metadata
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.0.metadata
+        &mut self.metadata
     }
 }

@@ -68,23 +68,20 @@ impl Writer {
         }
     }
 
-    /// Returns the new version's metadata.
+    /// Patches the object, and returns the new version's metadata.
     pub async fn patch(&self, object: &Object, operations: Vec<PatchOperation>) -> Result<Object, Error> {
+        let Object { kind, id, .. } = object;
         let patch = Patch::<()>::Json(json_patch::Patch(operations));
-        let request =
-            collection(&object.kind, &object.id).patch_metadata(&object.id.name, &self.patch_params(), &patch);
-        send(&self.client, request, &object.kind, &Arc::default()).await
+        let request = collection(kind, id).patch_metadata(&id.name, &self.patch_params(), &patch);
+        send(&self.client, request, kind, &Arc::default()).await
     }
 
+    /// Patches the object's `status` subresource, and returns the new version's metadata.
     pub async fn patch_status(&self, object: &Object, operations: Vec<PatchOperation>) -> Result<Object, Error> {
+        let Object { kind, id, .. } = object;
         let patch = Patch::<()>::Json(json_patch::Patch(operations));
-        let request = collection(&object.kind, &object.id).patch_subresource(
-            "status",
-            &object.id.name,
-            &self.patch_params(),
-            &patch,
-        );
-        send(&self.client, request, &object.kind, &Arc::default()).await
+        let request = collection(kind, id).patch_subresource("status", &id.name, &self.patch_params(), &patch);
+        send(&self.client, request, kind, &Arc::default()).await
     }
 
     /// Deletes this very version.
@@ -95,7 +92,7 @@ impl Writer {
         };
         let params = DeleteParams { dry_run: self.dry_run, ..Default::default() }.preconditions(same);
         let request = collection(&object.kind, &object.id).delete(&object.id.name, &params);
-        timed(async { self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await }).await.map(drop)
+        timed(self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await.map(drop)
     }
 }
 
@@ -114,6 +111,6 @@ async fn send(
     kind: &Arc<Kind>,
     keep: &Arc<Paths>,
 ) -> Result<Object, Error> {
-    let json = timed(async { client.request_text(request.map_err(kube::Error::BuildRequest)?).await }).await?;
+    let json = timed(client.request_text(request.map_err(kube::Error::BuildRequest)?)).await?;
     Object::parse(&json, kind, keep).map_err(|error| Error::Unavailable(format!("cannot read the answer: {error}")))
 }

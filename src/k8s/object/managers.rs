@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
 use serde::Deserialize;
@@ -92,7 +92,5 @@ impl Managers {
 }
 
 fn hash(field: Field, name: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (field, name).hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((field, name))
 }
