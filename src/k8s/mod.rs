@@ -1,4 +1,4 @@
-//! Kubernetes itself, with nothing of Trimtab's policies in it: objects, selectors, a client and caches.
+//! Kubernetes objects, selectors, API calls and caches. Nothing here knows about Trimtab's policies.
 
 mod cache;
 mod client;

@@ -1,4 +1,4 @@
-//! Label selectors, in one normal form.
+//! Label selectors: as users write them, and in a normal form for matching and comparing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -50,6 +50,7 @@ pub enum Operator {
     DoesNotExist,
 }
 
+/// A test of one label. `matchLabels` and `matchExpressions` both become requirements.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Requirement {
     pub key: String,
@@ -69,6 +70,7 @@ impl Requirement {
         Self { key: key.into(), operator: Operator::Exists, values: Vec::new() }
     }
 
+    /// Returns whether the requirement holds for this value of its label. `None` means that the label is absent.
     pub fn allows(&self, value: Option<&str>) -> bool {
         let is_listed = || self.values.iter().any(|listed| Some(listed.as_str()) == value);
         match self.operator {
@@ -91,7 +93,8 @@ impl Requirement {
     }
 }
 
-/// Requirements that must all hold, sorted; with none, it matches everything.
+/// Requirements that must all hold. They are sorted, so that their order does not affect comparisons. An empty selector
+/// matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(from = "LabelSelector")]
 pub struct Selector(Box<[Requirement]>);
@@ -105,6 +108,7 @@ impl Selector {
         self.0.is_empty()
     }
 
+    /// Checks the selector by the rules that the API server applies to one.
     pub fn check(&self) -> Result<(), String> {
         self.0.iter().try_for_each(Requirement::check)
     }
@@ -113,7 +117,7 @@ impl Selector {
         self.0.iter().any(|requirement| requirement.key == key)
     }
 
-    /// Whether it requires one of some values for this key.
+    /// Returns whether the selector has an `In` requirement on this label.
     pub fn lists(&self, key: &str) -> bool {
         self.0.iter().any(|requirement| requirement.key == key && requirement.operator == Operator::In)
     }
@@ -126,12 +130,13 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.allows(label(&requirement.key)))
     }
 
+    /// Returns a copy of this selector with more requirements.
     pub fn and(&self, more: impl IntoIterator<Item = Requirement>) -> Self {
         self.0.iter().cloned().chain(more).collect()
     }
 }
 
-/// As `kubectl --selector` takes it.
+/// Formats the selector in the syntax of `kubectl --selector`.
 impl std::fmt::Display for Selector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let terms = self.0.iter().map(|Requirement { key, operator, values }| match (operator, &values[..]) {

@@ -41,13 +41,13 @@ pub fn check_key(key: &str) -> Result<(), String> {
     }
 }
 
-/// Whether the key's prefix is this domain or one below it.
+/// Returns whether the key's prefix is this domain or one of its subdomains.
 pub fn is_under(key: &str, domain: &str) -> bool {
     let above = key.split_once('/').and_then(|(prefix, _)| prefix.strip_suffix(domain));
     above.is_some_and(|above| above.is_empty() || above.ends_with('.'))
 }
 
-/// The nearest valid label value; `None` if nothing of the text is left.
+/// Turns any text into the nearest valid label value. Returns `None` if nothing of the text would be left.
 pub fn to_label_value(text: Cow<'_, str>) -> Option<Cow<'_, str>> {
     if is_label_value(&text) {
         return Some(text);
@@ -57,7 +57,7 @@ pub fn to_label_value(text: Cow<'_, str>) -> Option<Cow<'_, str>> {
     if trimmed.len() <= LONGEST_NAME {
         return (!trimmed.is_empty()).then(|| trimmed.to_owned().into());
     }
-    // The hash keeps two long values apart that begin alike.
+    // The hash keeps two long values distinct even if they begin alike.
     let suffix = format!("-{}", Digest::of(&text));
     Some(format!("{}{suffix}", trimmed[..LONGEST_NAME - suffix.len()].trim_end_matches(PUNCTUATION)).into())
 }

@@ -1,11 +1,11 @@
-//! Gauges that are replaced as a set, so that a scrape never sees half of each.
+//! Gauges that are replaced all at once, so that a scrape never sees a mix of old and new values.
 
 use std::{fmt, sync::Arc};
 
 use parking_lot::Mutex;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
-/// The series of one name.
+/// All series of one gauge.
 #[derive(Debug)]
 pub struct Gauges {
     name: &'static str,
@@ -18,16 +18,19 @@ impl Gauges {
         Self { name, help, series: Vec::new() }
     }
 
+    /// Adds one series.
     pub fn with<const N: usize>(mut self, labels: [(&'static str, String); N], value: usize) -> Self {
         self.series.push((labels.into(), value.try_into().unwrap_or(i64::MAX)));
         self
     }
 
+    /// Adds one series for each value of this label.
     pub fn by<'a>(self, label: &'static str, counts: impl IntoIterator<Item = (&'a str, usize)>) -> Self {
         counts.into_iter().fold(self, |gauges, (name, count)| gauges.with([(label, name.into())], count))
     }
 }
 
+/// A collector that exports the gauges that it was last given.
 #[derive(Clone, Debug, Default)]
 pub struct GaugeSet(Arc<Mutex<Vec<Gauges>>>);
 

@@ -1,4 +1,5 @@
-//! What `/metrics` shows. Labels have fixed values, but for `resource` and Flux's `kind`, which are few.
+//! The metrics that `/metrics` serves. Every label has a fixed set of values, except `resource` and Flux's `kind`,
+//! which have few.
 
 mod gauges;
 
@@ -32,7 +33,7 @@ pub enum ReviewOutcome {
     Denied,
 }
 
-/// In the order of the variants.
+/// These are the label values of the variants, in order.
 const REVIEW_OUTCOMES: [&str; 5] = ["patched", "unchanged", "malformed", "shed", "denied"];
 
 /// Where an API call failed, other than in a repair.
@@ -47,7 +48,7 @@ pub enum Source {
     Report,
 }
 
-/// In the order of the variants.
+/// These are the label values of the variants, in order.
 const SOURCES: [&str; 7] = ["watch", "lease", "status", "ledger", "registration", "certificate", "report"];
 
 /// How a background write ended.
@@ -60,7 +61,7 @@ pub enum WriteOutcome {
     Unavailable,
 }
 
-/// These are the labels of the variants, in order.
+/// These are the label values of the variants, in order.
 const WRITE_OUTCOMES: [&str; 5] = ["written", "stale", "forbidden", "refused", "unavailable"];
 
 pub struct Metrics {
@@ -81,7 +82,7 @@ pub struct Metrics {
     pub report: GaugeSet,
 }
 
-/// One reconciler's share.
+/// The metrics of one reconciler.
 pub struct RepairMetrics {
     outcomes: [Counter; WRITE_OUTCOMES.len()],
     pub queue_depth: Gauge,
@@ -145,7 +146,7 @@ impl Metrics {
         }
     }
 
-    /// In the OpenMetrics text format.
+    /// Returns all metrics in the OpenMetrics text format.
     pub fn render(&self) -> String {
         let mut text = String::new();
         // Writing to a String cannot fail.

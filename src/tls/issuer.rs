@@ -1,4 +1,4 @@
-//! Keeps the Secret with the self-made certificate, and paces its rotation.
+//! Maintains the Secret with the self-signed certificate, and paces its rotation.
 
 use std::time::{Duration, Instant};
 
@@ -20,12 +20,14 @@ use crate::{
     policy_set::PolicySet,
 };
 
-/// Twice what it takes a hung watch to be noticed, in a replica or an API server.
-const SPREADING: Duration = Duration::from_secs(60);
+/// How long every replica and API server is given to see a change of the Secret or of the CA bundle. It is twice the
+/// time that they take to notice a hung watch.
+const PROPAGATION_DELAY: Duration = Duration::from_secs(60);
 const RECHECK: Duration = Duration::from_millis(250);
-/// The wall clock may jump, or the machine sleep.
-const LONGEST_REST: Duration = Duration::from_secs(3600);
+/// The certificate is checked at least this often, because the wall clock may jump or the machine may sleep.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
+/// The leader's reconciler of the certificate's Secret.
 pub struct Issuer<'a> {
     pub client: &'a Client,
     pub namespace: &'a str,
@@ -38,10 +40,11 @@ pub struct Issuer<'a> {
 }
 
 impl Issuer<'_> {
-    fn has_spread(&mut self, stored: Files) -> bool {
+    /// Returns whether these files and their CA bundle have been in place for long enough that everyone has seen them.
+    fn has_propagated(&mut self, stored: Files) -> bool {
         let is_registered = self.registered.iter().all(|bundle| bundle.borrow().as_ref() == stored.get(CA));
         self.known.take_if(|(files, _)| *files != stored || !is_registered);
-        let pause = SPREADING.min(self.rotation.lifetime / 8);
+        let pause = PROPAGATION_DELAY.min(self.rotation.lifetime / 8);
         is_registered && self.known.get_or_insert((stored, Instant::now())).1.elapsed() >= pause
     }
 }
@@ -63,11 +66,11 @@ impl Singleton for Issuer<'_> {
         let served = self.serving_certs.borrow().clone();
         let step = self.rotation.step(&stored, served.as_ref().map(|cert| &cert.files), now);
         let (files, reason) = match step.map_err(|error| Error::Refused(format!("{error:#}")))? {
-            Step::RestUntil(due) => {
-                return Ok(Reconciled::Later(due.duration_since(now).unsigned_abs().min(LONGEST_REST)));
+            Step::WaitUntil(due) => {
+                return Ok(Reconciled::Later(due.duration_since(now).unsigned_abs().min(LONGEST_WAIT)));
             }
-            Step::OnceKnown(..) if !self.has_spread(stored) => return Ok(Reconciled::Later(RECHECK)),
-            Step::Now(files, reason) | Step::OnceKnown(files, reason) => (files, reason),
+            Step::AfterPropagation(..) if !self.has_propagated(stored) => return Ok(Reconciled::Later(RECHECK)),
+            Step::Now(files, reason) | Step::AfterPropagation(files, reason) => (files, reason),
         };
         let mut secret = live.cloned().unwrap_or_default();
         secret.metadata.name = Some(SECRET.into());

@@ -1,4 +1,4 @@
-//! Where every replica gets its certificate: a directory, or the Secret that the leader keeps.
+//! Loads each replica's certificate from a directory, or from the Secret that the leader maintains.
 
 use std::{
     convert::Infallible,
@@ -23,15 +23,17 @@ use crate::{
 };
 
 pub const SECRET: &str = "trimtab-tls";
-/// A kubelet swaps a mounted Secret by renaming a link, which file watches handle badly.
+/// The directory is polled, because a kubelet swaps a mounted Secret by renaming a link, which file watches handle
+/// badly.
 const POLL: Duration = Duration::from_secs(1);
 
+/// Where the webhook's certificate comes from.
 pub enum Certificates {
     SelfManaged { lifetime: Duration },
     Directory(PathBuf),
 }
 
-/// Publishes each good set of files, and goes on with the last one through a bad one.
+/// Publishes each valid certificate that it reads. While the files are invalid, the last valid one stays in use.
 pub struct Loader {
     pub settings: TlsSettings,
     pub serving_certs: watch::Sender<Option<Arc<ServingCert>>>,
@@ -44,7 +46,7 @@ impl Loader {
         for name in [CERTIFICATE, KEY, CA] {
             match fs::read(dir.join(name)) {
                 Err(error) if name == CA && error.kind() == io::ErrorKind::NotFound => {}
-                // cert-manager leaves it empty where the issuer names no CA.
+                // cert-manager leaves the CA's file empty if the issuer names no CA.
                 Ok(pem) if name == CA && pem.is_empty() => {}
                 read => drop(files.insert(name.into(), read.with_context(|| format!("cannot read {name}"))?)),
             }
@@ -53,15 +55,15 @@ impl Loader {
     }
 
     pub async fn follow_directory(self, dir: PathBuf) -> anyhow::Result<Infallible> {
-        let mut complaint = None;
+        let mut last_error = None;
         loop {
             tokio::time::sleep(POLL).await;
             let cause = self.load_directory(&dir).err().map(|error| format!("{error:#}"));
             if cause.is_some() {
                 self.metrics.count_error(Source::Certificate);
             }
-            if std::mem::replace(&mut complaint, cause) != complaint && complaint.is_some() {
-                warn!(cause = complaint, "cannot use --tls-dir; keeping the last good certificate");
+            if std::mem::replace(&mut last_error, cause) != last_error && last_error.is_some() {
+                warn!(cause = last_error, "cannot use --tls-dir; keeping the last good certificate");
             }
         }
     }
@@ -98,7 +100,8 @@ impl Loader {
     }
 }
 
-/// With no CA, it must not pass for good: nothing else would register one.
+/// Returns the Secret's files. A missing CA is read as an empty file, so that the Secret counts as invalid: nothing
+/// else would register a CA for it.
 pub fn files_of(secret: &Secret) -> Files {
     let data = secret.data.iter().flatten().map(|(name, bytes)| (name.clone(), bytes.0.clone()));
     [(CA.into(), Vec::new())].into_iter().chain(data).collect()

@@ -1,7 +1,7 @@
-//! The life of the self-made certificate, as steps from one content of its Secret to the next.
+//! Decides each step in the life of the self-signed certificate. A step is one change of its Secret.
 //!
-//! Trust comes first and goes last: the new CA joins the bundle, then its certificate is served,
-//! and then the old CA leaves. Each CA signs once, and its key is not kept.
+//! A rotation has three steps, so that no call fails: the new CA joins the bundle, then its certificate is served, and
+//! then the old CA is removed. Each CA signs once, and its key is not kept.
 
 use std::time::{Duration, SystemTime};
 
@@ -13,9 +13,9 @@ use rcgen::{
 
 use super::serving::{CA, CERTIFICATE, Files, KEY, TlsSettings};
 
-/// The pair that waits to be served, by the names that it will then have.
+/// The files of the certificate and key that wait to be served, each with the name that it will then have.
 const NEXT: [(&str, &str); 2] = [("next.crt", CERTIFICATE), ("next.key", KEY)];
-/// For an API server or a replica whose clock is behind.
+/// A certificate is valid from this long before it is issued, in case an API server's or a replica's clock is behind.
 const BACKDATING: Duration = Duration::from_secs(3600);
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 
@@ -24,20 +24,24 @@ pub struct Rotation {
     pub lifetime: Duration,
 }
 
+/// What to do with the Secret next. A write comes with its reason, for the log.
 pub enum Step {
+    /// Write these files at once.
     Now(Files, &'static str),
-    /// Once every API server and every replica has had time to read the present content.
-    OnceKnown(Files, &'static str),
-    RestUntil(Timestamp),
+    /// Write these files once every API server and every replica has had time to read the present ones.
+    AfterPropagation(Files, &'static str),
+    /// Nothing needs to change before this time.
+    WaitUntil(Timestamp),
 }
 
 impl Rotation {
-    /// `served` is what this replica last found good.
+    /// Decides the next step from the Secret's files. `served` is the last valid set of files that this replica loaded.
     pub fn step(&self, stored: &Files, served: Option<&Files>, now: Timestamp) -> anyhow::Result<Step> {
         let read = |files: &Files| self.settings.read(files.clone(), now).ok().filter(|_| files.contains_key(CA));
         let Some(cert) = read(stored) else {
             return Ok(match served.filter(|served| read(served).is_some()) {
-                // No call fails meanwhile, and deleting the Secret is a way to ask for a new key.
+                // Restoring the served files keeps calls working. A rotation follows, because deleting the Secret is a
+                // way to ask for a new key.
                 Some(served) => Step::Now(self.with_next(served, now)?, "restored, and began a rotation"),
                 None => Step::Now(promoted(&self.with_next(&Files::new(), now)?), "issued a certificate"),
             });
@@ -45,12 +49,12 @@ impl Rotation {
         let bundle = String::from_utf8_lossy(stored.get(CA).map_or(&[], Vec::as_slice));
         let is_rotating = NEXT.iter().any(|(name, _)| stored.contains_key(*name));
         if is_rotating && read(&promoted(stored)).is_some() {
-            return Ok(Step::OnceKnown(promoted(stored), "serving the new certificate"));
+            return Ok(Step::AfterPropagation(promoted(stored), "serving the new certificate"));
         }
         if let Some(newest) = bundle.rfind(BEGIN).filter(|newest| !is_rotating && bundle.find(BEGIN) != Some(*newest)) {
             let pruned = stored.clone().into_iter().chain([(CA.into(), bundle[newest..].into())]).collect();
             if read(&pruned).is_some() {
-                return Ok(Step::OnceKnown(pruned, "no longer trusting the old CA"));
+                return Ok(Step::AfterPropagation(pruned, "no longer trusting the old CA"));
             }
         }
         let due = cert.expires.checked_sub(self.lifetime / 2)?;
@@ -58,9 +62,10 @@ impl Rotation {
         if is_rotating || now >= due || outlives_the_setting {
             return Ok(Step::Now(self.with_next(stored, now)?, "trusting a new CA"));
         }
-        Ok(Step::RestUntil(due))
+        Ok(Step::WaitUntil(due))
     }
 
+    /// Returns the files with a new CA added to the bundle, and a certificate from it waiting to be served.
     fn with_next(&self, files: &Files, now: Timestamp) -> anyhow::Result<Files> {
         let params = |name: String, hosts: Vec<String>| {
             let mut params = CertificateParams::new(hosts)?;
@@ -85,6 +90,7 @@ impl Rotation {
     }
 }
 
+/// Returns the files with the waiting certificate and key in place of the served ones.
 fn promoted(files: &Files) -> Files {
     let mut files = files.clone();
     for (waiting, served) in NEXT {
@@ -109,11 +115,11 @@ mod tests {
         "2030-01-01T00:00:00Z".parse::<Timestamp>().unwrap() + DAY * number
     }
 
-    /// Each content that the Secret goes through until it rests.
+    /// Returns each content that the Secret goes through until there is nothing more to do.
     fn steps(rotation: &Rotation, stored: &Files, served: Option<&Files>, now: Timestamp) -> Vec<Files> {
         let next = |stored: &Files| match rotation.step(stored, served, now).unwrap() {
-            Step::Now(files, _) | Step::OnceKnown(files, _) => Some(files),
-            Step::RestUntil(_) => None,
+            Step::Now(files, _) | Step::AfterPropagation(files, _) => Some(files),
+            Step::WaitUntil(_) => None,
         };
         std::iter::successors(next(stored), next).take(9).collect()
     }
@@ -123,7 +129,7 @@ mod tests {
         files
     }
 
-    /// A replica and an API server that are one step apart, either way, still agree.
+    /// Asserts that a handshake succeeds when a replica is one step ahead of an API server, or one step behind it.
     fn assert_seamless(before: &Files, steps: &[Files], now: Timestamp) {
         let all: Vec<_> = [before].into_iter().chain(steps).collect();
         for (served, trusted) in all.windows(2).flat_map(|pair| [(pair[0], pair[1]), (pair[1], pair[0])]) {
@@ -136,14 +142,14 @@ mod tests {
     }
 
     #[test]
-    fn it_rests_for_half_of_its_life_and_then_rotates_with_no_gap_in_trust() {
+    fn a_certificate_is_rotated_at_half_of_its_lifetime_with_no_gap_in_trust() {
         let (rotation, first) = (rotation("a.example", 100), issued());
         assert!(steps(&rotation, &first, None, day(49)).is_empty());
         assert_seamless(&first, &steps(&rotation, &first, None, day(50)), day(50));
     }
 
     #[test]
-    fn a_lost_secret_or_a_shorter_lifetime_rotates_as_gently() {
+    fn a_lost_secret_or_a_shorter_lifetime_rotates_with_no_gap_in_trust() {
         let first = issued();
         assert_seamless(&first, &steps(&rotation("a.example", 100), &Files::new(), Some(&first), day(1)), day(1));
         assert_seamless(&first, &steps(&rotation("a.example", 10), &first, None, day(1)), day(1));
@@ -158,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn one_that_has_expired_or_is_for_another_name_is_replaced_at_once() {
+    fn a_certificate_that_has_expired_or_is_for_another_host_is_replaced_at_once() {
         let first = issued();
         for (host, now) in [("a.example", day(101)), ("b.example", day(1))] {
             let [replaced] = steps(&rotation(host, 100), &first, Some(&first), now).try_into().unwrap();

@@ -1,4 +1,4 @@
-//! What the webhook presents in a handshake, from PEM files wherever they are kept.
+//! Checks a set of PEM files, and builds the webhook's TLS configuration from them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -20,7 +20,7 @@ pub const KEY: &str = "tls.key";
 /// PEM files by name.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-/// The last good identity; `None` until there has been one.
+/// The last valid certificate that was loaded. It is `None` until there has been one.
 pub type ServingCerts = watch::Receiver<Option<Arc<ServingCert>>>;
 
 pub struct ServingCert {
@@ -29,10 +29,10 @@ pub struct ServingCert {
     pub tls: Arc<ServerConfig>,
 }
 
-/// What a set of files must be good for.
+/// The host name that a certificate must be valid for, and the clients that may connect.
 #[derive(Clone)]
 pub struct TlsSettings {
-    /// The name by which the API server calls.
+    /// The host name by which the API server calls the webhook.
     pub host: String,
     clients: Arc<dyn ClientCertVerifier>,
 }
@@ -47,7 +47,8 @@ impl TlsSettings {
         Ok(Self { host, clients })
     }
 
-    /// Where the files name their CA, this checks them as the API server will.
+    /// Builds a TLS configuration from the files. If they include a CA, the certificate is verified as the API server
+    /// will verify it.
     pub fn read(&self, files: Files, now: Timestamp) -> anyhow::Result<ServingCert> {
         let file = |name: &str| files.get(name).with_context(|| format!("there is no {name}"));
         let chain = certificates(file(CERTIFICATE)?).context(CERTIFICATE)?;

@@ -43,6 +43,7 @@ impl Admission {
         Ok((outcome, request.respond(&answer.operations, answer.warnings)?))
     }
 
+    /// Runs the mutators that apply to the request. Returns `None` if the object is to be left alone.
     async fn answer(&self, request: &Request<Manifest<'_>>, span: &Span) -> Option<Mutation> {
         let (policy_set, resource) = (self.policy_sets.borrow().clone(), request.resource());
         let (mutators, paths): (Vec<_>, Vec<_>) =

@@ -1,4 +1,5 @@
-//! The MutatingWebhookConfiguration that covers what the policies match, so that other writes pay nothing.
+//! Builds the entries of the webhook configurations. The mutating one covers only what the policies match, so that
+//! other writes are not slowed down.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,9 +15,10 @@ use crate::{
 
 /// This is the name of the MutatingWebhookConfiguration.
 pub const CONFIGURATION: &str = "trimtab";
-/// Written so often, and needed so badly in an outage, that no webhook belongs in their way.
-const NEVER: [&str; 3] = ["leases.coordination.k8s.io", "events", "events.events.k8s.io"];
-/// With more alternatives, the API server's sifting would cost more than the calls that it saves.
+/// These resources are never sent to the webhook. They are written too often, and needed too badly in an outage.
+const EXCLUDED_RESOURCES: [&str; 3] = ["leases.coordination.k8s.io", "events", "events.events.k8s.io"];
+/// The most selectors in one match condition. With more, evaluating it would cost the API server more than the calls
+/// that it saves.
 const MOST_ALTERNATIVES: usize = 64;
 
 /// Where the API server finds the webhook.
@@ -27,7 +29,7 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    /// The name that the certificate must have.
+    /// Returns the host name that the certificate must be valid for.
     pub fn host(&self, namespace: &str) -> String {
         match self {
             Self::Service { name, .. } => format!("{name}.{namespace}.svc"),
@@ -36,6 +38,7 @@ impl Endpoint {
     }
 }
 
+/// What every entry needs to say about how to reach the webhook.
 pub struct Registration<'a> {
     pub namespace: &'a str,
     pub endpoint: &'a Endpoint,
@@ -43,9 +46,9 @@ pub struct Registration<'a> {
     pub ca_bundle: Option<&'a [u8]>,
 }
 
-/// The writes to one resource that some policy wants to see.
+/// The union of all rules for one resource.
 #[derive(Default)]
-struct Interest {
+struct MergedRule {
     operations: BTreeSet<&'static str>,
     namespace_selectors: BTreeSet<Selector>,
     object_selectors: BTreeSet<Selector>,
@@ -69,8 +72,8 @@ struct EntryRule<'a> {
 }
 
 impl Registration<'_> {
-    /// The configuration's `webhooks`. What the chart owns is carried over from `live`. `version`
-    /// says at which version to ask for a resource, if at all.
+    /// Returns the `webhooks` of the mutating configuration. Settings that the Helm chart owns are carried over from
+    /// `live`. `version` returns the API version to register for a resource, or `None` to leave the resource out.
     pub fn mutating_webhooks(
         &self,
         rules: Vec<Rule>,
@@ -78,17 +81,19 @@ impl Registration<'_> {
         version: impl Fn(&ResourceName) -> Option<String>,
         live: &Value,
     ) -> Value {
-        let mut interests = BTreeMap::<ResourceName, Interest>::new();
+        let mut merged_rules = BTreeMap::<ResourceName, MergedRule>::new();
         for rule in rules {
-            let interest = interests.entry(rule.resource).or_default();
-            interest.operations.extend(rule.operations);
-            interest.namespace_selectors.insert(rule.namespace_selector);
-            interest.object_selectors.insert(rule.object_selector);
+            let merged = merged_rules.entry(rule.resource).or_default();
+            merged.operations.extend(rule.operations);
+            merged.namespace_selectors.insert(rule.namespace_selector);
+            merged.object_selectors.insert(rule.object_selector);
         }
         // An operation on a resource is in one entry only, so that no write is reviewed twice.
         let mut groups = BTreeMap::<(Selector, Writers), Vec<EntryRule>>::new();
-        for (resource, Interest { operations, namespace_selectors, object_selectors }) in &interests {
-            let Some(version) = version(resource).filter(|_| !NEVER.contains(&resource.as_str())) else { continue };
+        for (resource, MergedRule { operations, namespace_selectors, object_selectors }) in &merged_rules {
+            let Some(version) = version(resource).filter(|_| !EXCLUDED_RESOURCES.contains(&resource.as_str())) else {
+                continue;
+            };
             // Creating a Pod pays for a match condition anyway, the one that excludes mirror Pods.
             let checks_creates = *resource == ResourceName::PODS || created_by_trimtab.contains(&resource.as_str());
             let (by_anyone, by_others) =
@@ -96,10 +101,11 @@ impl Registration<'_> {
             for (writers, operations) in [(Writers::MayBeTrimtab, by_anyone), (Writers::OnlyOthers, by_others)] {
                 if !operations.is_empty() {
                     let rule = EntryRule { resource, version: version.clone(), operations, object_selectors };
-                    groups.entry((hull(namespace_selectors), writers)).or_default().push(rule);
+                    groups.entry((common_selector(namespace_selectors), writers)).or_default().push(rule);
                 }
             }
         }
+        // One entry always remains, even with no rules, because it holds the settings that the chart owns.
         if groups.is_empty() {
             groups.insert((Selector::default(), Writers::MayBeTrimtab), Vec::new());
         }
@@ -107,11 +113,11 @@ impl Registration<'_> {
             let mut entry = self.entry(number, &live[0]);
             let outside =
                 Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, system_namespaces(self.namespace));
-            let objects = hull(rules.iter().flat_map(|rule| rule.object_selectors));
+            let objects = common_selector(rules.iter().flat_map(|rule| rule.object_selectors));
             entry["namespaceSelector"] = json!(LabelSelector::from(&namespaces.and([outside])));
             entry["objectSelector"] = json!(LabelSelector::from(&objects));
             let conditions = match_conditions(*writers, rules, &objects);
-            // The API server drops an empty list, so with one the entry would never be as it was written.
+            // The API server drops an empty list, so an entry with one would never compare equal to the stored entry.
             for (name, list) in
                 [("matchConditions", conditions), ("rules", rules.iter().map(EntryRule::json).collect())]
             {
@@ -126,12 +132,13 @@ impl Registration<'_> {
         entries.collect()
     }
 
+    /// Returns an entry without its selectors and rules, starting from the live one.
     fn entry(&self, number: usize, live: &Value) -> Value {
         let defaults = json!({"matchPolicy": "Equivalent", "reinvocationPolicy": "IfNeeded", "timeoutSeconds": 2});
         let mut entry = if live.is_object() { live.clone() } else { defaults };
         entry["name"] =
             if number == 1 { "defaults.trimtab.dev".into() } else { format!("defaults-{number}.trimtab.dev").into() };
-        // Under any other, Trimtab's absence would block writes.
+        // With any other failure policy, an outage of Trimtab would block writes.
         entry["failurePolicy"] = "Ignore".into();
         entry["admissionReviewVersions"] = json!(["v1"]);
         entry["sideEffects"] = "None".into();
@@ -139,7 +146,7 @@ impl Registration<'_> {
         entry
     }
 
-    /// The `webhooks` of the configuration for this validator.
+    /// Returns the `webhooks` of this validator's configuration.
     pub fn validating_webhooks(&self, validator: &dyn Validator, live: &Value) -> Value {
         let entries = validator.webhooks().into_iter().enumerate().map(|(place, mut entry)| {
             entry["timeoutSeconds"] = live[place]["timeoutSeconds"].as_u64().unwrap_or(10).into();
@@ -164,8 +171,8 @@ impl Registration<'_> {
     }
 }
 
-/// The requirements that all of these share, so it matches whatever any of them does.
-fn hull<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> Selector {
+/// Returns the requirements that all of these selectors share. The result matches whatever any of them matches.
+fn common_selector<'a>(selectors: impl IntoIterator<Item = &'a Selector>) -> Selector {
     let shared = |a: Selector, b: Selector| {
         a.requirements().iter().filter(|it| b.requirements().contains(it)).cloned().collect()
     };
@@ -184,7 +191,7 @@ impl EntryRule<'_> {
     }
 }
 
-/// The version at which these `webhooks` ask for the resource, if they do.
+/// Returns the API version at which these `webhooks` register the resource, if they do.
 pub fn registered_version(webhooks: &Value, resource: &ResourceName) -> Option<String> {
     let mut rules = webhooks.as_array()?.iter().filter_map(|entry| entry["rules"].as_array()).flatten();
     let rule = rules.find(|rule| {
@@ -193,7 +200,8 @@ pub fn registered_version(webhooks: &Value, resource: &ResourceName) -> Option<S
     rule["apiVersions"][0].as_str().map(Into::into)
 }
 
-fn match_conditions(writers: Writers, rules: &[EntryRule], hull: &Selector) -> Vec<Value> {
+/// Returns the CEL conditions that filter out what the entry's `objectSelector`, which is `common`, cannot.
+fn match_conditions(writers: Writers, rules: &[EntryRule], common: &Selector) -> Vec<Value> {
     let mut conditions = Vec::new();
     if writers == Writers::MayBeTrimtab {
         let managers = json!([REPAIR_MANAGER, CONTROLLER_MANAGER]);
@@ -204,17 +212,19 @@ fn match_conditions(writers: Writers, rules: &[EntryRule], hull: &Selector) -> V
         let test = format!("!has(object.metadata.annotations) || !({} in object.metadata.annotations)", json!(MIRROR));
         conditions.push(("no-mirror-pod", test));
     }
-    let alternatives =
-        rules.iter().flat_map(|rule| rule.object_selectors.iter().map(|selector| alternative(rule.resource, selector)));
+    let alternatives = rules
+        .iter()
+        .flat_map(|rule| rule.object_selectors.iter().map(|selector| cel_alternative(rule.resource, selector)));
     let alternatives: Vec<_> = alternatives.collect();
-    if alternatives.len() <= MOST_ALTERNATIVES && !rules.iter().all(|rule| rule.object_selectors.contains(hull)) {
+    if alternatives.len() <= MOST_ALTERNATIVES && !rules.iter().all(|rule| rule.object_selectors.contains(common)) {
         conditions.push(("selected-by-a-policy", alternatives.join(" || ")));
     }
     conditions.into_iter().map(|(name, expression)| json!({"name": name, "expression": expression})).collect()
 }
 
-/// In CEL, whose string and list literals include JSON's.
-fn alternative(resource: &ResourceName, selector: &Selector) -> String {
+/// Returns a CEL expression that matches this resource and selector. It can quote as JSON does, because CEL's string
+/// and list literals include JSON's.
+fn cel_alternative(resource: &ResourceName, selector: &Selector) -> String {
     let labels = selector.requirements().iter().map(|Requirement { key, operator, values }| {
         let (key, values) = (json!(key), json!(values));
         let exists = format!("has(object.metadata.labels) && {key} in object.metadata.labels");

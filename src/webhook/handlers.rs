@@ -46,6 +46,7 @@ pub trait Validator: Send + Sync {
     fn validate<'a>(&'a self, body: &'a [u8]) -> BoxFuture<'a, serde_json::Result<(ReviewOutcome, String)>>;
 }
 
+/// The writes that a mutator wants the API server to send to the webhook.
 pub struct Rule {
     /// A subresource is written as in RBAC, such as `pods/eviction`.
     pub resource: ResourceName,
@@ -62,7 +63,7 @@ impl Rule {
     }
 }
 
-/// One write that is waiting for an answer.
+/// One write that is waiting for admission, with what a mutator needs to decide on it.
 pub struct Review<'a> {
     pub object: &'a Object,
     /// On an update, this is the object as it is stored now.
@@ -81,6 +82,6 @@ pub struct Mutation {
     pub edits: Edits,
     pub operations: Vec<PatchOperation>,
     pub warnings: Vec<String>,
-    /// The pending ones are logged as the changes that were made.
+    /// The findings that are pending are logged as the changes that were made.
     pub findings: Vec<Finding>,
 }

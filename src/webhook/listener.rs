@@ -1,4 +1,4 @@
-//! Accepts HTTP connections within bounds on their number, their buffers and their silence.
+//! Accepts HTTP connections, with limits on their number, their buffers and their idle time.
 
 use std::{error::Error, io, sync::Arc, time::Duration};
 
@@ -20,14 +20,14 @@ use tracing::debug;
 
 use super::peer_quota::PeerQuota;
 
-/// For the handshake and the first request's header together.
+/// The time allowed for the handshake and the first request's header together.
 const FIRST_REQUEST: Duration = Duration::from_secs(5);
-/// Longer than the 90 s for which the API server keeps an idle connection, so that it closes first.
+/// The idle timeout. It is longer than the API server's 90 s, so that the API server closes the connection first.
 const NEXT_REQUEST: Duration = Duration::from_secs(120);
 const BUFFER_BYTES: u32 = 64 * 1024;
 const HEADER_BYTES: u32 = 16 * 1024;
 const STREAMS: u32 = 100;
-/// Longer than the API server waits for an answer.
+/// How long a shutdown waits for requests in flight. It is longer than the API server waits for an answer.
 const DRAIN: Duration = Duration::from_secs(3);
 
 /// Serves HTTP until `stop` is cancelled, and then finishes the requests in flight. `handshake` is awaited in the
@@ -50,7 +50,7 @@ pub async fn serve_http<F, Io>(
     let (slots, connections) = (PeerQuota::new(most_connections), GracefulShutdown::new());
     while let Some((stream, peer)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut socket)).await {
         let (slot, requested) = (slots.take(peer.ip(), 1), Arc::new(Notify::new()));
-        let silence = silence(requested.clone());
+        let idle = idle_timeout(requested.clone());
         let service = TowerToHyperService::new(router.clone().map_request(move |mut request: Request<_>| {
             requested.notify_one();
             request.extensions_mut().insert(ConnectInfo(peer));
@@ -63,7 +63,7 @@ pub async fn serve_http<F, Io>(
         tokio::spawn(async move {
             let outcome: Result<(), Box<dyn Error + Send + Sync>> = tokio::select! {
                 outcome = connection => outcome,
-                () = silence => Err("it sent no request in time".into()),
+                () = idle => Err("it sent no request in time".into()),
                 () = slot.revoked.cancelled() => Err("its peer has too many".into()),
             };
             if let Err(error) = outcome {
@@ -76,7 +76,8 @@ pub async fn serve_http<F, Io>(
     let _ = timeout(DRAIN, connections.shutdown()).await;
 }
 
-async fn silence(requested: Arc<Notify>) {
+/// Returns once the connection has gone too long without a request.
+async fn idle_timeout(requested: Arc<Notify>) {
     let mut limit = FIRST_REQUEST;
     while timeout(limit, requested.notified()).await.is_ok() {
         limit = NEXT_REQUEST;

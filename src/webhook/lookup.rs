@@ -1,4 +1,5 @@
-//! An object's Namespace and owners, for a write that is waiting.
+//! Finds related objects, such as a Namespace or an owner, during a review. What the caches lack is fetched from the
+//! API server.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,11 +12,13 @@ use tokio::{
 
 use crate::k8s::{Caches, Health, Object, ObjectId, fetch};
 
-/// Well inside the 2 s that the API server waits. What is still unknown then is left to repair.
-const PATIENCE: Duration = Duration::from_millis(700);
-/// So that a flood of reviews cannot become a flood of API calls.
+/// The time that one review may spend on fetches. It is well inside the 2 s that the API server waits, and what is
+/// still unknown then is left to a later repair.
+const FETCH_TIMEOUT: Duration = Duration::from_millis(700);
+/// This limit keeps a flood of reviews from becoming a flood of API calls.
 const CONCURRENT_FETCHES: usize = 32;
 
+/// The client, the caches and the limit on fetches that all reviews share.
 pub struct Finder {
     client: Client,
     pub(super) caches: Arc<Caches>,
@@ -27,8 +30,9 @@ impl Finder {
         Self { client, caches: caches.clone(), fetches: Semaphore::new(CONCURRENT_FETCHES) }
     }
 
+    /// Starts the look-ups of one review.
     pub fn begin(&self) -> Lookup<'_> {
-        Lookup { finder: self, deadline: Instant::now() + PATIENCE, fetched: HashMap::new() }
+        Lookup { finder: self, deadline: Instant::now() + FETCH_TIMEOUT, fetched: HashMap::new() }
     }
 
     async fn fetch(&self, id: &ObjectId) -> Option<Arc<Object>> {
@@ -39,7 +43,7 @@ impl Finder {
     }
 }
 
-/// One review's. It asks for nothing twice, and waits no longer in all than its patience.
+/// The look-ups of one review. No object is fetched twice, and all fetches share one deadline.
 pub struct Lookup<'a> {
     finder: &'a Finder,
     deadline: Instant,
@@ -47,8 +51,8 @@ pub struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    /// Calls `gather` with a function that finds objects. As long as that was asked for something which the
-    /// caches lack, it fetches those objects and calls `gather` again: a ReplicaSet can name a Deployment.
+    /// Calls `gather` with a function that finds objects. If `gather` asks for objects that the caches lack, they are
+    /// fetched and it is called again. That can repeat, as when a fetched ReplicaSet names a Deployment.
     pub async fn resolve<T>(&mut self, gather: impl Fn(&mut dyn FnMut(&ObjectId) -> Option<Arc<Object>>) -> T) -> T {
         loop {
             let mut missing = Vec::new();

@@ -1,5 +1,5 @@
-//! Something scarce that peers share. When it runs out, whoever holds most loses some, so a greedy
-//! peer can neither exhaust it nor keep others from it.
+//! Shares a limited capacity, such as connections or memory, among IP addresses. When it runs out, the peer that holds
+//! the most loses a share, so a greedy peer cannot lock others out.
 
 use std::{
     cmp::Reverse,
@@ -28,11 +28,11 @@ struct Holding {
     revoked: CancellationToken,
 }
 
-/// Given back when dropped.
+/// A part of the quota, which is given back when it is dropped.
 pub struct Share {
     quota: PeerQuota,
     id: u64,
-    /// The holder must then let go of what the share stands for.
+    /// This is cancelled when the share is revoked. The holder must then free what the share stands for.
     pub revoked: CancellationToken,
 }
 
@@ -41,6 +41,7 @@ impl PeerQuota {
         Self(Arc::new(Mutex::new(State { capacity, ..Default::default() })))
     }
 
+    /// Takes a share. If that exceeds the capacity, some share is revoked, which may be the new one.
     pub fn take(&self, peer: IpAddr, amount: usize) -> Share {
         let revoked = CancellationToken::new();
         let mut state = self.0.lock();
@@ -72,7 +73,7 @@ impl State {
         while self.total > self.capacity {
             let mut totals = HashMap::<IpAddr, usize>::new();
             self.holdings.values().for_each(|holding| *totals.entry(holding.peer).or_default() += holding.amount);
-            // Of the greediest peer's holdings the largest, and of those the oldest.
+            // The peer that holds the most loses its largest holding, or the oldest of several equal ones.
             let loser = self.holdings.iter().max_by_key(|(id, it)| (totals[&it.peer], it.amount, Reverse(**id)));
             let Some((&loser, _)) = loser else { break };
             self.revoke(loser);

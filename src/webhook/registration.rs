@@ -29,7 +29,7 @@ pub enum Configuration {
     Validating(Arc<dyn Validator>),
 }
 
-/// Where this installation's webhooks are served.
+/// What every registrar needs to know about this installation and where its webhooks are served.
 pub struct WebhookSetup {
     pub client: Client,
     pub caches: Arc<Caches>,
@@ -39,6 +39,7 @@ pub struct WebhookSetup {
     pub serving_certs: ServingCerts,
 }
 
+/// The leader's reconciler of one webhook configuration.
 pub struct Registrar<'a> {
     configuration: &'a Configuration,
     setup: &'a WebhookSetup,
@@ -48,6 +49,7 @@ pub struct Registrar<'a> {
     presence: Presence,
 }
 
+/// Whether the configuration has existed. One that has gone missing is recreated only after a grace period.
 enum Presence {
     NeverSeen,
     Seen,
@@ -56,7 +58,8 @@ enum Presence {
 
 impl<'a> Registrar<'a> {
     pub fn new(configuration: &'a Configuration, setup: &'a WebhookSetup) -> Self {
-        // With a Service there is a chart, which may be about to create the configuration, or have just deleted it.
+        // A Service implies a Helm chart, which may be about to create the configuration or may have just deleted it.
+        // So a missing configuration gets the grace period.
         let presence =
             if matches!(setup.endpoint, Endpoint::Service { .. }) { Presence::Seen } else { Presence::NeverSeen };
         let serving_certs = setup.serving_certs.clone();
@@ -73,7 +76,7 @@ impl<'a> Registrar<'a> {
         let version = |resource: &ResourceName| {
             let stored = resource.without_subresource();
             match (caches.health(&stored), caches.kind(&stored)) {
-                // Trimtab sets nothing that it could not take back.
+                // Trimtab could not withdraw a key from a resource that it cannot watch, so it sets none.
                 (Health::Forbidden | Health::Unsupported, _) => None,
                 // Until a resource has been listed, its rule stays as it is. So a restart writes nothing, and a
                 // slow resource holds up no other.
@@ -94,7 +97,7 @@ impl<'a> Registrar<'a> {
     }
 
     async fn create(&mut self, policy_set: &PolicySet, webhooks: Value) -> Result<Reconciled, Error> {
-        // An uninstall deletes it first, and one that is recreated then fails the next install.
+        // An uninstall deletes the configuration first. If Trimtab recreated it then, the next install would fail.
         if let Presence::Seen = self.presence {
             self.presence = Presence::MissingSince(Instant::now());
         }
@@ -112,7 +115,7 @@ impl<'a> Registrar<'a> {
         let configuration = json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": kind,
-            "metadata": ObjectMeta { name: Some(name.into()), ..installation.release_marks() },
+            "metadata": ObjectMeta { name: Some(name.into()), ..installation.helm_metadata() },
             "webhooks": webhooks,
         });
         // RBAC can limit a create to one name only if it is an apply.
@@ -133,7 +136,7 @@ impl Singleton for Registrar<'_> {
         }
     }
 
-    /// Untyped, so that fields from a later Kubernetes survive a write.
+    /// The configuration stays untyped, so that fields from a later Kubernetes survive a write.
     fn api(&self) -> Api<DynamicObject> {
         let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", self.name().0);
         Api::all_with(self.setup.client.clone(), &ApiResource::from_gvk(&kind))

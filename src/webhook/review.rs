@@ -8,7 +8,7 @@ use serde::{Deserialize, de::Error};
 
 use crate::k8s::{CONTROLLER_MANAGER, Kind, Manifest, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName};
 
-/// The API server passes on 4 KiB of warnings, and a person reads fewer.
+/// The most warnings in one response. The API server passes on only 4 KiB of them, and a person reads fewer.
 const MOST_WARNINGS: usize = 16;
 
 #[derive(Deserialize)]
@@ -16,7 +16,7 @@ pub struct AdmissionReview<O> {
     pub request: Request<O>,
 }
 
-/// `O` is what the objects are read as.
+/// An AdmissionRequest whose `object` and `oldObject` are parsed as `O`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request<O> {
@@ -58,7 +58,7 @@ struct Options {
 }
 
 impl Request<Manifest<'_>> {
-    /// The object as it will be stored and, on an update, as it is.
+    /// Returns the object as it will be stored and, on an update, as it is stored at present.
     pub fn objects(&self, keep: &Arc<Paths>) -> serde_json::Result<(Object, Option<Object>)> {
         let kind = Arc::new(Kind::new(self.resource(), &self.kind.version, &self.kind.kind));
         let mut object = Object::of(self.object.as_ref().ok_or_else(|| Error::missing_field("object"))?, &kind, keep)?;
@@ -83,7 +83,8 @@ impl<O> Request<O> {
         }
     }
 
-    /// The leader's own writes are left alone: this replica's caches may be behind the leader's.
+    /// Returns whether this is a create or an update that Trimtab did not make. The leader's own writes are left alone,
+    /// because this replica's caches may be behind the leader's.
     pub fn is_someone_elses_write(&self) -> bool {
         let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
         matches!(self.operation.as_str(), "CREATE" | "UPDATE")
@@ -94,7 +95,7 @@ impl<O> Request<O> {
         self.user_info.iter().flat_map(|user| user.groups.iter().flatten()).any(|group| group == "system:nodes")
     }
 
-    /// It always allows.
+    /// Returns the JSON of an AdmissionReview that allows the request, with this patch and these warnings.
     pub fn respond(&self, patch: &[PatchOperation], mut warnings: Vec<String>) -> serde_json::Result<String> {
         warnings.truncate(MOST_WARNINGS);
         let mut review = String::with_capacity(256 + 192 * patch.len());

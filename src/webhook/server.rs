@@ -1,4 +1,4 @@
-//! `POST /mutate` and `/validate` over TLS, within bounds on the time and the memory that reviews take.
+//! Serves `POST /mutate` and each validator's path over TLS, with limits on the time and the memory that reviews take.
 
 use std::{
     io,
@@ -38,13 +38,13 @@ use crate::{
 const MOST_CONNECTIONS: usize = 512;
 /// A review holds an object twice, escaped: a 1 MB ConfigMap can make 12 MB.
 const LARGEST_REVIEW: usize = 32 * 1024 * 1024;
-/// For all reviews together.
+/// The memory that all reviews in flight may take together.
 const MEMORY: usize = 96 * 1024 * 1024;
-/// What a request is charged for its header and its task.
+/// The memory that each request is charged for its header and its task.
 const BYTES_PER_REQUEST: usize = 32 * 1024;
-/// Parsed, many small values take far more than their text. Each comma is charged this much.
+/// Each comma in a body is charged this much, because many small values take far more memory parsed than as text.
 const BYTES_PER_VALUE: usize = 64;
-/// The API server has given up long before.
+/// The time allowed for a body to arrive. The API server gives up long before this.
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The HTTPS server that the API server calls for admission.
@@ -111,6 +111,7 @@ fn shed() -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, "the reviews under way take too much memory".into())
 }
 
+/// Reads the body, and charges each chunk to the request's share of the memory.
 async fn read(body: Body, share: &Share) -> Result<Vec<u8>, Refusal> {
     let too_large = || Refusal(StatusCode::PAYLOAD_TOO_LARGE, "a review may take at most 32 MiB".into());
     if body.size_hint().lower() > LARGEST_REVIEW as u64 {

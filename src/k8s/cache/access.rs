@@ -1,4 +1,4 @@
-//! Finds out which writes RBAC denies Trimtab, and when it no longer does.
+//! Finds out which writes RBAC denies Trimtab, and notices when they become allowed.
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
@@ -8,18 +8,20 @@ use kube::{Api, Client, api::PostParams};
 use super::{caches::Caches, needs::Verb};
 use crate::k8s::{Error, ResourceName, timed};
 
-/// Short, because someone who has just added the rule is watching the policy.
+/// The time between reviews while a write is denied. It is short, because whoever adds the missing rule is waiting for
+/// the policy to become ready.
 const RECHECK: Duration = Duration::from_secs(5);
 
-/// Reviews access when asked to, and again for as long as something is denied.
+/// Sends SelfSubjectAccessReviews on request, and repeats them for as long as some write is denied.
 pub(super) async fn review(caches: Arc<Caches>, client: Client, resource: ResourceName) -> Infallible {
-    let asked = caches.edit(&resource, |store| store.access_review_requests.clone());
+    let requests = caches.edit(&resource, |store| store.access_review_requests.clone());
     loop {
-        asked.notified().await;
+        requests.notified().await;
         loop {
             let mut denied = BTreeSet::new();
             for verb in caches.need(&resource).unwrap_or_default().writes {
-                // A review that fails proves nothing; a write that is denied asks for another.
+                // A review that fails proves nothing, so the verb counts as allowed. If a write is then denied, its
+                // reconciler requests another review.
                 if let Ok(false) = is_allowed(&client, &resource, verb).await {
                     denied.insert(verb);
                 }
@@ -29,13 +31,13 @@ pub(super) async fn review(caches: Arc<Caches>, client: Client, resource: Resour
                 store.awaits_access_review = false;
                 std::mem::replace(&mut store.denied, denied) != store.denied
             });
-            // Statuses wait for the answer. Controllers do not, so an answer that changes nothing wakes the
-            // readers of the epoch without announcing an event.
+            // The status writer waits for this answer, but controllers do not. So an answer that changes nothing wakes
+            // those who watch the epoch, and sends no event.
             caches.epoch.send_modify(|_| {});
             if all_allowed {
                 break;
             }
-            let _ = tokio::time::timeout(RECHECK, asked.notified()).await;
+            let _ = tokio::time::timeout(RECHECK, requests.notified()).await;
         }
     }
 }

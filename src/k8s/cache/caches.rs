@@ -26,12 +26,13 @@ struct State {
 }
 
 impl State {
-    fn announce(&mut self, event: &CacheEvent) {
+    fn broadcast(&mut self, event: &CacheEvent) {
         self.event_count += 1;
         self.subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
     }
 }
 
+/// The stores of all cached resources. Every change to one is sent to the subscribers as a [`CacheEvent`].
 #[derive(Default)]
 pub struct Caches {
     state: RwLock<State>,
@@ -45,8 +46,8 @@ impl Caches {
         let mut resources = BTreeSet::from_iter(self.needs.borrow().0.keys().cloned());
         resources.extend(needs.0.keys().cloned());
         for resource in resources {
-            // A store becomes usable without a new list if less of it is needed, or if it is needed again
-            // before its watch has stopped. Controllers that were waiting for it must hear of that.
+            // A store becomes usable without a new list if less of it is needed, or if it is needed again before its
+            // watch has stopped. Controllers that were waiting for it need an event.
             self.update(&resource, |store| {
                 let before = store.health();
                 store.need = needs.0.get(&resource).cloned();
@@ -56,7 +57,7 @@ impl Caches {
         self.needs.send_replace(needs.clone());
     }
 
-    /// Delivers every event from now on.
+    /// Returns a subscription to every event after this call.
     pub fn subscribe(&self) -> Subscription {
         let (sender, events) = mpsc::unbounded_channel();
         let mut state = self.state.write();
@@ -64,6 +65,7 @@ impl Caches {
         Subscription { events, seen: state.event_count }
     }
 
+    /// Returns how many events have been sent so far.
     pub fn event_count(&self) -> u64 {
         self.state.read().event_count
     }
@@ -73,45 +75,48 @@ impl Caches {
         self.epoch.subscribe()
     }
 
+    /// Updates the metrics that describe the caches.
     pub fn measure(&self, metrics: &Metrics) {
         for (resource, store) in &self.state.read().stores {
             let labels = [("resource", resource.to_string())];
-            if let Some(answered) = store.answered {
+            if let Some(last_response) = store.last_response {
                 metrics.cache_objects.get_or_create(&labels).set(store.objects().len() as i64);
-                metrics.cache_age.get_or_create(&labels).set(answered.elapsed().as_secs_f64());
+                metrics.cache_age.get_or_create(&labels).set(last_response.elapsed().as_secs_f64());
             } else {
                 metrics.cache_objects.remove(&labels);
                 metrics.cache_age.remove(&labels);
             }
             if store.health() == Health::Synced {
-                metrics.cache_version.get_or_create(&labels).set(store.progress);
+                metrics.cache_version.get_or_create(&labels).set(store.newest_version);
             } else {
                 metrics.cache_version.remove(&labels);
             }
         }
     }
 
+    /// Reads a resource's store, or returns the default if the resource has none.
     pub(super) fn read<T: Default>(&self, resource: &ResourceName, read: impl FnOnce(&Store) -> T) -> T {
         self.state.read().stores.get(resource).map(read).unwrap_or_default()
     }
 
-    /// Edits a resource's store without announcing anything to the subscribers.
+    /// Edits a resource's store without sending an event to the subscribers.
     pub(super) fn edit<T>(&self, resource: &ResourceName, edit: impl FnOnce(&mut Store) -> T) -> T {
         edit(self.state.write().stores.entry(resource.clone()).or_default())
     }
 
-    /// Edits what is known of a resource, and announces that if `edit` returns true.
+    /// Edits a resource's store, and sends a [`CacheEvent::Resource`] if `edit` returns true.
     pub(super) fn update(&self, resource: &ResourceName, edit: impl FnOnce(&mut Store) -> bool) {
         let mut state = self.state.write();
         let store = state.stores.entry(resource.clone()).or_default();
         if edit(store) {
             self.epoch.send_modify(|epoch| *epoch += 1);
             let (epoch, health) = (*self.epoch.borrow(), store.health());
-            state.announce(&CacheEvent::Resource { resource: resource.clone(), health, epoch });
+            state.broadcast(&CacheEvent::Resource { resource: resource.clone(), health, epoch });
         }
     }
 
-    /// Stores a version of an object, or with `None` removes the object, and announces that.
+    /// Stores a version of an object, or removes the object if given `None`, and sends an event. `listed` says that the
+    /// change comes from a list and not from a watch.
     pub fn put(&self, id: ObjectId, object: Option<Object>, listed: bool) {
         let mut state = self.state.write();
         let store = state.stores.entry(id.resource.clone()).or_default();
@@ -120,17 +125,17 @@ impl Caches {
         let id = object.as_ref().map_or(id, |object| object.id.clone());
         let previous = match &object {
             Some(object) => {
-                store.progress = store.progress.max(object.resource_version.parse().unwrap_or(0));
+                store.newest_version = store.newest_version.max(object.resource_version.parse().unwrap_or(0));
                 store.insert(object.clone())
             }
             None => store.remove(&id),
         };
         let visible =
             previous.as_ref().zip(object.as_ref()).is_none_or(|(previous, object)| previous.differs_from(object));
-        state.announce(&CacheEvent::Object { id, previous, current: object, visible, listed });
+        state.broadcast(&CacheEvent::Object { id, previous, current: object, visible, listed });
     }
 
-    /// Notes that a list which kept these paths is complete.
+    /// Records that the resource is synced, after a complete list that kept these paths of each object.
     pub fn finish_list(&self, resource: &ResourceName, keep: &Arc<Paths>) {
         self.update(resource, |store| {
             let changed = store.health != Health::Synced || store.listed != *keep;
@@ -167,12 +172,12 @@ impl Caches {
         })
     }
 
-    /// Whether the watch has got as far as this version. One that is no number counts as seen.
+    /// Returns whether the watch has reached this resourceVersion. A version that is not a number counts as seen.
     pub fn has_seen(&self, resource: &ResourceName, version: &str) -> bool {
-        version.parse().map_or(true, |version: u64| self.read(resource, |store| store.progress) >= version)
+        version.parse().map_or(true, |version: u64| self.read(resource, |store| store.newest_version) >= version)
     }
 
-    /// Asks the API server whether Trimtab may write this resource as it needs to.
+    /// Starts a background check of whether RBAC allows the writes that Trimtab needs on this resource.
     pub fn review_access(&self, resource: &ResourceName) {
         self.edit(resource, |store| {
             store.awaits_access_review = true;
@@ -180,7 +185,7 @@ impl Caches {
         });
     }
 
-    /// The writes that Trimtab is known to be denied; `None` while a review is under way.
+    /// Returns the verbs that RBAC is known to deny Trimtab, or `None` while an access review is under way.
     pub fn denied(&self, resource: &ResourceName) -> Option<BTreeSet<Verb>> {
         self.read(resource, |store| (!store.awaits_access_review).then(|| store.denied.clone()))
     }

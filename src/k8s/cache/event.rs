@@ -1,4 +1,4 @@
-//! What the caches tell their subscribers.
+//! The events that the caches send to their subscribers.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::store::Health;
 use crate::k8s::object::{Object, ObjectId, ResourceName};
 
-/// By the time that a subscriber reads an event, the cache may already hold a later state.
+/// A change in a cache. By the time that a subscriber reads it, the cache may already hold a later state.
 #[derive(Clone, Debug)]
 pub enum CacheEvent {
     Object {
@@ -40,6 +40,7 @@ impl Subscription {
         self.events.try_recv().ok().inspect(|_| self.seen += 1)
     }
 
+    /// Returns how many events are waiting to be read.
     pub fn waiting(&self) -> usize {
         self.events.len()
     }

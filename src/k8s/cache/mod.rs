@@ -1,4 +1,5 @@
-//! Informer caches: `watch` fills one `store` for each resource that something `needs`.
+//! Informer caches. `needs` says which resources to cache, `watch` fills one `store` for each of them, and `caches`
+//! shares the stores with readers.
 
 mod access;
 mod caches;

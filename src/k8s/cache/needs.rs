@@ -24,7 +24,7 @@ impl Verb {
     }
 }
 
-/// A ClusterRole rule, ready to paste, that allows reading the resource and these writes.
+/// Returns a ClusterRole rule, ready to paste, that allows reading the resource and writing it with these verbs.
 pub fn rbac_rule(resource: &ResourceName, writes: &BTreeSet<Verb>) -> String {
     let verbs: Vec<_> = ["get", "list", "watch"].into_iter().chain(writes.iter().map(|verb| verb.as_str())).collect();
     format!("{{apiGroups: [{:?}], resources: [{:?}], verbs: {verbs:?}}}", resource.group(), resource.plural())
@@ -37,6 +37,7 @@ pub struct Need {
     pub writes: BTreeSet<Verb>,
 }
 
+/// The resources that must be cached, each with the union of what its users need.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs(pub BTreeMap<ResourceName, Need>);
 

@@ -8,11 +8,13 @@ use super::{
 };
 use crate::k8s::object::{Object, ObjectId, ResourceName};
 
+/// Read access to objects, so that a decision works alike on the caches and in `trimtab plan`.
 pub trait Objects {
-    /// Whether an object that is not found is known not to exist.
+    /// Returns whether the resource is complete, so that an object which is not found is known not to exist.
     fn is_synced(&self, resource: &ResourceName) -> bool;
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>>;
     fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>>;
+    /// Returns the objects whose controller has this uid.
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>>;
 
     /// Returns the object only if its resource is synced, since a partly filled cache may hold an old version.
@@ -39,11 +41,12 @@ impl Objects for Caches {
     }
 }
 
+/// A set of objects that no watch keeps current. Every resource in it counts as synced.
 #[derive(Default)]
 pub struct Snapshot(BTreeMap<ResourceName, Store>);
 
 impl Snapshot {
-    /// Returns the version that this one replaces.
+    /// Inserts the object, and returns the version that it replaces.
     pub fn insert(&mut self, object: Arc<Object>) -> Option<Arc<Object>> {
         self.0.entry(object.id.resource.clone()).or_default().insert(object)
     }
@@ -52,7 +55,7 @@ impl Snapshot {
         self.0.get_mut(&id.resource)?.remove(id)
     }
 
-    /// In the order of their ids.
+    /// Returns all objects, in the order of their ids.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.0.values().flat_map(|store| store.objects().values())
     }

@@ -11,24 +11,26 @@ use tokio::sync::Notify;
 use super::needs::{Need, Verb};
 use crate::k8s::object::{Kind, Object, ObjectId, Paths};
 
+/// Whether a resource's cache can be used, and if not, why.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Health {
-    /// Not known yet.
+    /// The list has not finished yet, or nothing needs the resource.
     #[default]
     Syncing,
     Synced,
     /// The cluster has no such resource.
     Absent,
-    /// The resource cannot be listed, watched and patched by anyone.
+    /// The API server serves the resource, but does not support list, watch and patch on it.
     Unsupported,
     /// Trimtab may not list or watch it.
     Forbidden,
+    /// Listing the resource keeps failing with this error.
     Failing(String),
 }
 
 #[derive(Default)]
 pub(super) struct Store {
-    /// `None` once nobody needs the resource.
+    /// This is `None` while nothing needs the resource.
     pub need: Option<Need>,
     pub kind: Option<Arc<Kind>>,
     pub health: Health,
@@ -39,14 +41,15 @@ pub(super) struct Store {
     /// This wakes the task that reviews Trimtab's access to the resource.
     pub access_review_requests: Arc<Notify>,
     /// The newest resourceVersion that the watch has delivered.
-    pub progress: u64,
-    /// When the API server last began to answer a list or a watch.
-    pub answered: Option<Instant>,
+    pub newest_version: u64,
+    /// The last time that the API server began to answer a list or a watch.
+    pub last_response: Option<Instant>,
     objects: BTreeMap<ObjectId, Arc<Object>>,
     by_controller: HashMap<Arc<str>, Vec<ObjectId>>,
 }
 
 impl Store {
+    /// Returns the health as readers see it. A store is not synced while it lacks a path that is needed.
     pub fn health(&self) -> Health {
         match (&self.need, &self.health) {
             (None, _) => Health::Syncing,
@@ -63,7 +66,8 @@ impl Store {
         self.by_controller.get(uid).into_iter().flatten().filter_map(|id| self.objects.get(id))
     }
 
-    /// Makes the object share memory with a sibling, and with its last version or its neighbour.
+    /// Makes the object share memory with two that are probably similar: one with the same controller, and either its
+    /// own last version or the object before it in the store.
     pub fn compact(&self, mut object: Object) -> Object {
         let sibling = object.controller().and_then(|controller| self.controlled_by(&controller.uid).next());
         let neighbour = self.objects.range(..=&object.id).next_back().map(|(_, neighbour)| neighbour);
@@ -71,7 +75,7 @@ impl Store {
         object
     }
 
-    /// Returns the version that this one replaces.
+    /// Inserts the object, and returns the version that it replaces.
     pub fn insert(&mut self, object: Arc<Object>) -> Option<Arc<Object>> {
         let old = self.remove(&object.id);
         if let Some(controller) = object.controller() {

@@ -1,4 +1,4 @@
-//! Keeps one resource's store current: discovery, list, watch, and all over again when needed.
+//! Keeps each resource's store current. It discovers, lists and watches the resource, and starts over when it must.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -28,9 +28,10 @@ use crate::{
     metrics::{Metrics, Source},
 };
 
-/// A CRD announces itself; this is for aggregated APIs, which do not.
+/// The longest wait before discovery is repeated for a missing resource. A new CRD is noticed by a watch, but a new
+/// aggregated API is only found by asking again.
 const LONGEST_REDISCOVERY: Duration = Duration::from_secs(120);
-/// Fewer failures in a row are a hiccup, and not worth a policy's status.
+/// A watch must fail this many times in a row before the failure is logged as a warning or shown in a policy's status.
 const FAILURES_TO_REPORT: u32 = 4;
 
 /// Runs a watch for each resource that is or ever was needed. It returns only if one of them dies.
@@ -42,7 +43,7 @@ pub async fn run_watches(caches: Arc<Caches>, client: Client, metrics: Arc<Metri
         for resource in resources.into_iter().filter(|resource| started.insert(resource.clone())) {
             let (caches, client, metrics) = (caches.clone(), client.clone(), metrics.clone());
             tasks.spawn(access::review(caches.clone(), client.clone(), resource.clone()));
-            tasks.spawn(Watch { caches, client, metrics, resource }.run(needs.clone()));
+            tasks.spawn(Reflector { caches, client, metrics, resource }.run(needs.clone()));
         }
         tokio::select! {
             changed = needs.changed() => changed?,
@@ -51,40 +52,41 @@ pub async fn run_watches(caches: Arc<Caches>, client: Client, metrics: Arc<Metri
     }
 }
 
-struct Watch {
+/// The task that fills one resource's store, like client-go's Reflector.
+struct Reflector {
     caches: Arc<Caches>,
     client: Client,
     metrics: Arc<Metrics>,
     resource: ResourceName,
 }
 
-impl Watch {
-    /// Follows the resource whenever it is needed, and lists it again when more of it is.
+impl Reflector {
+    /// Watches the resource while it is needed, and relists it when more of its paths are needed.
     async fn run(self, mut needs: watch::Receiver<Needs>) -> Infallible {
         let wanted = |needs: &Needs| needs.0.get(&self.resource).map(|need| need.paths.clone());
         loop {
             let keep = wanted(&needs.borrow_and_update());
-            let outgrown = needs.wait_for(|needs| match (&keep, wanted(needs)) {
+            let needs_changed = needs.wait_for(|needs| match (&keep, wanted(needs)) {
                 (Some(keep), Some(wanted)) => !keep.covers(&wanted),
                 (keep, wanted) => keep.is_some() != wanted.is_some(),
             });
             let work = async {
                 match &keep {
-                    Some(keep) => self.follow(keep).await,
+                    Some(keep) => self.watch_with_retries(keep).await,
                     None => {
-                        self.empty(Health::Syncing);
+                        self.clear(Health::Syncing);
                         pending().await
                     }
                 }
             };
             tokio::select! {
-                _ = outgrown => {}
+                _ = needs_changed => {}
                 never = work => return never,
             }
         }
     }
 
-    async fn follow(&self, keep: &Arc<Paths>) -> Infallible {
+    async fn watch_with_retries(&self, keep: &Arc<Paths>) -> Infallible {
         let mut failures = 0;
         loop {
             let error = match self.await_kind().await {
@@ -92,7 +94,7 @@ impl Watch {
                 Ok(kind) => self.list_and_watch::<false>(&kind, keep, &mut failures).await,
                 Err(error) => error,
             };
-            self.pause_after(&error, &mut failures).await;
+            self.back_off(&error, &mut failures).await;
         }
     }
 
@@ -104,8 +106,8 @@ impl Watch {
         loop {
             match discover(&self.client, &self.resource).await? {
                 Discovered::Served(kind, _) => return Ok(Arc::new(kind)),
-                Discovered::Unsupported => self.empty(Health::Unsupported),
-                Discovered::Absent => self.empty(Health::Absent),
+                Discovered::Unsupported => self.clear(Health::Unsupported),
+                Discovered::Absent => self.clear(Health::Absent),
             }
             misses += 1;
             let crd_changed = async { while !matches!(crd.next().await, Some(Ok(Some(_)))) {} };
@@ -116,7 +118,7 @@ impl Watch {
         }
     }
 
-    /// Returns the error that calls for starting over from discovery.
+    /// Fills the store and keeps it current. It returns only with an error that calls for a new discovery.
     async fn list_and_watch<const METADATA_ONLY: bool>(
         &self,
         kind: &Arc<Kind>,
@@ -124,11 +126,13 @@ impl Watch {
         failures: &mut u32,
     ) -> Error {
         self.caches.update(&self.resource, |store| store.kind.replace(kind.clone()).as_ref() != Some(kind));
-        let mut events = raw::watch::<METADATA_ONLY>(self.noting_client(), kind);
-        // The store is swept in place: a second copy would double the memory of a relist.
+        let mut events = raw::watch::<METADATA_ONLY>(self.recording_client(), kind);
+        // A relist updates the store in place and then removes what it did not see, because a second copy of the store
+        // would double its memory.
         let mut unlisted = HashSet::new();
         let mut last_failure = Instant::now();
         while let Some(event) = events.next().await {
+            // A failure after a long healthy stretch starts the backoff from the beginning.
             if event.is_err()
                 && std::mem::replace(&mut last_failure, Instant::now()).elapsed() > LONGEST_RETRY * 2
                 && self.caches.health(&self.resource) == Health::Synced
@@ -148,21 +152,22 @@ impl Watch {
                 Ok(Event::Apply(raw)) => self.apply(&raw, kind, keep, false),
                 Ok(Event::Delete(raw)) => self.caches.put(raw.id(&self.resource), None, false),
                 Err(error @ (Error::Forbidden(_) | Error::NotFound(_))) => return error,
-                Err(error) => self.pause_after(&error, failures).await,
+                Err(error) => self.back_off(&error, failures).await,
             }
         }
         Error::Unavailable("the watch ended".into())
     }
 
-    /// kube's watcher says nothing when it resumes a quiet watch, so answers are noted below it.
-    fn noting_client(&self) -> Client {
+    /// Returns a client that records in the store when the API server last answered. This is done below kube's watcher,
+    /// because that yields nothing when it resumes a quiet watch.
+    fn recording_client(&self) -> Client {
         let (client, caches, resource) = (self.client.clone(), self.caches.clone(), self.resource.clone());
         let service = tower::service_fn(move |request| {
             let (client, caches, resource) = (client.clone(), caches.clone(), resource.clone());
             async move {
                 let response = client.send(request).await?;
                 if response.status().is_success() {
-                    caches.edit(&resource, |store| store.answered = Some(Instant::now()));
+                    caches.edit(&resource, |store| store.last_response = Some(Instant::now()));
                 }
                 Ok::<_, kube::Error>(response)
             }
@@ -170,7 +175,8 @@ impl Watch {
         Client::new(service, self.client.default_namespace())
     }
 
-    async fn pause_after(&self, error: &Error, failures: &mut u32) {
+    /// Counts and logs a failure, updates the store's health, and sleeps for the backoff.
+    async fn back_off(&self, error: &Error, failures: &mut u32) {
         *failures = failures.saturating_add(1);
         self.metrics.count_error(Source::Watch);
         let persists = *failures >= FAILURES_TO_REPORT;
@@ -182,7 +188,8 @@ impl Watch {
         self.caches.update(&self.resource, |store| {
             let health = match error {
                 Error::Forbidden(_) => Health::Forbidden,
-                // A store that was complete stays in use through an outage: writes are guarded.
+                // A store that was complete stays in use through an outage. That is safe, because writes have
+                // preconditions.
                 _ if persists && store.health() != Health::Synced => Health::Failing(error.to_string()),
                 _ => return false,
             };
@@ -209,10 +216,11 @@ impl Watch {
         self.caches.put(id, object.ok(), listed);
     }
 
-    fn empty(&self, health: Health) {
-        // The health first, so that nobody takes the deletions for news.
+    /// Removes every object from the store, and gives it this health.
+    fn clear(&self, health: Health) {
+        // The health changes first, so that no subscriber takes the removals for real deletions.
         self.caches.update(&self.resource, |store| {
-            (store.kind, store.answered) = (None, None);
+            (store.kind, store.last_response) = (None, None);
             std::mem::replace(&mut store.health, health) != store.health
         });
         self.caches.ids(&self.resource).into_iter().for_each(|id| self.caches.put(id, None, true));

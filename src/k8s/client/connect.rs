@@ -1,4 +1,4 @@
-//! Reaching the API server, and never waiting on it for long.
+//! Connects to the API server, and puts a time limit on every call and watch.
 
 use std::{fmt::Debug, path::PathBuf, time::Duration};
 
@@ -13,11 +13,12 @@ use serde::de::DeserializeOwned;
 
 use super::{backoff::backoff, error::Error};
 
-/// Longer than a healthy API server takes, even with slow webhooks behind it.
+/// This is longer than a healthy API server takes, even with slow webhooks behind it.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
-/// Watches are renewed this often, which costs no list, so that silence soon means a hung connection.
+/// Watches are renewed this often, which needs no relist. A longer silence therefore means that the connection hangs.
 pub const WATCH_SECONDS: u32 = 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+/// The longest wait before a failed watch is retried.
 pub const LONGEST_RETRY: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -33,13 +34,13 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
-    /// A client for a cluster that has answered once.
+    /// Returns a client, after checking that the API server answers.
     pub async fn connect(&self) -> anyhow::Result<Client> {
         let mut config = self
             .config()
             .await
             .context("cannot tell which cluster to use: check --kubeconfig, --context and KUBECONFIG")?;
-        // Callers retry on their own terms; kube would do so for minutes, unseen.
+        // Each caller decides how to retry. kube's own retries would go on silently for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(READ_TIMEOUT);
@@ -64,7 +65,7 @@ impl ClusterArgs {
     }
 }
 
-/// Every call but a watch goes through here.
+/// Awaits an API call under a timeout, and classifies its error. Every call except a watch goes through here.
 pub async fn timed<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     match tokio::time::timeout(CALL_TIMEOUT, call).await {
         Ok(result) => Ok(result?),
@@ -72,7 +73,8 @@ pub async fn timed<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, 
     }
 }
 
-/// Each version of one object, and `None` while it is absent. The stream does not end.
+/// Watches one object. The stream yields each version, or `None` when the object is absent, and never ends. It backs
+/// off by itself after an error.
 pub fn watch_one<K>(api: Api<K>, name: &str) -> impl Stream<Item = Result<Option<K>, Error>> + Send + Unpin + use<K>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,

@@ -11,7 +11,7 @@ use crate::k8s::object::{Kind, ResourceName};
 
 pub enum Discovered {
     Served(Kind, discovery::Scope),
-    /// Served, but not as stored objects that can be watched and patched.
+    /// The resource is served, but does not support list, watch and patch.
     Unsupported,
     Absent,
 }

@@ -1,4 +1,4 @@
-//! Failed API calls, classed by what cures them.
+//! Errors of API calls, classified by what the caller should do about them.
 
 use std::error::Error as _;
 
@@ -7,14 +7,14 @@ use kube::{core::Status, runtime::watcher};
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub enum Error {
-    /// The object changed or appeared since it was read; a watch will bring the news.
+    /// The object changed or appeared after it was read. A watch will deliver the new version.
     Stale(String),
     NotFound(String),
     /// Trimtab lacks an RBAC rule.
     Forbidden(String),
     /// Validation or admission turned down what was written.
     Refused(String),
-    /// Worth trying again unchanged.
+    /// The call may succeed if it is retried unchanged.
     Unavailable(String),
 }
 
@@ -40,7 +40,7 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match &error {
             kube::Error::Api(status) => Self::from(&**status),
-            // The innermost cause is the one that says something, such as "connection refused".
+            // The innermost cause is the informative one, such as "connection refused".
             _ => Self::Unavailable(
                 std::iter::successors(error.source(), |&cause| cause.source())
                     .last()

@@ -1,4 +1,4 @@
-//! Kubernetes Events.
+//! Records Kubernetes Events.
 
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
@@ -19,6 +19,7 @@ pub enum EventType {
     Warning,
 }
 
+/// The content of an Event that is yet to be recorded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewEvent {
     pub type_: EventType,
@@ -26,23 +27,23 @@ pub struct NewEvent {
     pub note: String,
 }
 
-/// An Event that cannot be stored is logged and dropped: the status says the same.
-pub async fn publish(client: &Client, about: &Object, notice: &NewEvent) {
-    create(client, about, event(about, notice)).await;
+/// Records an Event about the object. A failure is only logged, because the object's status has the same information.
+pub async fn publish(client: &Client, about: &Object, content: &NewEvent) {
+    create(client, about, event(about, content)).await;
 }
 
-/// About something that was done to `related` on its behalf.
-pub async fn publish_action(client: &Client, about: &Object, notice: &NewEvent, action: &str, related: &Object) {
+/// Records an Event about an action that was taken on `related` on behalf of `about`.
+pub async fn publish_action(client: &Client, about: &Object, content: &NewEvent, action: &str, related: &Object) {
     let (action, related) = (Some(action.into()), Some(reference(related)));
-    create(client, about, Event { action, related, ..event(about, notice) }).await;
+    create(client, about, Event { action, related, ..event(about, content) }).await;
 }
 
-/// Unless the cluster still has the same Event, so that a restart does not repeat it.
-pub async fn publish_once(client: &Client, about: &Object, notice: &NewEvent) {
-    let name = format!("trimtab-{}-{}", about.uid, Digest::of(&notice.note));
+/// Records an Event unless the cluster still has one with the same note, so that a restart does not repeat it.
+pub async fn publish_once(client: &Client, about: &Object, content: &NewEvent) {
+    let name = format!("trimtab-{}-{}", about.uid, Digest::of(&content.note));
     if !matches!(timed(events(client, about).get_metadata_opt(&name)).await, Ok(Some(_))) {
         let metadata = ObjectMeta { name: Some(name), ..Default::default() };
-        create(client, about, Event { metadata, ..event(about, notice) }).await;
+        create(client, about, Event { metadata, ..event(about, content) }).await;
     }
 }
 
@@ -62,14 +63,14 @@ fn reference(object: &Object) -> ObjectReference {
     }
 }
 
-fn event(about: &Object, notice: &NewEvent) -> Event {
+fn event(about: &Object, content: &NewEvent) -> Event {
     Event {
         metadata: ObjectMeta { generate_name: Some("trimtab-".into()), ..Default::default() },
         event_time: Some(MicroTime(jiff::Timestamp::now())),
-        type_: Some(format!("{:?}", notice.type_)),
-        reason: Some(notice.reason.clone()),
+        type_: Some(format!("{:?}", content.type_)),
+        reason: Some(content.reason.clone()),
         action: Some("Reconcile".into()),
-        note: Some(notice.note[..notice.note.floor_char_boundary(NOTE_BYTES)].into()),
+        note: Some(content.note[..content.note.floor_char_boundary(NOTE_BYTES)].into()),
         regarding: Some(reference(about)),
         reporting_controller: Some("trimtab.dev/trimtab".into()),
         reporting_instance: Some("trimtab".into()),

@@ -1,4 +1,4 @@
-//! Tells an uninstall from an ordinary deletion.
+//! Distinguishes an uninstall of Trimtab from the ordinary deletion of one of its objects.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,19 +15,20 @@ use kube::{
 use super::{connect::timed, error::Error};
 use crate::k8s::object::ResourceName;
 
+/// What Trimtab found out at its start about how it is installed.
 #[derive(Clone)]
 pub struct Installation {
     client: Client,
     namespace: String,
-    /// `None` where Trimtab does not run as a Deployment.
+    /// This is `None` if Trimtab does not run as a Deployment.
     deployment: Option<ObjectMeta>,
 }
 
 impl Installation {
-    /// How long after a deletion to ask: an uninstall takes a moment to reach everything.
+    /// How long to wait after a deletion before checking for an uninstall, which takes a moment to reach everything.
     pub const GRACE: Duration = Duration::from_secs(3);
 
-    /// Notes whether the Deployment is there now, so that its absence means something later.
+    /// Records whether Trimtab's Deployment exists. Only if it does can its later absence show an uninstall.
     pub async fn observe(client: Client, namespace: &str, deployment: &str) -> Result<Self, Error> {
         let deployments = Api::<Deployment>::namespaced(client.clone(), namespace);
         let found = match timed(deployments.get_metadata_opt(deployment)).await {
@@ -47,25 +48,26 @@ impl Installation {
         self.deployment.is_some()
     }
 
-    /// The marks by which Helm knows an object of this release, for one that Trimtab has to recreate.
-    pub fn release_marks(&self) -> ObjectMeta {
+    /// Returns the label and annotations by which Helm recognises an object of this release. Trimtab puts them on an
+    /// object of the chart that it has to recreate.
+    pub fn helm_metadata(&self) -> ObjectMeta {
         let ObjectMeta { mut labels, mut annotations, .. } = self.deployment.clone().unwrap_or_default();
         labels.iter_mut().for_each(|labels| labels.retain(|key, _| key == "app.kubernetes.io/managed-by"));
         annotations.iter_mut().for_each(|annotations| annotations.retain(|key, _| key.starts_with("meta.helm.sh/")));
         ObjectMeta { labels, annotations, ..Default::default() }
     }
 
-    /// Whether this CRD or Trimtab's own Deployment is gone or going.
+    /// Returns whether this CRD or Trimtab's own Deployment is gone or is being deleted.
     pub async fn is_being_removed(&self, crd: &ResourceName) -> Result<bool, Error> {
         let crds = Api::<CustomResourceDefinition>::all(self.client.clone());
-        if is_going(timed(crds.get_metadata_opt(crd.as_str())).await?) {
+        if is_gone_or_deleting(timed(crds.get_metadata_opt(crd.as_str())).await?) {
             return Ok(true);
         }
         let Some(ObjectMeta { name: Some(name), .. }) = &self.deployment else {
             return Ok(false);
         };
         let deployments = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace);
-        Ok(is_going(timed(deployments.get_metadata_opt(name)).await?))
+        Ok(is_gone_or_deleting(timed(deployments.get_metadata_opt(name)).await?))
     }
 }
 
@@ -76,6 +78,6 @@ pub async fn cluster_uid(client: &Client) -> anyhow::Result<Arc<str>> {
     Ok(namespace.context("cannot read the Namespace kube-public")?.metadata.uid.unwrap_or_default().into())
 }
 
-fn is_going<K>(object: Option<PartialObjectMeta<K>>) -> bool {
+fn is_gone_or_deleting<K>(object: Option<PartialObjectMeta<K>>) -> bool {
     object.is_none_or(|object| object.metadata.deletion_timestamp.is_some())
 }

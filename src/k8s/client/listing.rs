@@ -17,22 +17,23 @@ use super::{
 };
 use crate::k8s::object::{Object, Paths, ResourceName};
 
+/// Which objects to list, and which of their paths to keep.
 pub struct Listing<'a> {
     pub resource: ResourceName,
     pub keep: Arc<Paths>,
-    /// Without effect on a cluster-scoped resource.
+    /// This is ignored for a cluster-scoped resource.
     pub namespace: Option<&'a str>,
-    /// A label selector.
+    /// A label selector, in the syntax of `kubectl --selector`.
     pub labels: Option<&'a str>,
 }
 
 impl Listing<'_> {
-    /// All objects, cut down to these dotted paths.
+    /// Returns a listing of all objects of the resource, cut down to these dotted paths.
     pub fn of(resource: impl Into<ResourceName>, paths: &[&str]) -> Self {
         Self { resource: resource.into(), keep: Arc::new(Paths::of(paths)), namespace: None, labels: None }
     }
 
-    /// Says whether the cluster has the resource.
+    /// Calls `take` with each object. Returns false if the cluster does not serve the resource.
     pub async fn each(&self, client: &Client, mut take: impl FnMut(Object)) -> Result<bool, Error> {
         let Discovered::Served(kind, scope) = discover(client, &self.resource).await? else { return Ok(false) };
         let (kind, namespace) = (Arc::new(kind), self.namespace.filter(|_| scope == Scope::Namespaced));

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::{connect::WATCH_SECONDS, error::Error};
 use crate::k8s::object::{Kind, ObjectId, ResourceName};
 
-/// Objects in one page of a list. A page is in memory twice while it is read.
+/// The number of objects in one page of a list. It is small, because a page is in memory twice while it is read.
 pub const PAGE: u32 = 100;
 
 /// Lists and then watches every object of this kind. The stream does not end.

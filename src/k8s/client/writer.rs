@@ -1,4 +1,4 @@
-//! Calls on single objects: under a timeout, and under one of Trimtab's two field managers.
+//! Reads and writes single objects. Each write is made under one of Trimtab's two field managers.
 
 use std::{fmt::Debug, sync::Arc};
 
@@ -23,14 +23,17 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// Returns a writer for changes to objects that belong to someone else.
     pub fn for_repairs(client: Client) -> Self {
         Self { client, manager: REPAIR_MANAGER, dry_run: false }
     }
 
+    /// Returns a writer for the objects and statuses that Trimtab owns.
     pub fn for_own_objects(client: Client) -> Self {
         Self { client, manager: CONTROLLER_MANAGER, dry_run: false }
     }
 
+    /// Returns a writer whose writes the API server checks but does not store.
     pub fn dry_run(&self) -> Self {
         Self { dry_run: true, ..self.clone() }
     }
@@ -50,14 +53,14 @@ impl Writer {
         timed(Api::namespaced(self.client.clone(), namespace).create(&self.post_params(), object)).await
     }
 
-    /// Creates an object that has nothing but metadata, and returns that.
+    /// Creates an object that has nothing but metadata, and returns it as it was stored.
     pub async fn create_bare(&self, kind: &Arc<Kind>, id: &ObjectId, metadata: Value) -> Result<Object, Error> {
         let manifest = json!({"apiVersion": kind.api.api_version, "kind": kind.api.kind, "metadata": metadata});
         let request = collection(kind, id).create(&self.post_params(), manifest.to_string().into());
         send(&self.client, request, kind, &Arc::default()).await
     }
 
-    /// Replaces the version that `object` has, or creates it if it has none.
+    /// Replaces the object if it has a resourceVersion, and otherwise creates it.
     pub async fn store<K>(&self, api: &Api<K>, object: &K) -> Result<(), Error>
     where
         K: Resource + Clone + Debug + Serialize + DeserializeOwned,
@@ -84,7 +87,7 @@ impl Writer {
         send(&self.client, request, kind, &Arc::default()).await
     }
 
-    /// Deletes this very version.
+    /// Deletes the object, unless its uid or its resourceVersion has changed.
     pub async fn delete(&self, object: &Object) -> Result<(), Error> {
         let same = Preconditions {
             uid: Some(object.uid.to_string()),
@@ -96,7 +99,7 @@ impl Writer {
     }
 }
 
-/// Reads one object past the cache.
+/// Reads one object from the API server, bypassing the cache.
 pub async fn fetch(client: &Client, kind: &Arc<Kind>, id: &ObjectId, keep: &Arc<Paths>) -> Result<Object, Error> {
     send(client, collection(kind, id).get(&id.name, &Default::default()), kind, keep).await
 }

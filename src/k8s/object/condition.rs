@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 
-/// A condition's message is for people; the API server allows 32 KiB.
+/// The API server allows 32 KiB, but a message is for people to read.
 const LONGEST_MESSAGE: usize = 4096;
 
-/// What a condition is to say.
+/// The desired status, reason and message of a condition. `holds` stands for the status `True`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConditionValue {
     pub holds: bool,
@@ -22,7 +22,8 @@ impl ConditionValue {
         Self { holds, reason, message }
     }
 
-    /// Other conditions stay, and this one keeps its time unless its status changes.
+    /// Sets the condition of this type and leaves the others alone. Its `lastTransitionTime` changes only if its status
+    /// does.
     pub fn set(&self, type_: &str, conditions: &mut Vec<Condition>, observed_generation: Option<i64>, now: Timestamp) {
         let mut new = Condition {
             type_: type_.into(),

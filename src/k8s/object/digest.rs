@@ -4,7 +4,7 @@ use std::{fmt, num::ParseIntError, str::FromStr};
 
 use sha1::{Digest as _, Sha1};
 
-/// The first four bytes of a SHA-1. It tells values apart; it is no defence against forgery.
+/// The first four bytes of a SHA-1. It distinguishes values, but is no defence against forgery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digest(u32);
 

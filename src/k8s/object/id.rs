@@ -4,16 +4,17 @@ use std::{fmt, ops::Deref, sync::Arc};
 
 use super::resource::ResourceName;
 
-/// One pointer, because every store, queue and tally holds one for each object.
+/// An object's resource, namespace and name. It is a single pointer, because every store and queue holds one for each
+/// object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(Arc<Names>);
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Names {
     pub resource: ResourceName,
-    /// Empty for a cluster-scoped object.
+    /// This is empty for a cluster-scoped object.
     pub namespace: Arc<str>,
-    /// Empty at the admission of an object with `generateName`.
+    /// This is empty during the admission of an object that has only a `generateName`.
     pub name: Arc<str>,
 }
 
@@ -34,12 +35,12 @@ impl ObjectId {
         Self(Arc::new(Names { resource, namespace, name }))
     }
 
-    /// Another object of the same namespace.
+    /// Returns the id of another object in the same namespace.
     pub fn beside(&self, resource: &str, name: &str) -> Self {
         Self::of(resource.into(), self.namespace.clone(), name.into())
     }
 
-    /// The id of this object's Namespace; a Namespace's is its own.
+    /// Returns the id of this object's Namespace, or its own id if it is a Namespace.
     pub fn namespace_id(&self) -> Option<Self> {
         if self.resource == ResourceName::NAMESPACES {
             Some(self.clone())

@@ -22,7 +22,7 @@ impl Borrow<str> for Borrowed<'_> {
 /// A JSON object whose members are not parsed yet.
 pub(super) type Members<'a> = BTreeMap<Borrowed<'a>, &'a RawValue>;
 
-/// To the API server a null member is an absent one, and Helm's output is full of them.
+/// Removes every null member, at any depth. The API server treats them as absent, and Helm's output is full of them.
 pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(members) => {

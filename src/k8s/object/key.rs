@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 /// New values by key, where `None` removes the key.
 pub type Edits = BTreeMap<Key, Option<String>>;
 
+/// The part of an object that a key belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Field {
     Label,
     Annotation,
-    /// Its name is `key:Effect`, as kubectl writes it: one key may have several effects.
+    /// A taint is named `key:Effect`, as kubectl writes it, because one key may have several effects.
     Taint,
 }
 

@@ -13,20 +13,23 @@ use super::{
     key::{Field, Key},
 };
 
-/// The field manager of repairs to other people's objects. Its entries are removed again.
+/// The field manager of repairs to other people's objects. Trimtab removes its `managedFields` entry after each repair.
 pub const REPAIR_MANAGER: &str = "trimtab";
-/// The field manager of Trimtab's own objects: budgets, statuses, the ledger.
+/// The field manager of Trimtab's own objects, such as budgets, statuses and the ledger.
 pub const CONTROLLER_MANAGER: &str = "trimtab-controller";
 
+/// A summary of an object's `managedFields`, which is far smaller than the original.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Vec<Entry<'de>>")]
 pub struct Managers {
-    /// Hashes, because a copy of every key would double what a cached object costs.
+    /// The hash of each declared key, in order, with a digest of the managers that declare it. A copy of every key
+    /// would double the size of a cached object.
     declared: Box<[(u64, Digest)]>,
-    /// Where in `managedFields` a repair has left its entry.
+    /// The index in `managedFields` of the entry that a repair has left.
     pub repair_entry: Option<usize>,
+    /// The length of `managedFields`.
     pub entries: usize,
-    /// Whether Trimtab made the object, or wrote some of it as its own.
+    /// This is true if Trimtab created the object, or wrote some of it as its own.
     pub includes_trimtab: bool,
 }
 
@@ -84,7 +87,7 @@ impl From<Vec<Entry<'_>>> for Managers {
 }
 
 impl Managers {
-    /// A digest of the other field managers that declare this key, if any does.
+    /// Returns a digest of the field managers that declare this key, if any does. Repairs do not count.
     pub fn declaring(&self, key: &Key) -> Option<Digest> {
         let found = self.declared.binary_search_by_key(&hash(key.field, &key.name), |&(key, _)| key);
         found.ok().map(|index| self.declared[index].1)

@@ -27,14 +27,14 @@ pub(super) struct Metadata<'a> {
 }
 
 impl<'a> Metadata<'a> {
-    /// One of the `others`; the default where it is absent or null.
+    /// Parses one of the `others`. Returns the default if it is absent or null.
     pub fn member<T: Deserialize<'a> + Default>(&self, name: &str) -> serde_json::Result<T> {
         let value = self.others.get(name).map(|value| serde_json::from_str::<Option<T>>(value.get()));
         Ok(value.transpose()?.flatten().unwrap_or_default())
     }
 }
 
-// By hand, because serde's `flatten` cannot keep members as text.
+// This is written by hand, because serde's `flatten` cannot keep members as text.
 impl<'de: 'a, 'a> Deserialize<'de> for Manifest<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(ManifestVisitor)

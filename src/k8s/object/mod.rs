@@ -34,12 +34,13 @@ pub use self::{
 };
 use self::{json::Borrowed, managers::Managers, taints::Taints};
 
-/// Repeats the whole object, a Secret's data included, so it is never kept.
+/// This annotation repeats the whole object, including a Secret's data, so it is never kept.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// A kubelet's copy of a static Pod: only the file on the node can change it.
+/// This annotation is on a kubelet's copy of a static Pod, which only the file on the node can change.
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 
+/// One entry of `ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
@@ -56,7 +57,7 @@ impl Owner {
     }
 }
 
-/// There is one for every Pod, so each byte here counts.
+/// An object of any kind. The caches may hold one for every Pod, so each byte here counts.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub id: ObjectId,
@@ -64,19 +65,20 @@ pub struct Object {
     pub uid: Arc<str>,
     pub resource_version: CompactString,
     pub generation: i64,
-    /// `None` until the object is stored.
+    /// This is `None` for an object that is being admitted and is not stored yet.
     pub created: Option<Timestamp>,
     pub deleting: bool,
     pub owners: Arc<[Owner]>,
     pub managers: Arc<Managers>,
     labels: Option<StringMap>,
     annotations: Option<StringMap>,
-    /// Only a Node has them.
+    /// This is `None` for every kind but Node.
     pub taints: Option<Box<Taints>>,
+    /// The size of the [`LAST_APPLIED`] annotation, which counts against Kubernetes' limit although it is not kept.
     last_applied_bytes: u32,
-    /// What `fields` was cut down to. Anything else is unknown here, not absent.
+    /// The paths that `fields` was cut down to. Any other path is unknown here, which does not mean that it is absent.
     pub kept: Arc<Paths>,
-    /// JSON text, which takes a tenth of the memory that a parsed tree does.
+    /// The kept paths as JSON text, which takes a tenth of the memory that a parsed tree does.
     fields: Arc<RawValue>,
 }
 
@@ -112,12 +114,13 @@ impl Object {
         })
     }
 
+    /// Returns the labels, annotations or taints. A missing map is read as empty.
     pub fn strings(&self, field: Field) -> &StringMap {
         static NONE: LazyLock<StringMap> = LazyLock::new(StringMap::default);
         self.map(field).unwrap_or(&NONE)
     }
 
-    /// `None` where the object has no such map at all, which a patch must then create.
+    /// Returns the labels, annotations or taints, or `None` if the map is missing, so that a patch has to create it.
     pub fn map(&self, field: Field) -> Option<&StringMap> {
         match field {
             Field::Label => self.labels.as_ref(),
@@ -138,7 +141,7 @@ impl Object {
         self.strings(key.field).get(&key.name)
     }
 
-    /// As Kubernetes counts them against its limit.
+    /// Returns the size of the annotations, as Kubernetes counts it against its limit.
     pub fn annotation_bytes(&self) -> usize {
         let kept = self.strings(Field::Annotation).iter().map(|(name, value)| name.len() + value.len());
         self.last_applied_bytes as usize + kept.sum::<usize>()
@@ -148,7 +151,7 @@ impl Object {
         self.owners.iter().find(|owner| owner.controller == Some(true))
     }
 
-    /// The kept paths, read as a `T`.
+    /// Parses the kept paths as a `T`.
     pub fn fields<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_str(self.fields.get())
     }
@@ -168,7 +171,7 @@ impl Object {
         (spec, status)
     }
 
-    /// As it would be after this patch, but with the field managers that it has now.
+    /// Returns the object as it would be after this patch, but with its field managers unchanged.
     pub fn patched(&self, operations: &[json_patch::PatchOperation]) -> anyhow::Result<Self> {
         let mut manifest: serde_json::Value = self.fields()?;
         let metadata = serde_json::json!({
@@ -182,7 +185,8 @@ impl Object {
         Ok(Self { managers: self.managers.clone(), last_applied_bytes: self.last_applied_bytes, ..patched })
     }
 
-    /// Lets go of its own copy of whatever the other has too. The Pods of one controller differ in little.
+    /// Replaces each part that equals the other object's with a shared pointer to it. This saves much memory, because
+    /// the Pods of one controller differ in little.
     pub fn share_with(&mut self, other: &Self) {
         fn share<T: PartialEq + Clone>(own: &mut T, theirs: &T) {
             if own == theirs {
@@ -203,7 +207,7 @@ impl Object {
         }
     }
 
-    /// Whether a reader of this object could tell it from the other version.
+    /// Returns whether the two versions differ in anything that a reconciler acts on.
     pub fn differs_from(&self, other: &Self) -> bool {
         self.uid != other.uid
             || self.generation != other.generation
@@ -219,9 +223,9 @@ impl Object {
 /// Keeps the wanted paths, but never a Secret's data, nor what changes with every write.
 fn cut_down(manifest: &Manifest, kind: &Kind, keep: &Paths) -> serde_json::Result<Box<RawValue>> {
     let metadata = keep.get("metadata").map(|_| {
-        let mut steady = manifest.metadata.others.clone();
-        steady.retain(|Borrowed(name), _| name != "resourceVersion" && name != "generation");
-        to_raw_value(&steady)
+        let mut stable = manifest.metadata.others.clone();
+        stable.retain(|Borrowed(name), _| name != "resourceVersion" && name != "generation");
+        to_raw_value(&stable)
     });
     let metadata = metadata.transpose()?;
     let is_secret = |name: &str| kind.resource == "secrets" && matches!(name, "data" | "stringData");
@@ -231,7 +235,7 @@ fn cut_down(manifest: &Manifest, kind: &Kind, keep: &Paths) -> serde_json::Resul
 
 #[cfg(test)]
 impl Object {
-    /// The whole of a manifest, for tests of decisions.
+    /// Builds an object that keeps the whole manifest, for tests of decisions.
     pub fn from_manifest(resource: &str, manifest: &serde_json::Value) -> Self {
         let kind = Kind::new(resource.into(), "v1", manifest["kind"].as_str().unwrap_or("Thing"));
         Self::parse(&manifest.to_string(), &Arc::new(kind), &Arc::new(Paths::Whole)).unwrap()

@@ -1,4 +1,4 @@
-//! Edits as JSON Patch, and the care of `managedFields` that keeps them from causing conflicts.
+//! Turns edits into JSON Patch, and maintains `managedFields` so that the edits cause no server-side apply conflicts.
 
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, TestOperation, jsonptr::PointerBuf};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use super::{
     managers::REPAIR_MANAGER,
 };
 
-/// The operations that make these edits to this very version of the object.
+/// Returns the operations that make these edits. They are only valid for this version of the object.
 pub fn operations(object: &Object, edits: &Edits) -> Vec<PatchOperation> {
     let mut operations = Vec::new();
     for field in Field::IN_METADATA {
@@ -35,13 +35,13 @@ pub fn operations(object: &Object, edits: &Edits) -> Vec<PatchOperation> {
     operations
 }
 
-/// The same, failing if the object has changed since it was read.
+/// Returns [`operations`] behind a test that fails if the object has changed since it was read.
 pub fn guarded(object: &Object, edits: &Edits) -> Vec<PatchOperation> {
     let guard = test(&["metadata", "resourceVersion"], &object.resource_version);
     [guard].into_iter().chain(operations(object, edits)).collect()
 }
 
-/// Sets one member, failing if the object is no longer at this resourceVersion.
+/// Returns a patch that sets one member, and fails unless the object is still at this resourceVersion.
 pub fn put_if_at(version: &str, path: &[&str], value: Value) -> Vec<PatchOperation> {
     vec![test(&["metadata", "resourceVersion"], version), put(path, value)]
 }
@@ -51,7 +51,7 @@ pub fn put_if_at(version: &str, path: &[&str], value: Value) -> Vec<PatchOperati
 pub fn drop_repair_entry(object: &Object) -> Option<Vec<PatchOperation>> {
     let index = object.managers.repair_entry?.to_string();
     let entry = ["metadata", "managedFields", &index];
-    // No test of the resourceVersion: a controller's status update must not get in the way.
+    // The patch does not test the resourceVersion, so that a controller's status update cannot make it fail.
     Some(vec![
         test(&["metadata", "managedFields", &index, "manager"], REPAIR_MANAGER),
         test(&["metadata", "managedFields", &index, "operation"], "Update"),
@@ -62,8 +62,9 @@ pub fn drop_repair_entry(object: &Object) -> Option<Vec<PatchOperation>> {
     ])
 }
 
-/// With no entry at all, the first server-side apply hands every field, ours too, to the manager
-/// `before-first-apply` and conflicts with it. This entry owns a field that never exists.
+/// Returns a `managedFields` entry that owns a field which never exists. If an object has no entry at all, the first
+/// server-side apply gives every field, including Trimtab's, to the manager `before-first-apply`, and then conflicts
+/// with it.
 fn placeholder(object: &Object) -> Value {
     json!({
         "manager": "trimtab-placeholder",

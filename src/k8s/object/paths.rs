@@ -6,10 +6,12 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::json::Members;
 
+/// A set of paths into an object, stored as a tree of member names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Paths {
-    /// The value here, with all that is below it.
+    /// The value at this path is included, with everything below it.
     Whole,
+    /// Only these members of the value are included.
     Within(BTreeMap<String, Paths>),
 }
 
@@ -20,7 +22,7 @@ impl Default for Paths {
 }
 
 impl Paths {
-    /// From dotted paths, such as `spec.replicas`.
+    /// Builds the set from dotted paths, such as `spec.replicas`.
     pub fn of(dotted: &[&str]) -> Self {
         let mut paths = Self::default();
         dotted.iter().for_each(|path| paths.insert(path.split('.')));
@@ -57,6 +59,7 @@ impl Paths {
         }
     }
 
+    /// Returns whether these paths include all of the other ones.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Whole, _) => true,
@@ -67,7 +70,7 @@ impl Paths {
         }
     }
 
-    /// Without what every cached object has anyway, so that reading a label asks nothing of a cache.
+    /// Removes the paths that every cached object has anyway, so that reading a label does not widen a cache.
     pub fn beyond_basics(mut self) -> Self {
         if let Self::Within(top) = &mut self {
             top.retain(|name, below| match (name.as_str(), below) {
@@ -87,7 +90,7 @@ impl Paths {
         matches!(self, Self::Within(top) if top.keys().all(|name| name == "metadata"))
     }
 
-    /// The members that these paths reach, as JSON text.
+    /// Returns the members that these paths reach, as the text of a JSON object.
     pub(super) fn keep<'a>(
         &self,
         members: impl Iterator<Item = (&'a str, &'a RawValue)>,
@@ -125,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn labels_and_names_ask_nothing_of_a_cache() {
+    fn reading_labels_and_names_does_not_widen_a_cache() {
         let reads = Paths::of(&["kind", "metadata.name", "metadata.labels.team"]);
         assert_eq!(reads.beyond_basics(), Paths::default());
     }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use kube::api::ApiResource;
 use serde::{Deserialize, Serialize};
 
-/// `plural[.group]`, such as `pods` or `deployments.apps`.
+/// A resource's name in the form `plural[.group]`, such as `pods` or `deployments.apps`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ResourceName(Arc<str>);
@@ -69,7 +69,7 @@ impl fmt::Display for ResourceName {
     }
 }
 
-/// A resource at one version.
+/// A resource together with the API version and the kind under which it is served.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Kind {
     pub resource: ResourceName,

@@ -1,4 +1,4 @@
-//! An object's labels or annotations, packed: a `BTreeMap` of three short labels takes 800 bytes.
+//! An object's labels or annotations, packed into one string. As a `BTreeMap`, three short labels would take 800 bytes.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -11,14 +11,14 @@ use super::json::Borrowed;
 
 pub type Strings = BTreeMap<String, String>;
 
-/// Sorted by key, and never changed. A clone shares the text.
+/// An immutable map of strings, sorted by key. A clone shares the text.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StringMap(Arc<Packed>);
 
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Packed {
     text: Box<str>,
-    /// Where in the text each key starts, where its value does, and where that ends.
+    /// For each entry, the offsets in `text` of its key's start, its value's start and its value's end.
     entries: Box<[[u32; 3]]>,
 }
 
@@ -53,7 +53,7 @@ impl StringMap {
     }
 }
 
-/// Of two entries with one key, the later counts.
+/// If two entries have the same key, the later one wins.
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for StringMap {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         fn pack(mut pairs: Vec<(&str, &str)>) -> StringMap {

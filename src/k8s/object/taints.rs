@@ -1,11 +1,11 @@
-//! A Node's taints: an atomic list, read here as values by key and effect.
+//! A Node's taints. They are read as values by key and effect, but Kubernetes only lets the whole list be written.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{key::Key, string_map::StringMap};
 
-/// Untyped, so that `timeAdded` and the fields of a later Kubernetes survive a write.
+/// A taint stays untyped, so that `timeAdded` and the fields of a later Kubernetes survive a write.
 type Taint = Map<String, Value>;
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,7 @@ impl Taints {
         Ok(Self { list, values })
     }
 
-    /// The whole list with these values set or, for `None`, removed. The rest stays as it is, in order.
+    /// Returns the whole list with these values set or, for `None`, removed. Other taints keep their content and order.
     pub fn edited<'a>(&self, edits: impl IntoIterator<Item = (&'a Key, Option<&'a str>)>) -> Value {
         let mut list = self.list.clone();
         for (key, value) in edits {
