@@ -24,7 +24,7 @@ use crate::{
     controller::{IdleAt, Inputs, SyncStatus},
     k8s::Objects,
     policy::api::PolicyStatus,
-    webhook::Listener,
+    webhook::serve_http,
 };
 
 /// This is enough for a kubelet and a few Prometheus servers.
@@ -42,9 +42,9 @@ impl Admin {
         let router = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
-            .route("/metrics", get(metrics));
-        let listener = Listener { socket, most_connections: MOST_CONNECTIONS };
-        listener.serve(router.with_state(Arc::new(self)), |plain| ready(Ok(plain)), CancellationToken::new()).await;
+            .route("/metrics", get(metrics))
+            .with_state(Arc::new(self));
+        serve_http(socket, MOST_CONNECTIONS, router, |plain| ready(Ok(plain)), CancellationToken::new()).await;
         anyhow::bail!("the admin server stopped")
     }
 }

@@ -1,5 +1,5 @@
-//! Something scarce that peers share. When it runs out, whoever holds most loses some, so a greedy
-//! peer can neither exhaust it nor keep others from it.
+//! Shares a limited capacity, such as connections or memory, among IP addresses. When it runs out, the peer that holds
+//! the most loses a share, so a greedy peer cannot lock others out.
 
 use std::{
     cmp::Reverse,
@@ -11,13 +11,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub struct PeerQuota {
-    capacity: usize,
-    state: Mutex<State>,
-}
+#[derive(Clone)]
+pub struct PeerQuota(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
+    capacity: usize,
     next_id: u64,
     total: usize,
     holdings: BTreeMap<u64, Holding>,
@@ -29,51 +28,52 @@ struct Holding {
     revoked: CancellationToken,
 }
 
-/// Given back when dropped.
+/// A part of the quota, which is given back when it is dropped.
 pub struct Share {
-    quota: Arc<PeerQuota>,
+    quota: PeerQuota,
     id: u64,
-    /// The holder must then let go of what the share stands for.
+    /// This is cancelled when the share is revoked. The holder must then free what the share stands for.
     pub revoked: CancellationToken,
 }
 
 impl PeerQuota {
-    pub fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { capacity, state: Mutex::default() })
+    pub fn new(capacity: usize) -> Self {
+        Self(Arc::new(Mutex::new(State { capacity, ..Default::default() })))
     }
 
-    pub fn take(self: &Arc<Self>, peer: IpAddr, amount: usize) -> Share {
+    /// Takes a share. If that exceeds the capacity, some share is revoked, which may be the new one.
+    pub fn take(&self, peer: IpAddr, amount: usize) -> Share {
         let revoked = CancellationToken::new();
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         state.next_id += 1;
         let id = state.next_id;
         state.holdings.insert(id, Holding { peer, amount: 0, revoked: revoked.clone() });
-        state.grow(id, amount, self.capacity);
+        state.grow(id, amount);
         Share { quota: self.clone(), id, revoked }
     }
 }
 
 impl Share {
     pub fn grow(&self, amount: usize) {
-        self.quota.state.lock().grow(self.id, amount, self.quota.capacity);
+        self.quota.0.lock().grow(self.id, amount);
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.quota.state.lock().revoke(self.id);
+        self.quota.0.lock().revoke(self.id);
     }
 }
 
 impl State {
-    fn grow(&mut self, id: u64, amount: usize, capacity: usize) {
+    fn grow(&mut self, id: u64, amount: usize) {
         let Some(holding) = self.holdings.get_mut(&id) else { return };
         holding.amount += amount;
         self.total += amount;
-        while self.total > capacity {
+        while self.total > self.capacity {
             let mut totals = HashMap::<IpAddr, usize>::new();
             self.holdings.values().for_each(|holding| *totals.entry(holding.peer).or_default() += holding.amount);
-            // Of the greediest peer's holdings the largest, and of those the oldest.
+            // The peer that holds the most loses its largest holding, or the oldest of several equal ones.
             let loser = self.holdings.iter().max_by_key(|(id, it)| (totals[&it.peer], it.amount, Reverse(**id)));
             let Some((&loser, _)) = loser else { break };
             self.revoke(loser);

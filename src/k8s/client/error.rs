@@ -1,24 +1,20 @@
-//! Failed API calls, classed by what cures them.
+//! Errors of API calls, classified by what the caller should do about them.
 
 use std::error::Error as _;
 
-use kube::core::Status;
+use kube::{core::Status, runtime::watcher};
 
 #[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum Error {
-    /// The object changed or appeared since it was read; a watch will bring the news.
-    #[error("{0}")]
+    /// The object changed or appeared after it was read. A watch will deliver the new version.
     Stale(String),
-    #[error("{0}")]
     NotFound(String),
     /// Trimtab lacks an RBAC rule.
-    #[error("{0}")]
     Forbidden(String),
     /// Validation or admission turned down what was written.
-    #[error("{0}")]
     Refused(String),
-    /// Worth trying again unchanged.
-    #[error("{0}")]
+    /// The call may succeed if it is retried unchanged.
     Unavailable(String),
 }
 
@@ -44,7 +40,7 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match &error {
             kube::Error::Api(status) => Self::from(&**status),
-            // The innermost cause is the one that says something, such as "connection refused".
+            // The innermost cause is the informative one, such as "connection refused".
             _ => Self::Unavailable(
                 std::iter::successors(error.source(), |&cause| cause.source())
                     .last()
@@ -54,9 +50,9 @@ impl From<kube::Error> for Error {
     }
 }
 
-impl From<kube::runtime::watcher::Error> for Error {
-    fn from(error: kube::runtime::watcher::Error) -> Self {
-        use kube::runtime::watcher::Error as Watch;
+impl From<watcher::Error> for Error {
+    fn from(error: watcher::Error) -> Self {
+        use watcher::Error as Watch;
         match error {
             Watch::InitialListFailed(error) | Watch::WatchStartFailed(error) | Watch::WatchFailed(error) => {
                 error.into()

@@ -2,43 +2,52 @@
 
 use std::sync::Arc;
 
-use kube::{Client, api::ListParams, discovery::Scope};
+use kube::{
+    Client, Resource,
+    api::{DynamicObject, ListParams, ObjectList},
+    core::Request,
+    discovery::Scope,
+};
 
 use super::{
+    connect::timed,
     discovery::{Discovered, discover},
     error::Error,
-    raw,
+    raw::{PAGE, RawObject},
 };
 use crate::k8s::object::{Object, Paths, ResourceName};
 
+/// Which objects to list, and which of their paths to keep.
 pub struct Listing<'a> {
     pub resource: ResourceName,
     pub keep: Arc<Paths>,
-    /// Without effect on a cluster-scoped resource.
+    /// This is ignored for a cluster-scoped resource.
     pub namespace: Option<&'a str>,
-    /// A label selector.
+    /// A label selector, in the syntax of `kubectl --selector`.
     pub labels: Option<&'a str>,
 }
 
 impl Listing<'_> {
-    /// All objects, cut down to these dotted paths.
+    /// Returns a listing of all objects of the resource, cut down to these dotted paths.
     pub fn of(resource: impl Into<ResourceName>, paths: &[&str]) -> Self {
         Self { resource: resource.into(), keep: Arc::new(Paths::of(paths)), namespace: None, labels: None }
     }
 
-    /// Says whether the cluster has the resource.
+    /// Calls `take` with each object. Returns false if the cluster does not serve the resource.
     pub async fn each(&self, client: &Client, mut take: impl FnMut(Object)) -> Result<bool, Error> {
         let Discovered::Served(kind, scope) = discover(client, &self.resource).await? else { return Ok(false) };
         let (kind, namespace) = (Arc::new(kind), self.namespace.filter(|_| scope == Scope::Namespaced));
-        let mut params = ListParams { label_selector: self.labels.map(Into::into), ..Default::default() };
-        params.limit = Some(raw::PAGE);
+        let collection = Request::new(DynamicObject::url_path(&kind.api, namespace));
+        let list = if self.keep.is_only_metadata() { Request::list_metadata } else { Request::list };
+        let mut params = ListParams { label_selector: self.labels.map(Into::into), ..Default::default() }.limit(PAGE);
         loop {
-            let (page, next) = raw::list(client, &kind, &self.keep, namespace, &params).await?;
-            for raw in page {
+            let request = list(&collection, &params).map_err(kube::Error::BuildRequest)?;
+            let page: ObjectList<RawObject> = timed(client.request(request)).await?;
+            for raw in page.items {
                 let unreadable = |error| Error::Unavailable(format!("cannot read {}: {error}", raw.id(&self.resource)));
                 take(Object::parse(raw.json.get(), &kind, &self.keep).map_err(unreadable)?);
             }
-            params.continue_token = next.filter(|token| !token.is_empty());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(true);
             }
