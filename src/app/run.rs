@@ -113,7 +113,8 @@ async fn start(
     controllers.into_iter().for_each(|controller| drop(tasks.spawn(controller)));
     let finder = Finder::new(client.clone(), &caches);
     let admission = Admission { mutators: mutators.clone(), policy_sets: policy_sets.subscribe(), finder };
-    let server = Server { admission, validators: validators.clone(), metrics: metrics.clone(), shutdown: shutdown.clone() };
+    let server =
+        Server { admission, validators: validators.clone(), metrics: metrics.clone(), shutdown: shutdown.clone() };
 
     let installation = observe_installation(&client, &namespace, &endpoint).await?;
     let tracker = PolicyTracker {

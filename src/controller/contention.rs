@@ -21,7 +21,7 @@ const SHORTEST_REPORT: Duration = Duration::from_secs(15);
 pub struct Contention {
     score: u32,
     /// The digest of what was last written. It is `None` if repeating that write is no sign of contention.
-    pub what: Option<Digest>,
+    pub written: Option<Digest>,
     last_write: Instant,
     /// The time between the last two writes.
     gap: Duration,
@@ -29,12 +29,12 @@ pub struct Contention {
 
 impl Contention {
     /// Returns the state after one more write.
-    pub fn after(before: Option<&Self>, what: Option<Digest>, now: Instant) -> Self {
+    pub fn after(before: Option<&Self>, written: Option<Digest>, now: Instant) -> Self {
         let Some(before) = before.filter(|before| !before.is_over(now)) else {
-            return Self { score: 0, what, last_write: now, gap: Duration::ZERO };
+            return Self { score: 0, written, last_write: now, gap: Duration::ZERO };
         };
-        let points = if what.is_some() && what == before.what { REPEAT_SCORE } else { 1 };
-        Self { score: before.score.saturating_add(points), what, last_write: now, gap: now - before.last_write }
+        let points = if written.is_some() && written == before.written { REPEAT_SCORE } else { 1 };
+        Self { score: before.score.saturating_add(points), written, last_write: now, gap: now - before.last_write }
     }
 
     /// Returns true if the last write is old enough to be forgotten.
@@ -70,8 +70,8 @@ mod tests {
 
     fn contention(writes: impl IntoIterator<Item = (u64, String)>) -> Contention {
         let start = Instant::now();
-        let add = |before: Option<Contention>, (second, what): (u64, String)| {
-            Some(Contention::after(before.as_ref(), Some(Digest::of(&what)), start + Duration::from_secs(second)))
+        let add = |before: Option<Contention>, (second, written): (u64, String)| {
+            Some(Contention::after(before.as_ref(), Some(Digest::of(&written)), start + Duration::from_secs(second)))
         };
         writes.into_iter().fold(None, add).unwrap()
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::writes::Expectation;
 use crate::{
     k8s::{CacheEvent, Error, ObjectId},
-    policy::{Finding, Findings},
+    policy::Finding,
     policy_set::{PolicyChanges, PolicySet},
 };
 
@@ -30,7 +30,7 @@ pub trait Reconciler: Send + 'static {
 
     /// Returns the objects that changes to policies may affect. The controller adds those that have a finding
     /// for one of the policies.
-    fn map_policies(&mut self, _changes: &PolicyChanges, _findings: &Findings) -> Vec<ObjectId> {
+    fn map_policies(&mut self, _changes: &PolicyChanges) -> Vec<ObjectId> {
         Vec::new()
     }
 

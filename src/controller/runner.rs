@@ -135,10 +135,11 @@ impl<R: Reconciler> Controller<R> {
             return;
         }
         let old = std::mem::replace(&mut self.policy_set, new.clone());
-        let (changes, progress) = (new.changes_since(&old), self.progress.borrow());
-        let mut ids = self.reconciler.map_policies(&changes, &progress.findings);
-        ids.extend(changes.ids.iter().flat_map(|policy| progress.findings.objects_of(policy)).cloned());
-        drop(progress);
+        let changes = new.changes_since(&old);
+        let mut ids = self.reconciler.map_policies(&changes);
+        for policy in &changes.ids {
+            ids.extend(self.progress.borrow().findings.objects_of(policy).cloned());
+        }
         self.requeue(ids);
     }
 

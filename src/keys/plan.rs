@@ -50,9 +50,13 @@ impl Planner for KeyPlanner {
     }
 
     fn describe(&self, end: &Simulation, object: &Arc<Object>, entry: &mut Entry) {
-        if end.input.policy_set.watches.keyed.contains_key(&object.id.resource) && !end.is_deleted(object) {
+        if end.input.policy_set.watches.keyed.contains_key(&object.id.resource) {
             let before = end.input.objects.get(&object.id);
-            let changes = self.authors.get(&object.id).map(|authors| changes(authors, before.as_deref(), object));
+            let changes = self
+                .authors
+                .get(&object.id)
+                .filter(|_| !end.is_deleted(object))
+                .map(|authors| changes(authors, before.as_deref(), object));
             entry.changes.extend(changes.into_iter().flatten());
             entry.notes.extend(self.notes(end, object, &entry.changes));
         }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     controller::{Contention, Expectation, Reconciler, Reconciliation, WriteResult},
     k8s::{CacheEvent, Caches, Digest, Error, Health, Key, ObjectId, ResourceName, Verb, Writer},
-    policy::{Category, Finding, Findings, PolicyId, api::RECORD},
+    policy::{Category, Finding, PolicyId, api::RECORD},
     policy_set::{PolicyChanges, PolicySet},
     workloads::pods_of,
 };
@@ -107,7 +107,7 @@ impl Reconciler for KeyReconciler {
         policy_set.watches.keyed.keys().flat_map(|resource| self.caches.ids(resource)).collect()
     }
 
-    fn map_policies(&mut self, changes: &PolicyChanges, _: &Findings) -> Vec<ObjectId> {
+    fn map_policies(&mut self, changes: &PolicyChanges) -> Vec<ObjectId> {
         self.sources.resync(changes.new, &*self.caches, Timestamp::now());
         let ids = self.sources.affected_by(changes, &*self.caches, Timestamp::now());
         // Someone who edits a policy after a refusal expects its values to be tried again.
@@ -198,7 +198,7 @@ impl Reconciler for KeyReconciler {
                     // A new value of a volatile key is no sign of contention, so it starts the count again.
                     let is_volatile = || self.sources.0.iter().any(|it| it.is_volatile(&key));
                     let before = history.contentions.extract_if(.., |it| it.key == key).next().map(|it| it.contention);
-                    let before = before.filter(|before| before.what == what || !is_volatile());
+                    let before = before.filter(|before| before.written == what || !is_volatile());
                     let contention = Contention::after(before.as_ref(), what, now);
                     history.contentions.reserve_exact(1);
                     history.contentions.push(KeyContention { author: authors.get(&key).cloned(), key, contention });

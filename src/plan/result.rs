@@ -121,7 +121,10 @@ fn describe(end: &Simulation, object: &Arc<Object>, planners: &[Box<dyn Planner>
     let (mut entry, resource) = (Entry::new(object), &object.id.resource);
     planners.iter().for_each(|planner| planner.describe(end, object, &mut entry));
     let has_a_section = || planners.iter().filter_map(|it| it.extra_kind()).any(|kind| kind.resource == *resource);
-    if matches!(end.input.focus, Focus::Object(_)) && entry.is_empty() && !end.is_deleted(object) && !has_a_section() {
+    if end.is_deleted(object) && entry.changes.is_empty() {
+        // The deletion is listed under another object, such as a budget's workload.
+        entry.notes.clear();
+    } else if matches!(end.input.focus, Focus::Object(_)) && entry.is_empty() && !has_a_section() {
         let message = format!("no policy changes stored {resource}").into();
         entry.notes.push(Note { topic: Topic::Unmatched, policy: None, message });
     }

@@ -27,7 +27,7 @@ use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
     k8s::{CacheEvent, Caches, Digest, Error, Health, ObjectId, Objects, ResourceName, Verb},
     keys::Hold,
-    policy::{Category, Finding, Findings, PolicyId, Rules},
+    policy::{Category, Finding, PolicyId, Rules},
     policy_set::{PolicyChanges, PolicySet},
     workloads::{Budget, Index, WorkloadKind},
 };
@@ -119,7 +119,7 @@ impl Reconciler for BudgetReconciler {
         self.all_ids()
     }
 
-    fn map_policies(&mut self, changes: &PolicyChanges, _: &Findings) -> Vec<ObjectId> {
+    fn map_policies(&mut self, changes: &PolicyChanges) -> Vec<ObjectId> {
         if self.indexed != *indexed_resources(changes.new) {
             self.indexed = indexed_resources(changes.new).clone();
             let index = Index::of(self.indexed.iter().flat_map(|resource| self.caches.all(resource)));
