@@ -6,7 +6,7 @@ use kube::Api;
 use super::state::AppState;
 use crate::{
     controller::{Reconciled, Singleton},
-    k8s::{Error, Writer},
+    k8s::{Error, writer},
     ledger::{
         Ledger,
         storage::{KEY, NAME, UNREADABLE},
@@ -39,7 +39,7 @@ impl Singleton for LedgerConfigMap<'_> {
             _ => {}
         }
         config_map.metadata.name = Some(NAME.into());
-        Writer::for_own_objects(self.0.client.clone()).store(&self.api(), &config_map).await?;
+        writer::store(&self.api(), &config_map).await?;
         Ok(Reconciled::Written)
     }
 }

@@ -15,7 +15,7 @@ use tracing::{debug, warn};
 use super::state::AppState;
 use crate::{
     controller::SyncStatus,
-    k8s::{Error, Writer, backoff, patch, timed, watch_one},
+    k8s::{Error, backoff, patch, timed, watch_one, writer},
     metrics::Source,
     report::{NAME, Refresh, ReportContext, Schedule, Sections, TrimtabReport, list_nodes, reports},
 };
@@ -96,8 +96,7 @@ impl Reporter {
 
         let guard = patch::test(&["metadata", "uid"], &report.uid().unwrap_or_default());
         let patch = Patch::<()>::Json(json_patch::Patch(vec![guard, patch::put(&["status"], json!(status))]));
-        let params = Writer::for_own_objects(client.clone()).patch_params();
-        timed(reports(client.clone()).patch_status(NAME, &params, &patch)).await?;
+        timed(reports(client.clone()).patch_status(NAME, &writer::own_params(), &patch)).await?;
         debug!(took = ?began.elapsed(), "refreshed the report");
         Ok(Refresh { schedule, began, ended: Instant::now() })
     }
@@ -105,7 +104,7 @@ impl Reporter {
 
 async fn create(client: &Client) -> Result<DynamicObject, Error> {
     let empty = DynamicObject::new(NAME, &ApiResource::erase::<TrimtabReport>(&()));
-    timed(reports(client.clone()).create(&Writer::for_own_objects(client.clone()).post_params(), &empty)).await
+    writer::store(&reports(client.clone()), &empty).await
 }
 
 /// Waits until the webhook is registered and every object is reconciled. An earlier report would list problems that

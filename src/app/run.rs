@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     controller::LeaderElector,
-    k8s::{Error, Installation, Writer, cluster_uid, run_watches, timed},
+    k8s::{Error, Installation, cluster_uid, run_watches, timed, writer},
     ledger::{DeletedPolicies, Pruner, storage},
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
@@ -181,8 +181,8 @@ async fn ensure_namespace(client: &Client, name: &str) -> anyhow::Result<()> {
     let Ok(None) = timed(namespaces.get_metadata_opt(name)).await else { return Ok(()) };
     let mut namespace = Namespace::default();
     namespace.metadata.name = Some(name.into());
-    match Writer::for_own_objects(client.clone()).store(&namespaces, &namespace).await {
-        Ok(()) | Err(Error::Stale(_)) => Ok(()),
+    match writer::store(&namespaces, &namespace).await {
+        Ok(_) | Err(Error::Stale(_)) => Ok(()),
         Err(error) => Err(error)
             .with_context(|| format!("there is no namespace {name}: create it, or name another with --namespace")),
     }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::state::{AppState, SyncStatuses};
 use crate::{
     controller::{InputVersion, SyncStatus, changed},
-    k8s::{Error, Health, Object, ObjectId, Writer, events, patch, rbac_rule},
+    k8s::{Error, Health, Object, ObjectId, events, rbac_rule, writer},
     metrics::Source,
     policy::{
         Category, PolicyMeta, State,
@@ -98,8 +98,7 @@ async fn update(
         _ => SHORTEST_GAP,
     };
     history.written = Some((now, gap));
-    let operations = patch::put_if_at(&object.resource_version, &["status"], json!(status));
-    match Writer::for_own_objects(app.client.clone()).patch_status(&object, operations).await {
+    match writer::put_status(&app.client, &object, json!(status)).await {
         Ok(written) => history.version = written.resource_version.into(),
         Err(error) => {
             if !matches!(error, Error::Stale(_) | Error::NotFound(_)) {

@@ -10,7 +10,7 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout, timeout_at},
@@ -18,7 +18,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    k8s::{Error, Writer, timed},
+    k8s::{Error, timed, writer},
     metrics::{Metrics, Source},
 };
 
@@ -51,7 +51,6 @@ impl Leadership {
 
 pub struct LeaderElector {
     api: Api<Lease>,
-    params: PostParams,
     metrics: Arc<Metrics>,
     pub identity: String,
     /// The Lease as it was last read, and the time at which this replica first saw it so.
@@ -68,7 +67,6 @@ impl LeaderElector {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".into());
         Ok(Self {
             api,
-            params: Writer::for_own_objects(client.clone()).post_params(),
             metrics: metrics.clone(),
             identity: format!("{host}_{:016x}", RandomState::new().hash_one(())),
             observed: (spec, Instant::now()),
@@ -112,7 +110,7 @@ impl LeaderElector {
         let attempt = async || {
             let mut lease = timed(self.api.get(NAME)).await?;
             if lease.spec.get_or_insert_default().holder_identity.take().as_ref() == Some(&self.identity) {
-                timed(self.api.replace(NAME, &self.params, &lease)).await?;
+                writer::store(&self.api, &lease).await?;
             }
             Ok(())
         };
@@ -149,7 +147,7 @@ impl LeaderElector {
             return Ok(false);
         }
         let now = Some(MicroTime(jiff::Timestamp::now()));
-        let mut lease = live.clone().unwrap_or_default();
+        let mut lease = live.unwrap_or_default();
         lease.metadata.name = Some(NAME.into());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
@@ -159,10 +157,7 @@ impl LeaderElector {
             lease_transitions: Some(spec.lease_transitions.unwrap_or(0).saturating_add((!is_ours).into())),
             ..Default::default()
         });
-        let written = match live {
-            Some(_) => timed(self.api.replace(NAME, &self.params, &lease)).await?,
-            None => timed(self.api.create(&self.params, &lease)).await?,
-        };
+        let written = writer::store(&self.api, &lease).await?;
         self.observed = (written.spec.unwrap_or_default(), Instant::now());
         Ok(true)
     }

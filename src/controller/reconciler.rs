@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::writes::Expectation;
 use crate::{
-    k8s::{CacheEvent, Error, ObjectId},
+    k8s::{CacheEvent, Caches, Error, ObjectId},
     policy::Finding,
     policy_set::{PolicyChanges, PolicySet},
 };
@@ -67,6 +67,15 @@ pub struct WriteResult<Outcome> {
     /// The object is not written again until the cache meets this.
     pub expectation: Option<Expectation>,
     pub outcome: Option<Outcome>,
+}
+
+impl<Outcome> WriteResult<Outcome> {
+    /// Starts an access review if RBAC has denied the write, so that a policy's status can name the missing rule.
+    pub fn review_access_if_forbidden(&self, caches: &Caches) {
+        if let (Err(Error::Forbidden(_)), Some(Expectation::Replaced(id, _))) = (&self.result, &self.expectation) {
+            caches.review_access(&id.resource);
+        }
+    }
 }
 
 /// Converts a time of the wall clock for `requeue_at`. A time that has passed becomes the present.

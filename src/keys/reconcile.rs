@@ -13,8 +13,8 @@ use super::{
     write::{KeyOutcome, Write},
 };
 use crate::{
-    controller::{Contention, Expectation, Reconciler, Reconciliation, WriteResult},
-    k8s::{CacheEvent, Caches, Digest, Error, Health, Key, ObjectId, ResourceName, Verb, Writer},
+    controller::{Contention, Reconciler, Reconciliation, WriteResult},
+    k8s::{CacheEvent, Caches, Digest, Health, Key, ObjectId, ResourceName, Verb},
     policy::{Category, Finding, PolicyId, api::RECORD},
     policy_set::{PolicyChanges, PolicySet},
     workloads::pods_of,
@@ -24,7 +24,7 @@ use crate::{
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(300);
 
 pub struct KeyReconciler {
-    writer: Writer,
+    client: Client,
     caches: Arc<Caches>,
     sources: KeySources,
     histories: HashMap<ObjectId, WriteHistory>,
@@ -53,7 +53,7 @@ struct Refusals {
 
 impl KeyReconciler {
     pub fn new(client: Client, caches: Arc<Caches>, sources: KeySources) -> Self {
-        Self { writer: Writer::for_repairs(client), caches, sources, histories: HashMap::new() }
+        Self { client, caches, sources, histories: HashMap::new() }
     }
 
     /// Returns the objects of `resource` whose decisions read the changed object, a Namespace or a Pod's owner.
@@ -163,17 +163,8 @@ impl Reconciler for KeyReconciler {
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<KeyOutcome>> {
-        let (writer, caches) = (self.writer.clone(), self.caches.clone());
-        async move {
-            let attempt = write.perform(&writer).await;
-            if let (Err(Error::Forbidden(_)), Some(Expectation::Replaced(id, _))) =
-                (&attempt.result, &attempt.expectation)
-            {
-                caches.review_access(&id.resource);
-            }
-            attempt
-        }
-        .boxed()
+        let caches = self.caches.clone();
+        write.perform(self.client.clone()).inspect(move |written| written.review_access_if_forbidden(&caches)).boxed()
     }
 
     fn after_write(&mut self, id: &ObjectId, outcome: KeyOutcome) {

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use kube::Client;
+
 use super::guard::{Hold, Holds};
 use crate::{
     controller::{Expectation, WriteResult},
-    k8s::{Digest, Edits, Error, Key, Object, Writer, patch},
+    k8s::{Digest, Edits, Error, Key, Object, patch, writer},
     policy::{Finding, PolicyId, log_changes},
 };
 
@@ -27,15 +29,16 @@ pub enum KeyOutcome {
 
 impl Write {
     /// Sends the patch, and then a second one that removes the first one's entry from `managedFields`.
-    pub async fn perform(self, writer: &Writer) -> WriteResult<KeyOutcome> {
+    pub async fn perform(self, client: Client) -> WriteResult<KeyOutcome> {
+        let params = writer::repair_params();
         let mut latest = self.object.clone();
         let mut outcome = None;
         if !self.edits.is_empty() {
-            match writer.patch(&latest, patch::guarded(&latest, &self.edits)).await {
+            match writer::patch(&client, &latest, patch::guarded(&latest, &self.edits), &params).await {
                 Ok(patched) => latest = Arc::new(patched),
                 Err(error) => {
                     if matches!(error, Error::Refused(_)) {
-                        outcome = Some(KeyOutcome::Refused(latest.clone(), self.find_refused(writer).await));
+                        outcome = Some(KeyOutcome::Refused(latest.clone(), self.find_refused(&client).await));
                     }
                     let expectation = Some(Expectation::Replaced(latest.id.clone(), Some(latest)));
                     return WriteResult { result: Err(error), expectation, outcome };
@@ -45,7 +48,7 @@ impl Write {
             outcome = Some(KeyOutcome::Written(self));
         }
         let released = match patch::drop_repair_entry(&latest) {
-            Some(release) => writer.patch(&latest, release).await.map(|released| released.resource_version),
+            Some(release) => writer::patch(&client, &latest, release, &params).await.map(|it| it.resource_version),
             None => Ok(latest.resource_version.clone()),
         };
         let expectation = match (&released, &outcome) {
@@ -57,11 +60,12 @@ impl Write {
     }
 
     /// Tries each key alone in a dry run, so that one refused value does not block the other keys.
-    async fn find_refused(&self, writer: &Writer) -> Holds {
+    async fn find_refused(&self, client: &Client) -> Holds {
+        let dry_run = writer::repair_params().dry_run();
         let mut holds = Holds::new();
         for (key, value) in self.edits.iter().filter(|(key, _)| self.authors.contains_key(key)) {
             let alone = patch::guarded(&self.object, &Edits::from([(key.clone(), value.clone())]));
-            if let Err(Error::Refused(cause)) = writer.dry_run().patch(&self.object, alone).await {
+            if let Err(Error::Refused(cause)) = writer::patch(client, &self.object, alone, &dry_run).await {
                 holds.insert(key.clone(), Hold::Refused { value: value.as_deref().map(Digest::of), cause });
             }
         }

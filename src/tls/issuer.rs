@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     controller::{Reconciled, Singleton},
-    k8s::{Error, Writer},
+    k8s::{Error, writer},
     metrics::Source,
     policy_set::PolicySet,
 };
@@ -75,7 +75,7 @@ impl Singleton for Issuer<'_> {
         let mut secret = live.cloned().unwrap_or_default();
         secret.metadata.name = Some(SECRET.into());
         secret.data = Some(files.into_iter().map(|(name, pem)| (name, ByteString(pem))).collect());
-        Writer::for_own_objects(self.client.clone()).store(&self.api(), &secret).await?;
+        writer::store(&self.api(), &secret).await?;
         info!(secret = SECRET, reason, "changed the certificate's Secret");
         Ok(Reconciled::Written)
     }

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::k8s::{Caches, Health, Object, ObjectId, fetch};
+use crate::k8s::{Caches, Health, Object, ObjectId, writer::fetch};
 
 /// The time that one review may spend on fetches. It is well inside the 2 s that the API server waits, and what is
 /// still unknown then is left to a later repair.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     controller::{Reconciled, Singleton, changed},
-    k8s::{Caches, Error, Health, Installation, ResourceName, Writer, patch, timed},
+    k8s::{Caches, Error, Health, Installation, ResourceName, patch, timed, writer},
     metrics::Source,
     policy_set::PolicySet,
     tls::{CA, ServingCerts},
@@ -92,8 +92,7 @@ impl<'a> Registrar<'a> {
     }
 
     async fn patch(&self, patch: Patch<Value>) -> Result<(), Error> {
-        let params = Writer::for_own_objects(self.setup.client.clone()).patch_params();
-        timed(self.api().patch(self.name().1, &params, &patch)).await.map(drop)
+        timed(self.api().patch(self.name().1, &writer::own_params(), &patch)).await.map(drop)
     }
 
     async fn create(&mut self, policy_set: &PolicySet, webhooks: Value) -> Result<Reconciled, Error> {

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Digest, Error, Health, ObjectId, Objects, ResourceName, Verb},
+    k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, ResourceName, Verb},
     keys::Hold,
     policy::{Category, Finding, PolicyId, Rules},
     policy_set::{PolicyChanges, PolicySet},
@@ -186,11 +186,7 @@ impl Reconciler for BudgetReconciler {
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Write>> {
         let caches = self.caches.clone();
-        Box::pin(write.send(self.client.clone()).inspect(move |written| {
-            if matches!(written.result, Err(Error::Forbidden(_))) {
-                caches.review_access(&ResourceName::BUDGETS.into());
-            }
-        }))
+        Box::pin(write.send(self.client.clone()).inspect(move |written| written.review_access_if_forbidden(&caches)))
     }
 
     fn after_write(&mut self, id: &ObjectId, written: Write) {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use kube::Client;
+use kube::{Api, Client};
 use tracing::info;
 
 use super::step::{Operation, Step};
 use crate::{
     controller::{Expectation, WriteResult},
-    k8s::{Error, EventType, NewEvent, Object, ObjectId, ResourceName, Writer, events},
+    k8s::{Error, EventType, NewEvent, Object, ObjectId, ResourceName, events, writer},
     policy::PolicyId,
 };
 
@@ -23,7 +23,7 @@ impl Write {
     /// The outcome of a write that succeeds is the write itself, so that the reconciler can remember it.
     pub async fn send(self, client: Client) -> WriteResult<Self> {
         let (result, expectation) = match &self {
-            Self::Budget(workload, step) => write_budget(&Writer::for_own_objects(client), workload, step).await,
+            Self::Budget(workload, step) => write_budget(&client, workload, step).await,
             Self::Events(workload, refusals) => {
                 for note in refusals.iter().cloned() {
                     let event = NewEvent { type_: EventType::Warning, reason: "OverrideRefused".into(), note };
@@ -36,18 +36,19 @@ impl Write {
     }
 }
 
-async fn write_budget(writer: &Writer, workload: &ObjectId, step: &Step) -> (Result<(), Error>, Option<Expectation>) {
+async fn write_budget(client: &Client, workload: &ObjectId, step: &Step) -> (Result<(), Error>, Option<Expectation>) {
     let (version, id, old) = match &step.operation {
         Operation::Create(budget) => {
             let id = workload.beside(ResourceName::BUDGETS, budget.metadata.name.as_deref().unwrap_or_default());
-            (writer.create(&id.namespace, &**budget).await.map(|created| created.metadata.resource_version), id, None)
+            let created = writer::store(&Api::namespaced(client.clone(), &id.namespace), &**budget).await;
+            (created.map(|created| created.metadata.resource_version), id, None)
         }
         Operation::Patch(budget, patch) => {
-            let patched = writer.patch(budget, patch.clone()).await;
+            let patched = writer::patch(client, budget, patch.clone(), &writer::own_params()).await;
             (patched.map(|patched| Some(patched.resource_version.into())), budget.id.clone(), Some(budget))
         }
         Operation::Delete { budget, .. } => {
-            (writer.delete(budget).await.map(|()| None), budget.id.clone(), Some(budget))
+            (writer::delete(client, budget).await.map(|()| None), budget.id.clone(), Some(budget))
         }
     };
     if version.is_ok() {

@@ -13,7 +13,7 @@ use super::{
     api::{ClusterDecision, PlacementDecisionStatus},
     decide::{Name, Step},
 };
-use crate::k8s::{Error, EventType, Kind, NewEvent, Object, ObjectId, Writer, events, patch};
+use crate::k8s::{Error, EventType, Kind, NewEvent, Object, ObjectId, events, patch, writer};
 
 /// What the Events about a Placement's pages say about its scores.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +55,7 @@ impl Write {
             Self::Page { placement, step, notes } => apply_step(client, &placement, step, notes).await,
             Self::Status(object, status) => put_status(client, &object, status).await,
             Self::Repair(object, operations) => {
-                ensure_changed(&object, Writer::for_repairs(client.clone()).patch(&object, operations).await?)
+                ensure_changed(&object, writer::patch(client, &object, operations, &writer::repair_params()).await?)
             }
             Self::Warnings(object, warnings) => {
                 for (reason, note) in warnings {
@@ -70,7 +70,6 @@ impl Write {
 
 /// Makes one write to a page, and records the Events that OCM records for it.
 async fn apply_step(client: &Client, placement: &Object, step: Step, notes: ScoreNotes) -> Result<(), Error> {
-    let writer = Writer::for_own_objects(client.clone());
     let record_event = async |page: &Object, verb: &str, warning: Option<String>| {
         let (namespace, name) = (&placement.id.namespace, &placement.id.name);
         let done = verb.to_lowercase() + "d";
@@ -94,7 +93,7 @@ async fn apply_step(client: &Client, placement: &Object, step: Step, notes: Scor
                 "blockOwnerDeletion": true,
             });
             let metadata = json!({"name": id.name, "labels": labels, "ownerReferences": [owner]});
-            record_event(&writer.create_bare(&kind, &id, metadata).await?, "Create", None).await;
+            record_event(&writer::create_bare(client, &kind, &id, metadata).await?, "Create", None).await;
         }
         Step::SetClusters(page, clusters) => {
             put_status(client, &page, json!(decision_status(&clusters))).await?;
@@ -108,10 +107,10 @@ async fn apply_step(client: &Client, placement: &Object, step: Step, notes: Scor
         }
         Step::SetLabels(page, labels) => {
             let operations = patch::put_if_at(&page.resource_version, &["metadata", "labels"], json!(labels));
-            ensure_changed(&page, writer.patch(&page, operations).await?)?;
+            ensure_changed(&page, writer::patch(client, &page, operations, &writer::own_params()).await?)?;
         }
         Step::Delete(page) => {
-            writer.delete(&page).await?;
+            writer::delete(client, &page).await?;
             info!(object = page.id.to_string(), "deleted");
             record_event(&page, "Delete", None).await;
         }
@@ -125,8 +124,7 @@ pub(super) fn decision_status(clusters: &[Name]) -> PlacementDecisionStatus {
 }
 
 async fn put_status(client: &Client, object: &Object, status: Value) -> Result<(), Error> {
-    let operations = patch::put_if_at(&object.resource_version, &["status"], status);
-    ensure_changed(object, Writer::for_own_objects(client.clone()).patch_status(object, operations).await?)
+    ensure_changed(object, writer::put_status(client, object, status).await?)
 }
 
 /// Fails if a write changed nothing. Such a write causes no watch event, and would be repeated without end.

@@ -7,7 +7,7 @@ use k8s_openapi::{
 use kube::{Api, Client};
 use tracing::warn;
 
-use super::{connect::timed, writer::Writer};
+use super::{connect::timed, writer};
 use crate::k8s::object::{Digest, Object};
 
 /// The API server refuses a longer note.
@@ -79,8 +79,7 @@ fn event(about: &Object, content: &NewEvent) -> Event {
 }
 
 async fn create(client: &Client, about: &Object, event: Event) {
-    let params = Writer::for_own_objects(client.clone()).post_params();
-    if let Err(error) = timed(events(client, about).create(&params, &event)).await {
+    if let Err(error) = writer::store(&events(client, about), &event).await {
         warn!(object = %about.id, error = error.to_string(), "cannot record an Event");
     }
 }

@@ -8,7 +8,7 @@ pub mod events;
 mod installation;
 mod listing;
 pub(super) mod raw;
-mod writer;
+pub mod writer;
 
 pub use self::{
     backoff::backoff,
@@ -17,5 +17,4 @@ pub use self::{
     events::{EventType, NewEvent},
     installation::{Installation, cluster_uid},
     listing::Listing,
-    writer::{Writer, fetch},
 };
