@@ -2,7 +2,7 @@
 
 use std::{
     convert::Infallible,
-    future::ready,
+    future::{pending, ready},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -44,7 +44,7 @@ impl Admin {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(Arc::new(self));
-        serve_http(socket, MOST_CONNECTIONS, router, |plain| ready(Ok(plain)), CancellationToken::new()).await;
+        serve_http(socket, MOST_CONNECTIONS, router, |plain| ready(Ok(plain)), pending()).await;
         anyhow::bail!("the admin server stopped")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{manager::Task, state::AppState};
@@ -81,7 +81,9 @@ impl PolicyTracker {
                     let _ = done.send(());
                     false
                 }
-                checked = self.deleted.next_check() => self.deleted.conclude(checked?, &mut self.ledger),
+                Some(checked) = self.deleted.checks.join_next() => {
+                    self.deleted.conclude(checked.context("a check died")?, &mut self.ledger)
+                }
                 _ = prune.tick() => self.prune(),
             };
             if has_changed {

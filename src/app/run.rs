@@ -29,7 +29,7 @@ use crate::{
     ledger::{DeletedPolicies, Pruner, storage},
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
-    webhook::{Admission, Configuration, Endpoint, Finder, Server, WebhookSetup},
+    webhook::{Admission, Configuration, Endpoint, Server, WebhookSetup},
 };
 
 pub struct Settings {
@@ -111,8 +111,12 @@ async fn start(
     };
 
     controllers.into_iter().for_each(|controller| drop(tasks.spawn(controller)));
-    let finder = Finder::new(client.clone(), &caches);
-    let admission = Admission { mutators: mutators.clone(), policy_sets: policy_sets.subscribe(), finder };
+    let admission = Admission {
+        mutators: mutators.clone(),
+        policy_sets: policy_sets.subscribe(),
+        client: client.clone(),
+        caches: caches.clone(),
+    };
     let server =
         Server { admission, validators: validators.clone(), metrics: metrics.clone(), shutdown: shutdown.clone() };
 
@@ -134,33 +138,20 @@ async fn start(
     let elector = (LeaderElector::join(&client, &namespace, &metrics).await)
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;
     let socket = bind(webhook_listen, "--webhook-listen").await?;
-    let closing = delayed(shutdown.clone(), settings.shutdown_delay);
-    let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), closing));
+    let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), settings.shutdown_delay));
     info!(webhook = %webhook_listen, admin = %admin_listen, namespace, "started");
 
-    let setup = WebhookSetup { client, caches, namespace, endpoint, installation, serving_certs };
+    let setup = WebhookSetup { caches, endpoint, installation, serving_certs };
     let mut configurations = Vec::from_iter(validators.into_iter().map(Configuration::Validating));
     configurations.push(Configuration::Mutating(mutators));
     let reporter = Reporter { sections, interval: settings.report_interval, identity: elector.identity.clone() };
     Ok((Leader { app, setup, configurations, rotation, reporter, handovers, leadership }, elector, webhook))
 }
 
-/// Returns a token that is cancelled `delay` after this one is.
-fn delayed(token: CancellationToken, delay: Duration) -> CancellationToken {
-    let later = CancellationToken::new();
-    let to_cancel = later.clone();
-    tokio::spawn(async move {
-        token.cancelled().await;
-        tokio::time::sleep(delay).await;
-        to_cancel.cancel();
-    });
-    later
-}
-
 async fn observe_installation(client: &Client, namespace: &str, endpoint: &Endpoint) -> Result<Installation, Error> {
     let deployment = if let Endpoint::Service { name, .. } = endpoint { name } else { "trimtab" };
     let installation = Installation::observe(client.clone(), namespace, deployment).await?;
-    if matches!(endpoint, Endpoint::Service { .. }) && !installation.has_a_deployment() {
+    if matches!(endpoint, Endpoint::Service { .. }) && installation.deployment.is_none() {
         warn!(
             deployment,
             "found no Deployment of the Service's name, so only a deleted CRD will count as an uninstall"

@@ -125,9 +125,7 @@ fn spawn(tracker: PolicyTracker) -> mpsc::Sender<LedgerHandover> {
 
 fn leader(app: &Arc<AppState>, handovers: mpsc::Sender<LedgerHandover>) -> Leader {
     let setup = WebhookSetup {
-        client: app.client.clone(),
         caches: app.inputs.caches.clone(),
-        namespace: NAMESPACE.into(),
         endpoint: endpoint(),
         installation: Installation::without_a_deployment(app.client.clone()),
         serving_certs: app.serving_certs.clone(),

@@ -3,11 +3,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    future::pending,
     sync::Arc,
 };
 
-use anyhow::Context;
 use tokio::{task::JoinSet, time::sleep};
 use tracing::{info, warn};
 
@@ -37,7 +35,8 @@ pub struct DeletedPolicies {
     installation: Installation,
     caches: Arc<Caches>,
     known: BTreeMap<PolicyId, Deletion>,
-    checks: JoinSet<CheckResult>,
+    /// The result of each check is to be passed to `conclude`.
+    pub checks: JoinSet<CheckResult>,
 }
 
 impl DeletedPolicies {
@@ -78,14 +77,6 @@ impl DeletedPolicies {
 
     pub fn are_all_decided(&self) -> bool {
         self.known.keys().all(|id| self.is_decided(id))
-    }
-
-    /// Waits for a check to end. It waits forever while there is none.
-    pub async fn next_check(&mut self) -> anyhow::Result<CheckResult> {
-        match self.checks.join_next().await {
-            Some(checked) => checked.context("a check died"),
-            None => pending().await,
-        }
     }
 
     /// Applies a check's result. Returns false if the result is out of date, as when the policy has been created again.

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use kube::Client;
 use serde::de::IgnoredAny;
 use tokio::sync::watch;
 use tracing::{Instrument, Span, debug, debug_span, field};
 
 use super::{
     handlers::{Mutation, Mutator, Review},
-    lookup::Finder,
+    lookup::Lookup,
     review::{AdmissionReview, Request},
 };
 use crate::{
-    k8s::{MIRROR, Manifest, ResourceName, patch},
+    k8s::{Caches, MIRROR, Manifest, ResourceName, patch},
     metrics::ReviewOutcome,
     policy::{log_changes, record_policies},
     policy_set::PolicySet,
@@ -21,7 +22,8 @@ use crate::{
 pub struct Admission {
     pub mutators: Vec<Arc<dyn Mutator>>,
     pub policy_sets: watch::Receiver<Arc<PolicySet>>,
-    pub finder: Finder,
+    pub client: Client,
+    pub caches: Arc<Caches>,
 }
 
 impl Admission {
@@ -65,8 +67,8 @@ impl Admission {
             stored: stored.as_ref(),
             by_kubelet: request.is_by_a_kubelet(),
             policy_set: &policy_set,
-            caches: &self.finder.caches,
-            lookup: self.finder.begin(),
+            caches: &self.caches,
+            lookup: Lookup::new(&self.client, &self.caches),
             response: Mutation::default(),
         };
         for mutator in mutators {

@@ -1,6 +1,6 @@
 //! Accepts HTTP connections, with limits on their number, their buffers and their idle time.
 
-use std::{error::Error, io, sync::Arc, time::Duration};
+use std::{error::Error, io, pin::pin, sync::Arc, time::Duration};
 
 use axum::{Router, extract::ConnectInfo, http::Request};
 use hyper_util::{
@@ -14,7 +14,6 @@ use tokio::{
     sync::Notify,
     time::timeout,
 };
-use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::debug;
 
@@ -30,14 +29,14 @@ const STREAMS: u32 = 100;
 /// How long a shutdown waits for requests in flight. It is longer than the API server waits for an answer.
 const DRAIN: Duration = Duration::from_secs(3);
 
-/// Serves HTTP until `stop` is cancelled, and then finishes the requests in flight. `handshake` is awaited in the
+/// Serves HTTP until `stop` completes, and then finishes the requests in flight. `handshake` is awaited in the
 /// connection's own task, so that a slow client holds up no other.
 pub async fn serve_http<F, Io>(
     mut socket: TcpListener,
     most_connections: usize,
     router: Router,
     handshake: impl Fn(TcpStream) -> F,
-    stop: CancellationToken,
+    stop: impl Future<Output = ()>,
 ) where
     F: Future<Output = io::Result<Io>> + Send + 'static,
     Io: AsyncRead + AsyncWrite + Send + Unpin + 'static,
@@ -48,7 +47,13 @@ pub async fn serve_http<F, Io>(
         .max_header_list_size(HEADER_BYTES)
         .max_concurrent_streams(STREAMS);
     let (slots, connections) = (PeerQuota::new(most_connections), GracefulShutdown::new());
-    while let Some((stream, peer)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut socket)).await {
+    let mut stop = pin!(stop);
+    loop {
+        let (stream, peer) = tokio::select! {
+            biased;
+            () = &mut stop => break,
+            accepted = axum::serve::Listener::accept(&mut socket) => accepted,
+        };
         let (slot, requested) = (slots.take(peer.ip(), 1), Arc::new(Notify::new()));
         let idle = idle_timeout(requested.clone());
         let service = TowerToHyperService::new(router.clone().map_request(move |mut request: Request<_>| {

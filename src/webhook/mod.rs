@@ -15,7 +15,6 @@ pub use self::{
     configuration::{CONFIGURATION, Endpoint},
     handlers::{Mutator, Review, Rule, Validator},
     listener::serve_http,
-    lookup::Finder,
     registration::{Configuration, Registrar, WebhookSetup},
     server::Server,
 };

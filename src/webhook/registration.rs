@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, Patch},
 };
 use serde_json::{Value, json};
@@ -31,9 +31,7 @@ pub enum Configuration {
 
 /// What every registrar needs to know about this installation and where its webhooks are served.
 pub struct WebhookSetup {
-    pub client: Client,
     pub caches: Arc<Caches>,
-    pub namespace: String,
     pub endpoint: Endpoint,
     pub installation: Installation,
     pub serving_certs: ServingCerts,
@@ -46,29 +44,23 @@ pub struct Registrar<'a> {
     serving_certs: ServingCerts,
     /// This publishes the CA bundle that the live configuration was last seen with.
     pub registered: watch::Sender<Option<Vec<u8>>>,
-    presence: Presence,
-}
-
-/// Whether the configuration has existed. One that has gone missing is recreated only after a grace period.
-enum Presence {
-    NeverSeen,
-    Seen,
-    MissingSince(Instant),
+    /// A missing configuration is not created before this time. If this is `None`, a grace period begins when the
+    /// configuration is next found to be missing.
+    create_at: Option<Instant>,
 }
 
 impl<'a> Registrar<'a> {
     pub fn new(configuration: &'a Configuration, setup: &'a WebhookSetup) -> Self {
         // A Service implies a Helm chart, which may be about to create the configuration or may have just deleted it.
         // So a missing configuration gets the grace period.
-        let presence =
-            if matches!(setup.endpoint, Endpoint::Service { .. }) { Presence::Seen } else { Presence::NeverSeen };
+        let create_at = matches!(setup.endpoint, Endpoint::Url { .. }).then(Instant::now);
         let serving_certs = setup.serving_certs.clone();
-        Self { configuration, setup, serving_certs, registered: watch::Sender::default(), presence }
+        Self { configuration, setup, serving_certs, registered: watch::Sender::default(), create_at }
     }
 
     fn webhooks(&self, policy_set: &PolicySet, ca_bundle: Option<&[u8]>, live: &Value) -> Value {
-        let WebhookSetup { namespace, endpoint, caches, .. } = self.setup;
-        let registration = Registration { namespace, endpoint, ca_bundle };
+        let WebhookSetup { installation, endpoint, caches, .. } = self.setup;
+        let registration = Registration { namespace: &installation.namespace, endpoint, ca_bundle };
         let mutators = match self.configuration {
             Configuration::Mutating(mutators) => mutators,
             Configuration::Validating(validator) => return registration.validating_webhooks(&**validator, live),
@@ -97,13 +89,10 @@ impl<'a> Registrar<'a> {
 
     async fn create(&mut self, policy_set: &PolicySet, webhooks: Value) -> Result<Reconciled, Error> {
         // An uninstall deletes the configuration first. If Trimtab recreated it then, the next install would fail.
-        if let Presence::Seen = self.presence {
-            self.presence = Presence::MissingSince(Instant::now());
-        }
-        if let Presence::MissingSince(since) = self.presence
-            && since.elapsed() < Installation::GRACE
-        {
-            return Ok(Reconciled::Later(Installation::GRACE.saturating_sub(since.elapsed())));
+        let now = Instant::now();
+        let create_at = *self.create_at.get_or_insert(now + Installation::GRACE);
+        if now < create_at {
+            return Ok(Reconciled::Later(create_at - now));
         }
         let ((kind, name), installation) = (self.name(), &self.setup.installation);
         if let Some(crd) = policy_set.policies.resources().next()
@@ -138,7 +127,7 @@ impl Singleton for Registrar<'_> {
     /// The configuration stays untyped, so that fields from a later Kubernetes survive a write.
     fn api(&self) -> Api<DynamicObject> {
         let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", self.name().0);
-        Api::all_with(self.setup.client.clone(), &ApiResource::from_gvk(&kind))
+        Api::all_with(self.setup.installation.client.clone(), &ApiResource::from_gvk(&kind))
     }
 
     async fn changed(&mut self) {
@@ -147,7 +136,7 @@ impl Singleton for Registrar<'_> {
 
     async fn reconcile(&mut self, live: Option<&DynamicObject>, policy_set: &PolicySet) -> Result<Reconciled, Error> {
         if live.is_some() {
-            self.presence = Presence::Seen;
+            self.create_at = None;
         }
         let Some(cert) = self.serving_certs.borrow_and_update().clone() else {
             return Ok(Reconciled::Later(Installation::GRACE));

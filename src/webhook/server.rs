@@ -18,7 +18,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use tokio::{net::TcpListener, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -60,8 +60,10 @@ pub struct Server {
 struct Refusal(StatusCode, String);
 
 impl Server {
-    /// Serves reviews until `stop` is cancelled. Each handshake uses the certificate that is current at the time.
-    pub async fn serve(self, socket: TcpListener, serving_certs: ServingCerts, stop: CancellationToken) {
+    /// Serves reviews until `delay` after the shutdown has begun. Each handshake uses the certificate that is current
+    /// at the time.
+    pub async fn serve(self, socket: TcpListener, serving_certs: ServingCerts, delay: Duration) {
+        let stop = self.shutdown.clone().cancelled_owned().then(|()| tokio::time::sleep(delay));
         let paths = [MUTATE_PATH].into_iter().chain(self.validators.iter().map(|validator| validator.path()));
         let router = paths.fold(Router::new(), |router, path| router.route(path, post(review)));
         let router = router.with_state((Arc::new(self), PeerQuota::new(MEMORY)));

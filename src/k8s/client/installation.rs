@@ -18,10 +18,10 @@ use crate::k8s::object::ResourceName;
 /// What Trimtab found out at its start about how it is installed.
 #[derive(Clone)]
 pub struct Installation {
-    client: Client,
-    namespace: String,
+    pub client: Client,
+    pub namespace: String,
     /// This is `None` if Trimtab does not run as a Deployment.
-    deployment: Option<ObjectMeta>,
+    pub deployment: Option<ObjectMeta>,
 }
 
 impl Installation {
@@ -42,10 +42,6 @@ impl Installation {
     #[cfg(test)]
     pub fn without_a_deployment(client: Client) -> Self {
         Self { client, namespace: String::new(), deployment: None }
-    }
-
-    pub fn has_a_deployment(&self) -> bool {
-        self.deployment.is_some()
     }
 
     /// Returns the label and annotations by which Helm recognises an object of this release. Trimtab puts them on an
