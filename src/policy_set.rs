@@ -1,11 +1,14 @@
 //! All policies at one moment, with the ledger and what is derived from the two. Every decision is made
 //! against one policy set, which never changes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
-    k8s::Needs,
-    ledger::{Ledger, LedgerEntry, Retention, Retentions},
+    k8s::{Needs, ResourceName},
+    ledger::{Ledger, LedgerEntry},
     policy::{Candidates, Policies, Policy, PolicyId, PolicyMeta, State, Watches},
 };
 
@@ -23,6 +26,26 @@ pub struct PolicySet {
     pub dry_runs: Vec<(Arc<Policy>, Retentions)>,
     /// Nodes' ownership records are signed with this. A plan from files has none, and takes the records on trust.
     pub cluster_uid: Option<Arc<str>>,
+}
+
+/// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, or
+/// was deleted with `Keep`, has no retention: what it owns stays until another policy takes it over.
+#[derive(Clone, Debug)]
+pub enum Retention {
+    /// They are removed if `ledger` names them. `current` is what the policy's spec names, which is nothing for a
+    /// deleted policy.
+    Withdraw { ledger: LedgerEntry, current: LedgerEntry },
+    /// The policy is suspended or invalid. They stay, and only a policy that outranks this one can take them.
+    Hold(Arc<Policy>),
+}
+
+pub type Retentions = BTreeMap<PolicyId, Retention>;
+
+impl Retention {
+    /// Whether the policy is in force, and names this resource.
+    pub fn covers(&self, resource: &ResourceName) -> bool {
+        matches!(self, Self::Withdraw { current, .. } if current.resources.contains(resource))
+    }
 }
 
 /// How one policy set differs from an earlier one.

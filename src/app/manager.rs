@@ -43,8 +43,7 @@ impl Manager {
 
     /// `wrap` can choose where the controller runs, such as on a thread of its own.
     pub fn add_controller_within<R: Reconciler>(&mut self, reconciler: R, wrap: impl FnOnce(Task) -> Task) {
-        let controller = Controller::new(reconciler, &self.inputs.caches, &self.inputs.metrics);
-        self.inputs.progress.push(controller.progress());
+        let controller = Controller::new(reconciler, &mut self.inputs);
         let task = controller.run(self.policy_sets.subscribe(), self.leadership.subscribe());
         self.controllers.push(wrap(Box::pin(task)));
     }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::state::{AppState, SyncStatuses};
 use crate::{
     controller::{InputVersion, SyncStatus, changed},
-    k8s::{Error, Health, Object, ObjectId, events, rbac_rule, writer},
+    k8s::{Error, Health, Object, ObjectId, Objects, events, rbac_rule, writer},
     metrics::Source,
     policy::{
         Category, PolicyMeta, State,

@@ -17,7 +17,6 @@ const SHORTEST_MEMORY: Duration = Duration::from_secs(150);
 const SHORTEST_REPORT: Duration = Duration::from_secs(15);
 
 /// A summary of Trimtab's recent writes to one key or one object.
-#[derive(Clone, Debug)]
 pub struct Contention {
     score: u32,
     /// The digest of what was last written. It is `None` if repeating that write is no sign of contention.

@@ -4,7 +4,6 @@
 mod contention;
 mod inputs;
 mod lease;
-mod progress;
 mod queue;
 mod reconciler;
 mod runner;
@@ -15,9 +14,8 @@ mod writes;
 
 pub use self::{
     contention::Contention,
-    inputs::{Inputs, changed},
+    inputs::{IdleAt, InputVersion, Inputs, changed},
     lease::{LeaderElector, Leadership},
-    progress::{IdleAt, InputVersion},
     reconciler::{Reconciler, Reconciliation, WriteResult, instant_of},
     runner::Controller,
     singleton::{Reconciled, Singleton, SyncStatus, keep_in_sync},

@@ -12,15 +12,15 @@ use tokio_util::time::{DelayQueue, delay_queue};
 use tracing::{Instrument, Span, debug_span, field};
 
 use super::{
+    inputs::{IdleAt, InputVersion, Inputs, Progress},
     lease::Leadership,
-    progress::{IdleAt, InputVersion, Progress},
     queue::{Priority, WorkQueue},
     reconciler::{Reconciler, Reconciliation, WriteResult},
     writes::{Wait, WriteTracker},
 };
 use crate::{
     k8s::{CacheEvent, Caches, Error, ObjectId, Subscription},
-    metrics::{Metrics, RepairMetrics, WriteOutcome},
+    metrics::RepairMetrics,
     policy::{Category, Finding, record_policies},
     policy_set::PolicySet,
 };
@@ -56,17 +56,20 @@ pub struct Controller<R: Reconciler> {
 }
 
 impl<R: Reconciler> Controller<R> {
-    /// This must be called before the caches start, so that the controller misses no event.
-    pub fn new(reconciler: R, caches: &Arc<Caches>, metrics: &Metrics) -> Self {
+    /// Adds the controller's progress to `inputs`. This must be called before the caches start, so that the controller
+    /// misses no event.
+    pub fn new(reconciler: R, inputs: &mut Inputs) -> Self {
+        let progress = watch::Sender::new(Progress { has_findings: R::HAS_FINDINGS, ..Progress::default() });
+        inputs.progress.push(progress.subscribe());
         Self {
             reconciler,
-            caches: caches.clone(),
-            metrics: metrics.of_reconciler(R::NAME),
+            caches: inputs.caches.clone(),
+            metrics: inputs.metrics.of_reconciler(R::NAME),
             is_leader: false,
-            events: caches.subscribe(),
+            events: inputs.caches.subscribe(),
             policy_set: Arc::default(),
             epoch: 0,
-            progress: watch::Sender::new(Progress { has_findings: R::HAS_FINDINGS, ..Progress::default() }),
+            progress,
             to_reconcile: WorkQueue::default(),
             to_write: WorkQueue::default(),
             writes: JoinSet::new(),
@@ -74,10 +77,6 @@ impl<R: Reconciler> Controller<R> {
             timers: DelayQueue::new(),
             timer_keys: HashMap::new(),
         }
-    }
-
-    pub fn progress(&self) -> watch::Receiver<Progress> {
-        self.progress.subscribe()
     }
 
     pub async fn run(
@@ -240,13 +239,14 @@ impl<R: Reconciler> Controller<R> {
 
     fn finish(&mut self, (id, span, written): (ObjectId, Span, WriteResult<R::Outcome>)) {
         let _entered = span.enter();
-        self.metrics.count(match written.result {
-            Ok(()) => WriteOutcome::Written,
-            Err(Error::Stale(_) | Error::NotFound(_)) => WriteOutcome::Stale,
-            Err(Error::Forbidden(_)) => WriteOutcome::Forbidden,
-            Err(Error::Refused(_)) => WriteOutcome::Refused,
-            Err(Error::Unavailable(_)) => WriteOutcome::Unavailable,
-        });
+        let counter = match written.result {
+            Ok(()) => &self.metrics.written,
+            Err(Error::Stale(_) | Error::NotFound(_)) => &self.metrics.stale,
+            Err(Error::Forbidden(_)) => &self.metrics.forbidden,
+            Err(Error::Refused(_)) => &self.metrics.refused,
+            Err(Error::Unavailable(_)) => &self.metrics.unavailable,
+        };
+        counter.inc();
         written.outcome.into_iter().for_each(|outcome| self.reconciler.after_write(&id, outcome));
         self.tracker.finish(&id, written.result, written.expectation);
         self.to_reconcile.push(id, Priority::High);

@@ -11,7 +11,7 @@ use tokio::{
 };
 use tracing::{Instrument, debug_span, warn};
 
-use super::{inputs::Inputs, progress::InputVersion};
+use super::inputs::{InputVersion, Inputs};
 use crate::{
     k8s::{Error, backoff, watch_one},
     metrics::Source,

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::queue::Priority;
-use crate::k8s::{Caches, Error, Object, ObjectId, ResourceName, backoff};
+use crate::k8s::{Caches, Error, Object, ObjectId, Objects, ResourceName, backoff};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// A write that changed nothing causes no watch event, so an expectation has to expire.

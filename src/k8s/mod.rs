@@ -2,19 +2,17 @@
 
 mod cache;
 mod client;
-mod duration;
 mod label_index;
 mod object;
-mod quantity;
 mod selector;
+mod units;
 pub mod validation;
 
 pub use self::{
     cache::*,
     client::*,
-    duration::parse_duration,
     label_index::{IndexKey, LabelIndex},
     object::*,
-    quantity::Quantity,
     selector::{LabelSelector, Operator, Requirement, Selector},
+    units::{Quantity, parse_duration},
 };

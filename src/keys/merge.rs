@@ -11,11 +11,11 @@ use super::{
 };
 use crate::{
     k8s::{Digest, Edits, Field, Key, validation::ANNOTATION_BYTES},
-    ledger::{Retention, Retentions},
     policy::{
         Category, Finding, PolicyId, PolicyMeta,
         api::{Mode, RECORD},
     },
+    policy_set::{Retention, Retentions},
 };
 
 /// Trimtab leaves this much of the annotations' size limit free, so that other writers still have room.

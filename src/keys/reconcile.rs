@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult},
-    k8s::{CacheEvent, Caches, Digest, Health, Key, ObjectId, ResourceName, Verb},
+    k8s::{CacheEvent, Caches, Digest, Health, Key, ObjectId, Objects, ResourceName, Verb},
     policy::{Category, Finding, PolicyId, api::RECORD},
     policy_set::{PolicyChanges, PolicySet},
     workloads::pods_of,

@@ -4,12 +4,10 @@
 mod deleted_policies;
 mod entries;
 mod pruning;
-mod retention;
 pub mod storage;
 
 pub use self::{
     deleted_policies::DeletedPolicies,
     entries::{Ledger, LedgerEntry},
     pruning::Pruner,
-    retention::{Retention, Retentions},
 };

@@ -51,19 +51,6 @@ pub enum Source {
 /// These are the label values of the variants, in order.
 const SOURCES: [&str; 7] = ["watch", "lease", "status", "ledger", "registration", "certificate", "report"];
 
-/// How a background write ended.
-#[derive(Clone, Copy)]
-pub enum WriteOutcome {
-    Written,
-    Stale,
-    Forbidden,
-    Refused,
-    Unavailable,
-}
-
-/// These are the label values of the variants, in order.
-const WRITE_OUTCOMES: [&str; 5] = ["written", "stale", "forbidden", "refused", "unavailable"];
-
 pub struct Metrics {
     registry: Registry,
     admissions: [Counter; REVIEW_OUTCOMES.len()],
@@ -82,9 +69,13 @@ pub struct Metrics {
     pub report: GaugeSet,
 }
 
-/// The metrics of one reconciler.
+/// The metrics of one reconciler. There is a counter for each way in which a write can end.
 pub struct RepairMetrics {
-    outcomes: [Counter; WRITE_OUTCOMES.len()],
+    pub written: Counter,
+    pub stale: Counter,
+    pub forbidden: Counter,
+    pub refused: Counter,
+    pub unavailable: Counter,
     pub queue_depth: Gauge,
 }
 
@@ -139,9 +130,13 @@ impl Metrics {
     }
 
     pub fn of_reconciler(&self, name: &'static str) -> RepairMetrics {
+        let counter = |outcome| self.repairs.get_or_create_owned(&[("reconciler", name), ("outcome", outcome)]);
         RepairMetrics {
-            outcomes: WRITE_OUTCOMES
-                .map(|outcome| self.repairs.get_or_create_owned(&[("reconciler", name), ("outcome", outcome)])),
+            written: counter("written"),
+            stale: counter("stale"),
+            forbidden: counter("forbidden"),
+            refused: counter("refused"),
+            unavailable: counter("unavailable"),
             queue_depth: self.queue_depth.get_or_create_owned(&[("reconciler", name)]),
         }
     }
@@ -152,11 +147,5 @@ impl Metrics {
         // Writing to a String cannot fail.
         let _ = encode(&mut text, &self.registry);
         text
-    }
-}
-
-impl RepairMetrics {
-    pub fn count(&self, outcome: WriteOutcome) {
-        self.outcomes[outcome as usize].inc();
     }
 }

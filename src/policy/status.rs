@@ -15,7 +15,6 @@ use crate::k8s::{ConditionValue, EventType, NewEvent, Object, ResourceName};
 const EXAMPLES: usize = 3;
 
 /// A problem that only a person can fix. It makes the policy's `Stalled` condition true.
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stall {
     pub reason: &'static str,
     pub message: String,

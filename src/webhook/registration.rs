@@ -23,7 +23,6 @@ use crate::{
 };
 
 /// One configuration, with the handlers that say what it should hold.
-#[derive(Clone)]
 pub enum Configuration {
     Mutating(Vec<Arc<dyn Mutator>>),
     Validating(Arc<dyn Validator>),

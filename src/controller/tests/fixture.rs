@@ -16,7 +16,7 @@ use tracing::debug;
 
 use crate::{
     controller::{Controller, Expectation, Inputs, Leadership, Reconciler, Reconciliation, WriteResult},
-    k8s::{CacheEvent, Caches, Error, Needs, Object, ObjectId, Paths, Verb},
+    k8s::{CacheEvent, Caches, Error, Needs, Object, ObjectId, Objects, Paths, Verb},
     ledger::Ledger,
     policy::{Category, Finding, PolicyId},
     policy_set::PolicySet,
@@ -182,8 +182,7 @@ impl Fixture {
         let no_policies = PolicySet { policies: policies_of([]), ..PolicySet::default() };
         let (policy_sets, leadership) = (watch::Sender::new(Arc::new(no_policies)), watch::Sender::default());
         let mut inputs = Inputs::new(reconciler.caches.clone(), Arc::default(), policy_sets.subscribe());
-        let controller = Controller::new(reconciler.clone(), &inputs.caches, &inputs.metrics);
-        inputs.progress.push(controller.progress());
+        let controller = Controller::new(reconciler.clone(), &mut inputs);
         tokio::spawn(controller.run(policy_sets.subscribe(), leadership.subscribe()));
 
         let mut needs = Needs::default();

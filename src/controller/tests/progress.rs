@@ -6,7 +6,7 @@ use tokio::{sync::watch, time::timeout};
 
 use super::fixture::{Fixture, RESOURCE, outage, policy};
 use crate::{
-    controller::{IdleAt, progress::Progress},
+    controller::{IdleAt, inputs::Progress},
     k8s::Health,
     policy::Category,
 };

@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use super::rules::{BudgetRules, indexed_resources};
 use crate::{
     k8s::{Object, ObjectId, Objects},
-    ledger::Retention,
     policy::{MatchResult, Policies, PolicyMeta, Related, Target},
-    policy_set::PolicySet,
+    policy_set::{PolicySet, Retention},
     workloads::{Budget, CreatedBy, Index, Workload},
 };
 

@@ -15,9 +15,8 @@ use super::{
 };
 use crate::{
     k8s::{ObjectId, Operator, Requirement, Selector},
-    ledger::Retention,
     policy::{Category, Finding, MatchResult, PolicyId, PolicyMeta},
-    policy_set::PolicySet,
+    policy_set::{PolicySet, Retention},
     workloads::{Budget, BudgetSpec, PARENT_HASH_LABEL, Workload, parent_hash},
 };
 

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     app::{Manager, Task},
     controller::{Expectation, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Error, Health, Object, ObjectId, ResourceName, rbac_rule},
+    k8s::{CacheEvent, Caches, Error, Health, Object, ObjectId, Objects, ResourceName, rbac_rule},
     metrics::Metrics,
     policy_set::PolicySet,
 };

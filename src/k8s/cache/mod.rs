@@ -3,15 +3,13 @@
 
 mod access;
 mod caches;
-mod event;
 mod needs;
 mod snapshot;
 mod store;
 mod watch;
 
 pub use self::{
-    caches::Caches,
-    event::{CacheEvent, Subscription},
+    caches::{CacheEvent, Caches, Subscription},
     needs::{Needs, Verb, rbac_rule},
     snapshot::{Objects, Snapshot},
     store::Health,

@@ -29,7 +29,7 @@ impl Objects for Caches {
     }
 
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
-        self.get(id)
+        self.read(&id.resource, |store| store.objects().get(id).cloned())
     }
 
     fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {

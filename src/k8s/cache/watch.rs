@@ -15,7 +15,7 @@ use kube::{Api, Client, api::PartialObjectMeta, runtime::watcher::Event};
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tracing::{debug, warn};
 
-use super::{access, caches::Caches, needs::Needs, store::Health};
+use super::{access, caches::Caches, needs::Needs, snapshot::Objects, store::Health};
 use crate::{
     k8s::{
         Error, Kind, LONGEST_RETRY, Object, Paths, ResourceName, backoff,

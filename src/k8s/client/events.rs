@@ -13,14 +13,13 @@ use crate::k8s::object::{Digest, Object};
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum EventType {
     Normal,
     Warning,
 }
 
 /// The content of an Event that is yet to be recorded.
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewEvent {
     pub type_: EventType,
     pub reason: String,

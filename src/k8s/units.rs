@@ -1,4 +1,11 @@
-//! Parses Kubernetes resource quantities, such as `1500m` or `4Gi`.
+//! Parses durations, such as `1h30m`, and resource quantities, such as `1500m` or `4Gi`, as Kubernetes writes them.
+
+use std::time::Duration;
+
+/// Parses a duration in Go's syntax, such as `1h30m`. Returns `None` if it is malformed or negative.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative()).map(Duration::from)
+}
 
 /// A quantity as `mantissa × 10^exponent`. It is not normalised, because that would change how it rounds to a
 /// float, and placement scores depend on that.
