@@ -102,6 +102,7 @@ fn watches(policies: &Policies, ledger: &Ledger) -> Watches {
     let mut watches = Watches { needs: policies.needs(), ..Watches::default() };
     let mut watch = |id, entry: &LedgerEntry, needs| {
         if let Some(kind) = policies.kind_of(id) {
+            watches.needs.extend(&needs);
             (kind.watch)(&mut watches, &entry.resources, entry.labels().next().is_some(), needs);
         }
     };

@@ -66,6 +66,7 @@ pub struct WriteResult<Outcome> {
     pub result: Result<(), Error>,
     /// The object is not written again until the cache meets this.
     pub expectation: Option<Expectation>,
+    /// This is passed to the reconciler's `after_write`.
     pub outcome: Option<Outcome>,
 }
 

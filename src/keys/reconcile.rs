@@ -108,7 +108,6 @@ impl Reconciler for KeyReconciler {
     }
 
     fn map_policies(&mut self, changes: &PolicyChanges) -> Vec<ObjectId> {
-        self.sources.resync(changes.new, &*self.caches, Timestamp::now());
         let ids = self.sources.affected_by(changes, &*self.caches, Timestamp::now());
         // Someone who edits a policy after a refusal expects its values to be tried again.
         for id in &ids {

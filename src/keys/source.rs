@@ -19,7 +19,7 @@ pub trait KeySource: Send + Sync {
     /// Adds what the feature's policies want of the object.
     fn desired<'p>(&self, round: &Round<'_, 'p>, desired: &mut Vec<DesiredKeys<'p>>);
 
-    /// Rebuilds any state that the source keeps, because the policies have changed.
+    /// Rebuilds any state that the source keeps, before every object is reconciled.
     fn resync(&self, _policy_set: &PolicySet, _objects: &dyn Objects, _now: Timestamp) {}
 
     /// Returns the objects that an event affects through what `prepare` reads.
@@ -27,7 +27,8 @@ pub trait KeySource: Send + Sync {
         Vec::new()
     }
 
-    /// Returns the objects that changes to policies affect although no policy's scope matches those objects.
+    /// Applies changes to policies to the source's state. Returns the objects that the changes affect although no
+    /// changed policy's scope matches them.
     fn map_policies(&self, _changes: &PolicyChanges, _objects: &dyn Objects, _now: Timestamp) -> Vec<ObjectId> {
         Vec::new()
     }

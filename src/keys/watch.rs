@@ -19,7 +19,6 @@ const POD_OWNERS: [&str; 6] = [
 
 /// Implements [`crate::policy::Rules::watch`] for the keys that a policy sets on these resources.
 pub fn watch_keys(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: &Needs) {
-    watches.needs.extend(needs);
     for resource in resources {
         let (is_pods, is_nodes) = (*resource == ResourceName::PODS, *resource == ResourceName::NODES);
         // A Node has one record for all of its keys, so every decision on it needs its taints.

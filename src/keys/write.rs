@@ -16,6 +16,7 @@ pub struct Write {
     pub object: Arc<Object>,
     /// If there are no edits, the write only removes an earlier repair's entry from `managedFields`.
     pub edits: Edits,
+    /// The policy behind each edit.
     pub authors: BTreeMap<Key, PolicyId>,
     /// These pending findings are logged once the patch has been made.
     pub reasons: Vec<Finding>,

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     k8s::{ClusterArgs, Error, Listing, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed},
     ledger::{Ledger, storage},
-    policy::Watches,
+    policy::{Watches, api::OWN_GROUP},
     policy_set::PolicySet,
 };
 
@@ -135,10 +135,7 @@ async fn read_objects(
 fn is_relevant(resource: &ResourceName, focus: &Focus, watches: &Watches, request: &PlanRequest) -> bool {
     match focus {
         Focus::Everything => true,
-        Focus::Namespace(_) => {
-            let nodes = ResourceName::NODES.into();
-            *resource == ResourceName::NAMESPACES || *resource != nodes && !watches.reads(&nodes, resource)
-        }
+        Focus::Namespace(_) => *resource != ResourceName::NODES && resource.group() != OWN_GROUP,
         Focus::Object(id) => {
             let own = &id.resource;
             let are_indexed_together = watches.indexed.values().any(|it| it.contains(own) && it.contains(resource));

@@ -21,8 +21,9 @@ pub enum Category {
     Pending,
     Unresolved,
     Overridden,
+    /// Another controller keeps reverting what the policy writes.
     Contested,
-    /// The object is contested in a way that only a person can end, so the policy stalls.
+    /// Like `Contested`, but only a person can end it, so the policy stalls.
     Obstructed,
     /// The object still has something that the policy no longer names, so the ledger must remember it.
     Leftover,

@@ -19,21 +19,22 @@ pub trait Rules: Sized + Send + Sync + 'static {
     type Api: Resource<DynamicType = ()> + CustomResourceExt;
     type Spec: DeserializeOwned;
 
-    /// Whether the ledger goes on naming a policy that was deleted with `Keep`, because what the policy made
-    /// still needs care.
+    /// Whether a policy keeps its ledger entry after it is deleted with `Keep`. That keeps the entry's resources
+    /// cached, for a reconciler that still manages what the policy made.
     const OUTLIVES_DELETION: bool = false;
-    /// A policy's ledger entry is not pruned while one of these resources cannot be read, because something that
-    /// the policy made may be left among them.
+    /// The resources, besides the policy's own, in which the reconciler looks for what a policy made. The policy's
+    /// ledger entry is not pruned while one of them cannot be read.
     const EVIDENCE: &'static [&'static str] = &[];
 
     /// Returns the fields that every kind of policy has.
     fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy);
 
-    /// Compiles the spec, and fills in the scope, resources, keys and needs of `meta`.
+    /// Compiles the spec, and fills in the scope, resources, keys and needs of `meta`. The needs are then cached.
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid>;
 
-    /// Adds what must be watched to keep or withdraw a policy's work on these resources. It is called for each
-    /// valid policy with the policy's needs, and for each entry of the ledger with none.
+    /// Adds what else must be watched to keep or withdraw a policy's work on these resources. It is called for each
+    /// valid policy with the policy's needs, and for each entry of the ledger with none. `names_labels` says whether
+    /// a label is among the keys of the policy or the entry.
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs);
 }
 

@@ -8,9 +8,9 @@ use crate::k8s::{Needs, ResourceName};
 #[derive(Debug, Default)]
 pub struct Watches {
     pub needs: Needs,
-    /// The resources on which keys are set or withdrawn, each with the other resources that this reads.
+    /// Maps each resource on which keys are set or withdrawn to the other resources that the decision reads.
     pub keyed: BTreeMap<ResourceName, BTreeSet<ResourceName>>,
-    /// For each kind of policy, this has the resources that must be synced before the kind's own controller can decide.
+    /// Maps a kind of policy that has its own reconciler to the resources that must be synced before it can decide.
     pub indexed: BTreeMap<String, BTreeSet<ResourceName>>,
 }
 

@@ -39,7 +39,7 @@ impl Endpoint {
 }
 
 /// What every entry needs to say about how to reach the webhook.
-pub struct Registration<'a> {
+pub struct ClientConfig<'a> {
     pub namespace: &'a str,
     pub endpoint: &'a Endpoint,
     /// `None` leaves the bundle to someone else, such as cert-manager's injector.
@@ -71,7 +71,7 @@ struct EntryRule<'a> {
     object_selectors: &'a BTreeSet<Selector>,
 }
 
-impl Registration<'_> {
+impl ClientConfig<'_> {
     /// Returns the `webhooks` of the mutating configuration. Settings that the Helm chart owns are carried over from
     /// `live`. `version` returns the API version to register for a resource, or `None` to leave the resource out.
     pub fn mutating_webhooks(
@@ -142,7 +142,7 @@ impl Registration<'_> {
         entry["failurePolicy"] = "Ignore".into();
         entry["admissionReviewVersions"] = json!(["v1"]);
         entry["sideEffects"] = "None".into();
-        entry["clientConfig"] = self.client_config(MUTATE_PATH, live);
+        entry["clientConfig"] = self.with_path(MUTATE_PATH, live);
         entry
     }
 
@@ -150,13 +150,13 @@ impl Registration<'_> {
     pub fn validating_webhooks(&self, validator: &dyn Validator, live: &Value) -> Value {
         let entries = validator.webhooks().into_iter().enumerate().map(|(place, mut entry)| {
             entry["timeoutSeconds"] = live[place]["timeoutSeconds"].as_u64().unwrap_or(10).into();
-            entry["clientConfig"] = self.client_config(validator.path(), &live[place]);
+            entry["clientConfig"] = self.with_path(validator.path(), &live[place]);
             entry
         });
         entries.collect()
     }
 
-    fn client_config(&self, path: &str, live: &Value) -> Value {
+    fn with_path(&self, path: &str, live: &Value) -> Value {
         let mut config = match self.endpoint {
             Endpoint::Url { url, .. } => json!({"url": format!("{url}{path}")}),
             Endpoint::Service { name, port } => {
@@ -247,14 +247,14 @@ mod tests {
     #[test]
     fn a_rule_is_registered_with_its_own_operations_and_subresource() {
         let endpoint = Endpoint::Service { name: "trimtab".into(), port: 443 };
-        let registration = Registration { namespace: "own", endpoint: &endpoint, ca_bundle: None };
+        let client_config = ClientConfig { namespace: "own", endpoint: &endpoint, ca_bundle: None };
         let rules = vec![
             Rule { operations: &["CREATE"], ..Rule::for_writes("pods/eviction") },
             Rule::for_writes("services"),
             Rule::for_writes(ResourceName::BUDGETS),
         ];
         let webhooks =
-            registration.mutating_webhooks(rules, &[ResourceName::BUDGETS], |_| Some("v1".into()), &Value::Null);
+            client_config.mutating_webhooks(rules, &[ResourceName::BUDGETS], |_| Some("v1".into()), &Value::Null);
         let rules_of = |entry: &Value| {
             let rules = entry["rules"].as_array().unwrap().iter();
             Value::from_iter(rules.map(|rule| json!([rule["resources"][0], rule["operations"]])))

@@ -82,6 +82,6 @@ pub struct Mutation {
     pub edits: Edits,
     pub operations: Vec<PatchOperation>,
     pub warnings: Vec<String>,
-    /// The findings that are pending are logged as the changes that were made.
+    /// Each `Pending` finding describes a change that the operations make, and is logged. None reaches a status.
     pub findings: Vec<Finding>,
 }

@@ -6,7 +6,7 @@ mod handlers;
 mod listener;
 mod lookup;
 mod peer_quota;
-mod registration;
+mod registrar;
 mod review;
 mod server;
 
@@ -15,6 +15,6 @@ pub use self::{
     configuration::{CONFIGURATION, Endpoint},
     handlers::{Mutator, Review, Rule, Validator},
     listener::serve_http,
-    registration::{Configuration, Registrar, WebhookSetup},
+    registrar::{Configuration, Registrar, WebhookSetup},
     server::Server,
 };

@@ -19,8 +19,9 @@ pub struct PodLabel;
 
 impl KeySource for PodLabel {
     /// Taking the label off the Pods while their budget selects by it would leave them unprotected.
-    fn prepare(&self, input: &mut Input, _: &PolicySet, objects: &dyn Objects, _: Phase) {
-        if let (Related::Known(workload), _) | (_, Related::Known(workload)) = (&input.workload, &input.rollout)
+    fn prepare(&self, input: &mut Input, _: &PolicySet, objects: &dyn Objects, phase: Phase) {
+        if let Phase::Repair { .. } = phase
+            && let (Related::Known(workload), _) | (_, Related::Known(workload)) = (&input.workload, &input.rollout)
             && input.object.labels().contains_key(PARENT_HASH_LABEL)
         {
             let budgets = objects.controlled_by(&ResourceName::BUDGETS.into(), &workload.uid).into_iter();

@@ -56,6 +56,14 @@ impl Positions {
         self.0.iter_mut().flat_map(|group| group.update(name, node)).collect()
     }
 
+    /// Lists the Nodes that have a position under some policy which they do not have in `before`.
+    pub fn moved_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = &'a Name> {
+        self.0.iter().flat_map(|group| {
+            let before = before.0.iter().find(|it| it.policy.meta.id == group.policy.meta.id);
+            group.moved_since(before.map(|it| &it.positions))
+        })
+    }
+
     /// Returns the Node's delay under each policy that staggers. Under a policy that does not match the Node, that
     /// is the delay which it would get on joining.
     pub fn delays(&self, node: &Input, phase: Phase) -> Vec<(PolicyId, DesiredValue<'static>)> {
@@ -128,8 +136,11 @@ impl StaggerGroup {
             Spacing::Stable => self.stable_positions(),
         };
         let before = std::mem::replace(&mut self.positions, positions);
-        let moved = self.positions.iter().filter(|(name, position)| before.get(*name) != Some(position));
-        moved.map(|(name, _)| name.clone()).collect()
+        self.moved_since(Some(&before)).cloned().collect()
+    }
+
+    fn moved_since<'a>(&'a self, before: Option<&'a BTreeMap<Name, Position>>) -> impl Iterator<Item = &'a Name> {
+        self.positions.keys().filter(move |name| before.and_then(|it| it.get(*name)) != self.positions.get(*name))
     }
 
     /// Gives each recorded slot to the oldest Node that records it. The other Nodes get the lowest free slots.

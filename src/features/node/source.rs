@@ -12,7 +12,7 @@ use crate::{
     k8s::{CacheEvent, Caches, Key, ObjectId, Objects, ResourceName},
     keys::{DesiredKeys, Input, KeySource, Phase, Round},
     policy::Related,
-    policy_set::PolicySet,
+    policy_set::{PolicyChanges, PolicySet},
 };
 
 #[derive(Default)]
@@ -47,13 +47,16 @@ impl KeySource for NodeKeys {
     }
 
     fn resync(&self, policy_set: &PolicySet, objects: &dyn Objects, now: Timestamp) {
-        let resource = ResourceName::NODES.into();
-        // No position is given out before all Nodes are known.
-        let positions = objects.is_synced(&resource).then(|| {
-            let nodes = objects.all(&resource);
-            Positions::of(&policy_set.policies, nodes.iter().map(|node| Input::gather(node, policy_set, now, |_| None)))
-        });
-        *self.positions.write() = positions.unwrap_or_default();
+        *self.positions.write() = positions(policy_set, objects, now);
+    }
+
+    /// The cache can be ahead of its events. A Node that moves in this rebuild would not move when the event arrives.
+    fn map_policies(&self, changes: &PolicyChanges, objects: &dyn Objects, now: Timestamp) -> Vec<ObjectId> {
+        let new = positions(changes.new, objects, now);
+        let mut current = self.positions.write();
+        let moved = new.moved_since(&current).map(|name| ObjectId::new(ResourceName::NODES, "", name)).collect();
+        *current = new;
+        moved
     }
 
     fn map_event(&self, event: &CacheEvent, policy_set: &PolicySet, caches: &Caches) -> Vec<ObjectId> {
@@ -77,4 +80,14 @@ impl KeySource for NodeKeys {
     fn is_volatile(&self, key: &Key) -> bool {
         self.positions.read().staggers(key)
     }
+}
+
+/// No position is given out before all Nodes are known.
+fn positions(policy_set: &PolicySet, objects: &dyn Objects, now: Timestamp) -> Positions {
+    let resource = ResourceName::NODES.into();
+    if !objects.is_synced(&resource) {
+        return Positions::default();
+    }
+    let nodes = objects.all(&resource);
+    Positions::of(&policy_set.policies, nodes.iter().map(|node| Input::gather(node, policy_set, now, |_| None)))
 }

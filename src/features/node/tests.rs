@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::{collection::vec, prelude::*};
 use serde_json::{Value, json};
 
-use super::{facts::facts_variable, positions::Positions};
+use super::{facts::facts_variable, positions::Positions, source::NodeKeys};
 use crate::{
-    k8s::{Digest, Object, patch},
-    keys::{Holds, Input, Phase, tests::fixture::Outcome},
+    k8s::{Digest, Object, Snapshot, patch},
+    keys::{Holds, Input, KeySource, Phase, tests::fixture::Outcome},
     ledger::Ledger,
     policy::{Category, Related, State, api::RECORD},
     policy_set::PolicySet,
@@ -202,4 +202,21 @@ fn stable_delays_end_apart_and_a_settled_node_is_never_rewritten() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn a_node_that_moves_while_an_unrelated_policy_changes_is_requeued() {
+    let (policy_set, mut objects, source) =
+        (policy_set(json!({"stagger": {"spacing": "Even"}})), Snapshot::default(), NodeKeys::default());
+    objects.insert(object(&node("b", json!([]))));
+    source.resync(&policy_set, &objects, NOW);
+    let changes = policy_set.changes_since(&policy_set);
+    let requeued = |objects: &Snapshot| {
+        Vec::from_iter(source.map_policies(&changes, objects, NOW).iter().map(|id| id.name.to_string()))
+    };
+    assert_eq!(requeued(&objects), [""; 0]);
+
+    // The cache has the new Node, and its event has not arrived.
+    objects.insert(object(&node("a", json!([]))));
+    assert_eq!(requeued(&objects), ["a", "b"]);
 }

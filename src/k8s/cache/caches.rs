@@ -30,7 +30,8 @@ pub enum CacheEvent {
         /// The event comes from a list and not from a watch, so the change may have happened long ago.
         listed: bool,
     },
-    /// A resource's health, its API version or Trimtab's permissions on it have changed.
+    /// A resource's health, its API version or Trimtab's permissions on it have changed. `epoch` counts
+    /// these events, so that a reader can tell whether it has seen them all.
     Resource { resource: ResourceName, health: Health, epoch: u64 },
 }
 

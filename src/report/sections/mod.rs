@@ -36,6 +36,7 @@ impl Sections {
     }
 
     /// Returns the TrimtabReport CRD, without a spec and with each section's schema added to the status.
+    /// No section is required, so that after a rollback a release that lacks one can still write the report.
     pub fn crd(&self) -> CustomResourceDefinition {
         let mut crd = TrimtabReport::crd();
         for schema in crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut()) {
@@ -44,9 +45,6 @@ impl Sections {
             properties.remove("spec");
             let status = properties.entry("status".into()).or_default();
             status.properties.get_or_insert_default().extend(self.0.iter().map(|it| (it.name().into(), it.schema())));
-            let required = status.required.get_or_insert_default();
-            required.extend(self.0.iter().map(|it| it.name().into()));
-            required.sort();
         }
         crd
     }

@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::Instant};
 use tracing::info;
 
 use super::{
-    configuration::{CONFIGURATION, Endpoint, Registration, registered_version},
+    configuration::{CONFIGURATION, ClientConfig, Endpoint, registered_version},
     handlers::{Mutator, Validator},
 };
 use crate::{
@@ -59,10 +59,10 @@ impl<'a> Registrar<'a> {
 
     fn webhooks(&self, policy_set: &PolicySet, ca_bundle: Option<&[u8]>, live: &Value) -> Value {
         let WebhookSetup { installation, endpoint, caches, .. } = self.setup;
-        let registration = Registration { namespace: &installation.namespace, endpoint, ca_bundle };
+        let client_config = ClientConfig { namespace: &installation.namespace, endpoint, ca_bundle };
         let mutators = match self.configuration {
             Configuration::Mutating(mutators) => mutators,
-            Configuration::Validating(validator) => return registration.validating_webhooks(&**validator, live),
+            Configuration::Validating(validator) => return client_config.validating_webhooks(&**validator, live),
         };
         let version = |resource: &ResourceName| {
             let stored = resource.without_subresource();
@@ -79,7 +79,7 @@ impl<'a> Registrar<'a> {
         };
         let rules = mutators.iter().flat_map(|mutator| mutator.rules(policy_set)).collect();
         let created = Vec::from_iter(mutators.iter().flat_map(|mutator| mutator.creates()).copied());
-        registration.mutating_webhooks(rules, &created, version, live)
+        client_config.mutating_webhooks(rules, &created, version, live)
     }
 
     async fn patch(&self, patch: Patch<Value>) -> Result<(), Error> {
