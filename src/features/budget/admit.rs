@@ -11,10 +11,11 @@ use super::{
     api::BudgetPolicy,
     context::{Context, namespace_of},
     rules::{BudgetRules, indexed_resources},
-    user_budgets::admit_budget,
+    user_budgets::{FieldChange, admit_budget},
 };
 use crate::{
     k8s::{Health, Paths, ResourceName},
+    policy::{Category, Finding},
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
     workloads::{BUDGET_PATHS, Index},
@@ -58,7 +59,9 @@ impl Mutator for BudgetMutator {
             let context = Context { policy_set, index: &index, namespace, now: Timestamp::now() };
             let admitted = admit_budget(object, stored, is_complete.then_some(&context));
             review.response.warnings.extend(admitted.warnings());
-            review.response.findings.extend(admitted.changes());
+            for FieldChange { verb, name, policy } in &admitted.fields {
+                review.response.findings.push(Finding::new(policy, Category::Pending, format!("{verb} spec.{name}")));
+            }
             review.response.edits.extend(admitted.edits);
             review.response.operations.extend(admitted.operations);
         })

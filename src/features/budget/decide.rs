@@ -144,12 +144,14 @@ impl<'a> Decider<'a> {
         let unresolved = wanted.as_ref().err().filter(|why| why.is_unresolved()).map(NoBudget::to_string);
         let causes = refusals.iter().chain(&unresolved);
         let findings = causes.map(|cause| Finding::new(&policy.id, Category::Unresolved, cause)).collect();
+        // A deletion is attributed to this policy, in place of the one that the budget records.
+        let remove = |budget, why| Step { policy: Some(policy.id.clone()), ..delete(budget, why) };
         let (step, no_budget) = match wanted {
             // The selector may only be missing for a moment, so an existing budget stays.
             Err(NoBudget::NoSelector) => (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), None),
-            Err(why) => (budget.map(|budget| delete(budget, why.clone()).by(policy)), Some(why)),
+            Err(why) => (budget.map(|budget| remove(budget, why.clone())), Some(why)),
             Ok(_) if budget.is_none() && !self.history.has_been_ready => (None, Some(NoBudget::NeverReady)),
-            Ok(_) if let Some(duplicate) = duplicate => (Some(delete(duplicate, NoBudget::Duplicate).by(policy)), None),
+            Ok(_) if let Some(duplicate) = duplicate => (Some(remove(duplicate, NoBudget::Duplicate)), None),
             Ok(selector) => {
                 let spec = BudgetSpec {
                     selector: Some(selector),

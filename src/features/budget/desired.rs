@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use json_patch::PatchOperation;
 use k8s_openapi::{
     api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
 use serde_json::json;
 
@@ -47,7 +47,7 @@ impl Desired<'_> {
                 namespace: Some(self.workload.id().namespace.to_string()),
                 labels: Some(self.labels().map(|(key, value)| (key.into(), value.into())).collect()),
                 annotations: Some(annotations),
-                owner_references: Some(vec![self.owner()]),
+                owner_references: Some(vec![self.workload.object.controller_reference()]),
                 ..Default::default()
             },
             spec: Some(self.api_spec()),
@@ -76,7 +76,10 @@ impl Desired<'_> {
 
         let mut more = Vec::new();
         if object.controller().is_none_or(|owner| owner.uid != self.workload.object.uid) {
-            more.push(patch::put(&["metadata", "ownerReferences"], json!([self.owner()])));
+            more.push(patch::put(
+                &["metadata", "ownerReferences"],
+                json!([self.workload.object.controller_reference()]),
+            ));
         }
         // The spec is written only if it differs, because each change blocks evictions until the status has caught
         // up.
@@ -109,18 +112,6 @@ impl Desired<'_> {
             labels: self.copied_labels().map(|(key, _)| key.into()).collect(),
         };
         serde_json::to_string(&record).unwrap_or_default()
-    }
-
-    fn owner(&self) -> OwnerReference {
-        let workload = &self.workload.object;
-        OwnerReference {
-            api_version: workload.kind.api.api_version.clone(),
-            kind: workload.kind.api.kind.clone(),
-            name: workload.id.name.to_string(),
-            uid: workload.uid.to_string(),
-            controller: Some(true),
-            block_owner_deletion: None,
-        }
     }
 
     fn api_spec(&self) -> PodDisruptionBudgetSpec {

@@ -5,24 +5,13 @@ use std::sync::Arc;
 use json_patch::PatchOperation;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
-use crate::{
-    k8s::Object,
-    policy::{PolicyId, PolicyMeta},
-    workloads::Budget,
-};
+use crate::{k8s::Object, policy::PolicyId, workloads::Budget};
 
 pub struct Step {
     pub operation: Operation,
     pub policy: Option<PolicyId>,
     /// What the step does, such as "create budget web-trimtab", for the log and the policy's status.
     pub reason: String,
-}
-
-impl Step {
-    /// Attributes the step to this policy, in place of the one that the budget records.
-    pub fn by(self, policy: &PolicyMeta) -> Self {
-        Self { policy: Some(policy.id.clone()), ..self }
-    }
 }
 
 pub enum Operation {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     k8s::{Edits, Key, Object, patch, validation::ANNOTATION_BYTES},
-    policy::{Category, Finding, MatchResult, PolicyId, PolicyMeta},
+    policy::{MatchResult, PolicyId, PolicyMeta},
     workloads::{Budget, BudgetSpec, PodGroup, Workload},
 };
 
@@ -63,7 +63,7 @@ pub struct Admitted {
 
 /// A field of the spec that is set or removed.
 pub struct FieldChange {
-    verb: &'static str,
+    pub verb: &'static str,
     pub name: &'static str,
     pub policy: PolicyId,
 }
@@ -93,13 +93,6 @@ pub fn admit_budget(object: &Object, stored: Option<&Object>, context: Option<&C
 }
 
 impl Admitted {
-    /// Returns a finding for each changed field, which the webhook logs.
-    pub fn changes(&self) -> impl Iterator<Item = Finding> {
-        self.fields
-            .iter()
-            .map(|it| Finding::new(&it.policy, Category::Pending, format!("{} spec.{}", it.verb, it.name)))
-    }
-
     /// Returns the warnings that the client which writes the budget is to see.
     pub fn warnings(&self) -> Vec<String> {
         let mistakes = self.mistakes.iter().map(|mistake| format!("trimtab: this budget {mistake}"));

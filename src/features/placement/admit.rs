@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 
-use super::{api, hub::taints, mode::HubMode};
+use super::{api, decide::HubMode, hub::taints};
 use crate::{
     k8s::{Paths, ResourceName, patch},
     policy_set::PolicySet,

@@ -8,7 +8,6 @@ mod affected;
 pub mod api;
 pub mod decide;
 pub mod hub;
-mod mode;
 mod plan;
 mod reconcile;
 mod report;
@@ -19,7 +18,7 @@ mod write;
 
 use std::sync::Arc;
 
-pub use self::mode::HubMode;
+pub use self::decide::HubMode;
 use self::{
     admit::TaintTimes, hub::PermissionChecker, plan::PlacementPlanner, reconcile::PlacementReconciler,
     report::PlacementsSection,
@@ -39,7 +38,7 @@ pub fn feature(mode: Option<HubMode>) -> Feature {
 }
 
 fn set_up(manager: &mut Manager, mode: HubMode) {
-    manager.needs.extend(&mode::needs());
+    manager.needs.extend(&api::needs());
     let reconciler = PlacementReconciler::new(manager, mode);
     manager.add_controller_within(reconciler, |task| Box::pin(PlacementReconciler::run_on_own_thread(task)));
     manager.mutators.push(Arc::new(TaintTimes(mode)));

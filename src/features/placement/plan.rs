@@ -8,10 +8,9 @@ use jiff::Timestamp;
 use super::{
     api,
     decide::{
-        Fleet, Page, Trigger,
+        Fleet, HubMode, Page, Trigger,
         explain::{Explanation, explain},
     },
-    mode::{HubMode, needs},
 };
 use crate::{
     k8s::{Kind, Needs, Object, ObjectId, Objects},
@@ -32,13 +31,13 @@ impl Planner for PlacementPlanner {
     }
 
     fn check(&self, object: &Arc<Object>) -> Result<(), Invalid> {
-        let read = Fleet::new(HubMode::OcmHub).update(&object.id, Some(object.clone()));
+        let read = Fleet::default().update(&object.id, Some(object.clone()));
         read.map(drop).map_err(|error| Invalid::new("", error))
     }
 
     fn prepare(&mut self, named: &[ObjectId]) -> Needs {
         self.0 = self.0.or(named.iter().any(|id| id.resource.group() == api::GROUP).then_some(HubMode::OcmHub));
-        self.0.map(|_| needs()).unwrap_or_default()
+        self.0.map(|_| api::needs()).unwrap_or_default()
     }
 
     fn section(&self, input: &PlanInput, now: Timestamp) -> anyhow::Result<Option<Box<dyn PlanSection>>> {

@@ -17,8 +17,9 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 use tracing::warn;
 
 use super::{
-    api, decide, hub,
-    mode::{HubMode, needs},
+    api,
+    decide::{self, HubMode},
+    hub,
     scheduler::Scheduler,
     write::Write,
 };
@@ -54,7 +55,7 @@ impl PlacementReconciler {
             caches: manager.inputs.caches.clone(),
             metrics: manager.inputs.metrics.clone(),
             scheduler: Scheduler::new(mode),
-            health: needs().0.into_keys().map(|resource| (resource, Health::Syncing)).collect(),
+            health: api::needs().0.into_keys().map(|resource| (resource, Health::Syncing)).collect(),
             is_leading: false,
             throttled_until: HashMap::new(),
         }

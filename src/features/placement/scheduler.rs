@@ -10,10 +10,9 @@ use serde_json::json;
 use tracing::warn;
 
 use super::{
-    HubMode,
     affected::DecidedPlacement,
     api::{self, PlacementStatus},
-    decide::{self, Fleet, FleetChange, PlacementConditions, PlacementRules, Stages, Step, Trigger},
+    decide::{self, Fleet, FleetChange, HubMode, PlacementConditions, PlacementRules, Stages, Step, Trigger},
     hub,
     write::{ScoreNotes, Write},
 };

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use json_patch::PatchOperation;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Client;
 use serde_json::{Value, json};
 use tracing::info;
@@ -85,14 +86,7 @@ async fn apply_step(client: &Client, placement: &Object, step: Step, notes: Scor
     match step {
         Step::Create(id, labels) => {
             let kind = Arc::new(Kind::new(id.resource.clone(), "v1beta1", "PlacementDecision"));
-            let owner = json!({
-                "apiVersion": placement.kind.api.api_version,
-                "kind": placement.kind.api.kind,
-                "name": placement.id.name,
-                "uid": placement.uid,
-                "controller": true,
-                "blockOwnerDeletion": true,
-            });
+            let owner = OwnerReference { block_owner_deletion: Some(true), ..placement.controller_reference() };
             let metadata = json!({"name": id.name, "labels": labels, "ownerReferences": [owner]});
             record_event(&writer.create_bare(&kind, &id, metadata).await?, "Create", None).await;
         }

@@ -17,6 +17,7 @@ use std::sync::{Arc, LazyLock};
 
 use compact_str::CompactString;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -149,6 +150,18 @@ impl Object {
 
     pub fn controller(&self) -> Option<&Owner> {
         self.owners.iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// Returns the entry of `ownerReferences` that makes this object the controller of another.
+    pub fn controller_reference(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: self.kind.api.api_version.clone(),
+            kind: self.kind.api.kind.clone(),
+            name: self.id.name.to_string(),
+            uid: self.uid.to_string(),
+            controller: Some(true),
+            block_owner_deletion: None,
+        }
     }
 
     /// Parses the kept paths as a `T`.

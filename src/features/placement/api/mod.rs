@@ -16,7 +16,7 @@ use serde::{
 };
 
 pub use self::{cluster::*, placement::*, set::*};
-use crate::k8s::{Object, drop_nulls};
+use crate::k8s::{Needs, Object, Paths, drop_nulls};
 
 pub const GROUP: &str = "cluster.open-cluster-management.io";
 
@@ -36,6 +36,17 @@ pub const DISABLE_ANNOTATION: &str = "cluster.open-cluster-management.io/experim
 /// The types of a Placement's conditions.
 pub const MISCONFIGURED: &str = "PlacementMisconfigured";
 pub const SATISFIED: &str = "PlacementSatisfied";
+
+/// Returns the resources and fields that must be cached for scheduling.
+pub fn needs() -> Needs {
+    let mut needs = Needs::default();
+    // A CEL expression can read any field of a ManagedCluster.
+    needs.add(CLUSTERS, &Paths::Whole, &[]);
+    for resource in [SETS, BINDINGS, PLACEMENTS, DECISIONS, SCORES] {
+        needs.add(resource, &Paths::of(&["spec", "status"]), &[]);
+    }
+    needs
+}
 
 pub fn crds() -> [CustomResourceDefinition; 6] {
     let crds = [

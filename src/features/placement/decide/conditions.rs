@@ -3,9 +3,9 @@
 
 use jiff::Timestamp;
 
-use super::{Misconfiguration, Page, PlacementRules, page};
+use super::{Misconfiguration, Page, PlacementRules};
 use crate::{
-    features::placement::api::{self, PlacementStatus},
+    features::placement::api::{self, GroupStatus, PlacementStatus},
     k8s::ConditionValue,
 };
 
@@ -58,8 +58,13 @@ impl PlacementConditions {
         let mut conditions = previous.conditions.clone();
         self.misconfigured.set(api::MISCONFIGURED, &mut conditions, None, now);
         self.satisfied.set(api::SATISFIED, &mut conditions, None, now);
-        let decision_groups = page::groups(pages);
-        let number_of_selected_clusters = decision_groups.iter().map(|group| group.cluster_count).sum();
-        PlacementStatus { number_of_selected_clusters, decision_groups, conditions }
+        let groups = Vec::from_iter(pages.chunk_by(|a, b| a.group_index == b.group_index).map(|pages| GroupStatus {
+            decision_group_index: pages[0].group_index,
+            decision_group_name: pages[0].group_name.clone(),
+            decisions: pages.iter().map(|page| page.name.to_string()).collect(),
+            cluster_count: pages.iter().map(|page| page.clusters.len() as i32).sum(),
+        }));
+        let number_of_selected_clusters = groups.iter().map(|group| group.cluster_count).sum();
+        PlacementStatus { number_of_selected_clusters, decision_groups: groups, conditions }
     }
 }

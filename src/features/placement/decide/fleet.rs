@@ -9,12 +9,19 @@ use anyhow::Context;
 
 use super::{Cluster, Name, page_store::PageStore, selector};
 use crate::{
-    features::placement::{
-        api::{self, ManagedClusterSetSpec, Scores, SelectorType},
-        mode::HubMode,
-    },
+    features::placement::api::{self, ManagedClusterSetSpec, Scores, SelectorType},
     k8s::{Object, ObjectId, Operator, Requirement, Selector},
 };
+
+/// Whether Trimtab shares the hub cluster with OCM's own components.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HubMode {
+    /// OCM's registration controller and webhooks run on the hub too.
+    #[default]
+    OcmHub,
+    /// No part of OCM runs on the hub, so Trimtab also does the work in the `hub` module.
+    Alone,
+}
 
 /// Which clusters belong to a ManagedClusterSet.
 #[derive(PartialEq)]
@@ -58,6 +65,7 @@ pub enum FleetChange {
     Page(Vec<ObjectId>),
 }
 
+#[derive(Default)]
 pub struct Fleet {
     pub mode: HubMode,
     pub clusters: BTreeMap<Name, Cluster>,
@@ -71,8 +79,7 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new(mode: HubMode) -> Self {
-        let (clusters, sets, bindings, scores, pages) = Default::default();
-        Self { mode, clusters, sets, bindings, scores, pages }
+        Self { mode, ..Self::default() }
     }
 
     /// Builds a fleet from these objects. Those of resources that scheduling does not read are ignored.

@@ -22,7 +22,7 @@ pub use self::{
     cluster::{Cluster, Name},
     conditions::PlacementConditions,
     decision::{Decision, decide},
-    fleet::{Fleet, FleetChange, Set},
+    fleet::{Fleet, FleetChange, HubMode, Set},
     order::{Step, next_step},
     page::Page,
     rules::{Misconfiguration, PlacementRules, is_skipped},

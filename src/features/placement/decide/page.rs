@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Cluster, Name, selector::ClusterSelector};
 use crate::{
-    features::placement::api::{self, GroupStatus, GroupStrategy},
+    features::placement::api::{self, GroupStrategy},
     k8s::Strings,
 };
 
@@ -46,17 +46,6 @@ impl Page {
 
 fn page_name(placement: &str, number: usize) -> Name {
     format!("{placement}{INFIX}{number}").into()
-}
-
-/// Summarises these pages by group, for the Placement's status.
-pub fn groups(pages: &[Page]) -> Vec<GroupStatus> {
-    let groups = pages.chunk_by(|a, b| a.group_index == b.group_index).map(|pages| GroupStatus {
-        decision_group_index: pages[0].group_index,
-        decision_group_name: pages[0].group_name.clone(),
-        decisions: pages.iter().map(|page| page.name.to_string()).collect(),
-        cluster_count: pages.iter().map(|page| page.clusters.len() as i32).sum(),
-    });
-    groups.collect()
 }
 
 enum Size {

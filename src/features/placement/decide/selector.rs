@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 use super::Cluster;
 use crate::{
     features::placement::api,
-    k8s::{Operator, Requirement, Selector, Strings},
+    k8s::{Operator, Requirement, Selector},
 };
 
 pub struct ClusterSelector {
@@ -15,7 +15,8 @@ pub struct ClusterSelector {
 
 impl ClusterSelector {
     pub fn compile(selector: api::ClusterSelector) -> Result<Self, String> {
-        let claims = checked(Strings::new(), selector.claim_selector.match_expressions)?;
+        let match_expressions = Some(selector.claim_selector.match_expressions);
+        let claims = of_labels(LabelSelector { match_labels: None, match_expressions })?;
         Ok(Self { labels: of_labels(selector.label_selector)?, claims })
     }
 
@@ -25,10 +26,8 @@ impl ClusterSelector {
 }
 
 pub fn of_labels(selector: LabelSelector) -> Result<Selector, String> {
-    checked(selector.match_labels.unwrap_or_default(), selector.match_expressions.unwrap_or_default())
-}
-
-fn checked(labels: Strings, expressions: Vec<LabelSelectorRequirement>) -> Result<Selector, String> {
+    let labels = selector.match_labels.unwrap_or_default();
+    let expressions = selector.match_expressions.unwrap_or_default();
     let labels = labels.into_iter().map(|(key, value)| Ok(Requirement::new(&key, Operator::In, [value])));
     let expressions = expressions.into_iter().map(|LabelSelectorRequirement { key, operator, values }| {
         let known = serde_json::from_value(operator.as_str().into())

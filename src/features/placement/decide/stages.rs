@@ -62,11 +62,8 @@ impl<'a> Stages<'a> {
         self.expires = valid_until.into_iter().chain([tolerated_until]).min().filter(|it| *it != Timestamp::MAX);
         self.warning = warning;
         let current = (trigger == Trigger::Initial).then(|| self.stable_selection(weights, count, state)).flatten();
-        Ok(rules
-            .grouping
-            .as_ref()
-            .map_err(Clone::clone)?
-            .pages(name, &current.unwrap_or_else(|| self.best(&self.totals, count))))
+        let grouping = rules.grouping.as_ref().map_err(Clone::clone)?;
+        Ok(grouping.pages(name, &current.unwrap_or_else(|| self.best(&self.totals, count))))
     }
 
     /// Returns the `count` feasible clusters with the highest totals. Names break ties.

@@ -2,11 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Cluster, CycleState};
-use crate::features::placement::{
-    api::{Effect, Taint, Toleration},
-    mode::HubMode,
-};
+use super::{Cluster, CycleState, HubMode};
+use crate::features::placement::api::{Effect, Taint, Toleration};
 
 pub struct Tolerations(Vec<Toleration>);
 

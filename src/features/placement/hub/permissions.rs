@@ -122,25 +122,23 @@ impl Validator for PermissionChecker {
     }
 
     fn validate<'a>(&'a self, body: &'a [u8]) -> BoxFuture<'a, serde_json::Result<(ReviewOutcome, String)>> {
-        Box::pin(self.review(body))
+        Box::pin(async move {
+            let Review { request } = serde_json::from_slice(body)?;
+            let name = request.object.metadata.name.as_deref().unwrap_or_default();
+            let span = debug_span!("review", object = format!("{}/{name}", request.resource.resource));
+            let denial = self.authorize(&request).instrument(span).await.err();
+            let outcome = if denial.is_some() { ReviewOutcome::Denied } else { ReviewOutcome::Unchanged };
+            let mut response = json!({"uid": request.uid, "allowed": denial.is_none()});
+            if let Some((code, message)) = denial {
+                response["status"] = json!({"code": code, "message": message});
+            }
+            let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+            Ok((outcome, review.to_string()))
+        })
     }
 }
 
 impl PermissionChecker {
-    async fn review(&self, body: &[u8]) -> serde_json::Result<(ReviewOutcome, String)> {
-        let Review { request } = serde_json::from_slice(body)?;
-        let name = request.object.metadata.name.as_deref().unwrap_or_default();
-        let span = debug_span!("review", object = format!("{}/{name}", request.resource.resource));
-        let denial = self.authorize(&request).instrument(span).await.err();
-        let outcome = if denial.is_some() { ReviewOutcome::Denied } else { ReviewOutcome::Unchanged };
-        let mut response = json!({"uid": request.uid, "allowed": denial.is_none()});
-        if let Some((code, message)) = denial {
-            response["status"] = json!({"code": code, "message": message});
-        }
-        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-        Ok((outcome, review.to_string()))
-    }
-
     async fn authorize(&self, request: &Request) -> Result<(), Denial> {
         let username = request.user_info.username.as_deref().unwrap_or_default();
         for (subresource, set) in request.required_permissions()? {

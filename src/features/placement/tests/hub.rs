@@ -2,7 +2,7 @@
 
 use super::{selection::tainted, world::*};
 use crate::{
-    features::placement::{api, hub::taints::with_time_added, mode::HubMode},
+    features::placement::{HubMode, api, hub::taints::with_time_added},
     k8s::Object,
 };
 

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::world::*;
-use crate::features::placement::{mode::HubMode, write::Write};
+use crate::features::placement::{HubMode, write::Write};
 
 const SATISFIED: &str = "True AllDecisionsScheduled All cluster decisions scheduled";
 

@@ -8,12 +8,11 @@ pub use serde_json::{Value, json};
 pub use crate::testing::{NOW, with};
 use crate::{
     features::placement::{
-        api,
+        HubMode, api,
         decide::{
             Fleet, Step, Trigger,
             explain::{Explanation, explain},
         },
-        mode::HubMode,
         scheduler::Scheduler,
         write::{Write, decision_status},
     },

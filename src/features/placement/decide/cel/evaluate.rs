@@ -11,8 +11,6 @@ use crate::{
     k8s::{Field, Object},
 };
 
-/// The cost limit for one expression on one cluster. It also limits memory, at about 50 bytes a unit.
-const MAX_EXPRESSION_COST: u64 = 250_000;
 /// The cost limit for one decision, which grows with each candidate cluster. A usual expression costs a few
 /// hundred.
 const MAX_DECISION_COST: u64 = 2_000_000;
@@ -33,7 +31,7 @@ impl<'a> Evaluator<'a> {
     /// Returns whether the expression is true for the cluster, and takes its cost out of the budget.
     pub fn evaluate(&mut self, expression: &Expression, cluster: &Cluster) -> Result<bool, String> {
         let budget = self.budget.ok_or(TOO_MUCH_WORK)?;
-        let (meter, variables) = (Meter::new(MAX_EXPRESSION_COST), ClusterResolver { cluster, fleet: self.fleet });
+        let (meter, variables) = (Meter::default(), ClusterResolver { cluster, fleet: self.fleet });
         let mut context = Context::with_env(library::ENV.clone());
         context.set_variable_resolver(&variables);
         meter.install(&mut context);

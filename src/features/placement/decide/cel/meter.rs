@@ -31,31 +31,29 @@ pub const MULTIPLY: &str = "@multiply";
 pub const MULTIPLYING: [&str; 7] = ["format", "indexOf", "join", "lastIndexOf", "parseJSON", "replace", "split"];
 
 const BYTES_PER_UNIT: u64 = 8;
+/// The cost limit for one expression on one cluster. It also limits memory, at about 50 bytes a unit.
+const MAX_EXPRESSION_COST: u64 = 250_000;
 
-#[derive(Clone)]
+/// Counts the cost of one expression on one cluster. Its clones share the count.
+#[derive(Clone, Default)]
 pub struct Meter {
     charged: Arc<AtomicU64>,
-    limit: u64,
 }
 
 impl Meter {
-    pub fn new(limit: u64) -> Self {
-        Self { charged: Arc::default(), limit }
-    }
-
     pub fn spent(&self) -> u64 {
-        self.charged.load(Relaxed).min(self.limit)
+        self.charged.load(Relaxed).min(MAX_EXPRESSION_COST)
     }
 
     pub fn is_exhausted(&self) -> bool {
-        self.charged.load(Relaxed) > self.limit
+        self.charged.load(Relaxed) > MAX_EXPRESSION_COST
     }
 
     /// Adds to the cost, and fails if that exceeds the limit. Every later call then fails without computing
     /// `units`.
     pub fn charge(&self, units: impl FnOnce() -> u64) -> Result<(), ExecutionError> {
         if !self.is_exhausted() {
-            self.charged.fetch_add(units().min(self.limit + 1), Relaxed);
+            self.charged.fetch_add(units().min(MAX_EXPRESSION_COST + 1), Relaxed);
         }
         if self.is_exhausted() { Err(failure("too much work")) } else { Ok(()) }
     }

@@ -19,10 +19,8 @@ pub fn failure(cause: impl ToString) -> ExecutionError {
 }
 
 pub fn text<'a>(value: Option<&'a CowVal>) -> Result<&'a str, ExecutionError> {
-    value
-        .and_then(|value| value.downcast_ref::<CelString>())
-        .map(CelString::inner)
-        .ok_or_else(|| failure("not a string"))
+    let string = value.and_then(|value| value.downcast_ref::<CelString>());
+    string.map(CelString::inner).ok_or_else(|| failure("not a string"))
 }
 
 /// Converts JSON to a CEL value. Unless `has_integers` is set, every number becomes a double.
