@@ -66,8 +66,10 @@ pub fn run(name: &str, config: &Config, mut sink: FactSink) -> ! {
             watch_directories(inotify, path);
         }
         let mut found = read();
-        if fetcher.is_none() && found.as_ref().is_ok_and(String::is_empty) {
-            found = reread_while_empty(read);
+        let mut rereads = 0..EMPTY_GRACE_PERIOD.as_millis() / DEBOUNCE.as_millis();
+        while fetcher.is_none() && found.as_ref().is_ok_and(String::is_empty) && rereads.next().is_some() {
+            sleep(DEBOUNCE);
+            found = read();
         }
         failures = if found.is_ok() { 0 } else { failures.saturating_add(1) };
         sink.set(name, found);
@@ -78,17 +80,6 @@ pub fn run(name: &str, config: &Config, mut sink: FactSink) -> ! {
             None => await_change(inotify.as_ref()),
         }
     }
-}
-
-fn reread_while_empty(read: impl Fn() -> anyhow::Result<String>) -> anyhow::Result<String> {
-    for _ in 0..EMPTY_GRACE_PERIOD.as_millis() / DEBOUNCE.as_millis() {
-        sleep(DEBOUNCE);
-        match read() {
-            Ok(text) if text.is_empty() => {}
-            found => return found,
-        }
-    }
-    Ok(String::new())
 }
 
 /// Watches the directories of the file and of its symlink's target. A watch on the file itself would end when the

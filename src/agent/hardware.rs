@@ -26,8 +26,7 @@ pub struct Config {
 
 pub fn run(config: &Config, mut sink: FactSink) -> ! {
     loop {
-        let outcome = read(&sink);
-        sink.log_result(outcome);
+        sink.log_result(read(&sink));
         sleep(Interval::duration(&config.interval).unwrap_or(Duration::from_secs(60)));
     }
 }

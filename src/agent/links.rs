@@ -16,7 +16,6 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-const INTERFACES: &str = "/sys/class/net";
 /// The wait after a netlink event. Interfaces come and go with every Pod, and one change causes several events.
 const DEBOUNCE: Duration = Duration::from_millis(500);
 /// How often the interfaces are checked anyway, in case netlink is not available.
@@ -73,11 +72,8 @@ fn default_route(v4: &str, v6: &str) -> Option<String> {
 }
 
 /// Returns the lowest interfaces under a bridge, a bond or a VLAN. Any other interface is its own only port.
-pub fn ports(interface: &str) -> anyhow::Result<BTreeSet<String>> {
-    ports_in(Path::new(INTERFACES), interface)
-}
-
-fn ports_in(interfaces: &Path, interface: &str) -> anyhow::Result<BTreeSet<String>> {
+/// `interfaces` is the directory in which the kernel lists them.
+pub fn ports_in(interfaces: &Path, interface: &str) -> anyhow::Result<BTreeSet<String>> {
     ensure!(interfaces.join(interface).exists(), "there is no interface {interface}");
     let (mut ports, mut unvisited) = (BTreeSet::new(), vec![interface.to_owned()]);
     while let Some(name) = unvisited.pop() {

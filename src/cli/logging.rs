@@ -2,8 +2,11 @@
 
 use std::io::{IsTerminal, stderr};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logging")]
@@ -13,7 +16,8 @@ pub struct LogArgs {
     log_format: Option<Format>,
     /// debug adds retries, closed connections and spans; trace adds the libraries' own logs
     #[arg(long, env = "TRIMTAB_LOG_LEVEL", value_name = "LEVEL", default_value = "info", ignore_case = true)]
-    log_level: Level,
+    #[arg(value_parser = PossibleValuesParser::new(LEVELS).try_map(|level| level.parse::<LevelFilter>()))]
+    log_level: LevelFilter,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -22,24 +26,11 @@ enum Format {
     Json,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Level {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
-}
-
 impl LogArgs {
     pub fn init(&self) {
-        let ours = |level| Targets::new().with_target("trimtab", level);
         let filter = match self.log_level {
-            Level::Error => ours(LevelFilter::ERROR),
-            Level::Warn => ours(LevelFilter::WARN),
-            Level::Info => ours(LevelFilter::INFO),
-            Level::Debug => ours(LevelFilter::DEBUG),
-            Level::Trace => Targets::new().with_default(LevelFilter::TRACE),
+            LevelFilter::TRACE => Targets::new().with_default(LevelFilter::TRACE),
+            level => Targets::new().with_target("trimtab", level),
         };
         let on_terminal = stderr().is_terminal();
         let layer = fmt::layer().with_writer(stderr).with_target(false);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use super::budget::Budget;
 use crate::{
@@ -71,12 +72,6 @@ struct Demand {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_name: Option<Arc<str>>,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default)]
 struct PodStatus {
     phase: String,
@@ -109,7 +104,7 @@ impl Evictions {
         let budgets = self.budgets_over(&pod.id.namespace, pod.labels());
         let Some(&first) = budgets.first() else { return false };
         budgets.iter().for_each(|&position| self.budgets[position].selects_a_pod = true);
-        let (spec, status): (PodSpec, PodStatus) = pod.spec_and_status();
+        let (spec, status): (Value, PodStatus) = pod.spec_and_status();
         if pod.deleting || matches!(&*status.phase, "Succeeded" | "Failed") {
             return false;
         }
@@ -123,9 +118,9 @@ impl Evictions {
         let is_exempt = status.phase == "Pending"
             || pod.controller().is_some_and(|owner| owner.is("apps", "DaemonSet"))
             || pod.annotation(MIRROR).is_some();
-        let Some(node) = spec.node_name.filter(|_| !is_exempt) else { return true };
+        let Some(node) = spec["nodeName"].as_str().filter(|_| !is_exempt) else { return true };
         let budget = &mut self.budgets[first];
-        let demand = self.demands.entry(node).or_default().entry(first).or_default();
+        let demand = self.demands.entry(node.into()).or_default().entry(first).or_default();
         if second.is_some() {
             demand.overlaps = second;
         } else if status.conditions.holds("Ready") || !budget.lets_unready_pods_go {

@@ -45,7 +45,7 @@ pub fn run(config: &Config, mut sink: FactSink) -> ! {
 /// Opens a socket on each current port, and drops the ports that are gone. If one socket cannot be opened, the
 /// others still are.
 fn listen(config: &Config, ports: &mut BTreeMap<String, Port>) -> anyhow::Result<()> {
-    let names = links::ports(&config.interface()?)?;
+    let names = links::ports_in("/sys/class/net".as_ref(), &config.interface()?)?;
     ports.retain(|name, _| names.contains(name));
     let mut outcome = Ok(());
     for name in names {

@@ -90,11 +90,9 @@ impl PlanRequest {
 /// Returns warnings about resources that policies name and no object has. A misspelt resource matches nothing, which
 /// would look like a plan with no changes.
 fn resources_without_objects(policies: &Policies, objects: &Snapshot) -> Vec<String> {
-    let mut warnings = Vec::new();
     let resources = BTreeSet::from_iter(objects.iter().map(|object| &object.id.resource));
-    for policy in policies.metas().filter(|it| it.resources.iter().all(|named| !resources.contains(named))) {
-        warnings.push(format!("no object is of a resource that {} names", policy.id));
-    }
+    let idle = policies.metas().filter(|it| it.resources.iter().all(|named| !resources.contains(named)));
+    let mut warnings = Vec::from_iter(idle.map(|it| format!("no object is of a resource that {} names", it.id)));
     for (policy, named) in policies.metas().flat_map(|it| it.resources.iter().map(move |named| (it, named))) {
         if let Some(meant) = resources.iter().find(|it| it.plural() == named.plural() && !policy.resources.contains(it))
             && !resources.contains(named)

@@ -94,16 +94,10 @@ struct Reference {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     observed_generation: Option<i64>,
-    artifact: Artifact,
+    artifact: Value,
     last_applied_revision: String,
     #[serde(flatten)]
     conditions: Conditions,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Artifact {
-    size: i64,
 }
 
 impl FluxObject {
@@ -122,7 +116,8 @@ impl FluxObject {
     }
 
     pub fn count_in(&self, counts: &mut KindCounts) {
-        counts.artifact_bytes = counts.artifact_bytes.saturating_add(self.status.artifact.size.max(0));
+        let size = self.status.artifact["size"].as_i64().unwrap_or(0);
+        counts.artifact_bytes = counts.artifact_bytes.saturating_add(size.max(0));
         *match self.state {
             State::Ready => &mut counts.ready,
             State::Failing => &mut counts.failing,
