@@ -65,7 +65,9 @@ fn a_kubelet_registers_tainted_until_its_facts_arrive_and_is_never_refused() {
 
     cluster.apply("NodeFacts/joiner", json!({"spec": {"facts": {"files": {"zone": "eu 1", "site": "edge"}}}}));
     let with_facts = ["edge=:PreferNoSchedule", "edge=eu_1:NoExecute"];
-    assert_eq!(taints(&cluster.await_label(JOINER, ZONE, "eu_1")), with_facts);
+    cluster.await_label(JOINER, ZONE, "eu_1");
+    // The label may have come with another controller's write, and admission never removes a taint.
+    eventually(|| taints(&cluster.get(JOINER)), with_facts);
     cluster.kubectl("taint node joiner edge-", &NULL);
     eventually(|| taints(&cluster.get(JOINER)), with_facts);
 

@@ -2068,16 +2068,9 @@ spec:
                     type: object
                 type: object
             required:
-            - budgets
-            - cluster
-            - flux
             - nextRefreshAt
-            - nodes
             - operator
-            - placements
-            - policies
             - refreshedAt
-            - webhook
             type: object
         title: TrimtabReport
         type: object
