@@ -75,7 +75,7 @@ impl Loader {
                 Ok(Some(secret)) => {
                     if let Err(error) = self.load(files_of(&secret)) {
                         let cause = format!("{error:#}");
-                        warn!(secret = SECRET, cause, "cannot use the Secret; the leader will mend it");
+                        warn!(secret = SECRET, cause, "cannot use the Secret; the leader will replace it");
                     }
                 }
                 Err(error @ Error::Forbidden(_)) if self.serving_certs.borrow().is_none() => {

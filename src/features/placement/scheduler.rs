@@ -112,7 +112,7 @@ impl Scheduler {
             }
             Err(why) => {
                 (state.is_placed, state.conditions) = (false, None);
-                let event = ("InvalidClusterSet", format!("{why}. The decisions stay as they are until it is mended"));
+                let event = ("InvalidClusterSet", format!("{why}. The decisions stay as they are until it is fixed"));
                 state.pending_warnings.retain(|waiting| *waiting != event);
                 state.pending_warnings.push(event);
             }
