@@ -2,7 +2,10 @@
 
 use std::error::Error as _;
 
-use kube::{core::Status, runtime::watcher};
+use kube::{
+    core::{Status, response::reason},
+    runtime::watcher,
+};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -10,7 +13,8 @@ pub enum Error {
     /// The object changed or appeared after it was read. A watch will deliver the new version.
     Stale(String),
     NotFound(String),
-    /// Trimtab lacks an RBAC rule.
+    /// The authorizer denied the call, usually because Trimtab lacks an RBAC rule. Some admission plugins answer
+    /// in the same way, so `writer` checks this with an access review.
     Forbidden(String),
     /// Validation or admission turned down what was written.
     Refused(String),
@@ -18,21 +22,24 @@ pub enum Error {
     Unavailable(String),
 }
 
+/// A webhook can deny a write with any code, and the API server passes its status on as it is. So a code has its usual
+/// meaning only if the status also has the reason and the details that the API server itself gives with that code.
 impl From<&Status> for Error {
     fn from(status: &Status) -> Self {
-        let message = status.message.clone();
-        let has_causes = status.details.as_ref().is_some_and(|details| !details.causes.is_empty());
-        match status.code {
-            _ if message.contains("denied the request") => Self::Refused(message),
-            409 => Self::Stale(message),
-            // A failed JSON Patch `test` is a 422 that names no cause.
-            422 if !has_causes => Self::Stale(message),
-            404 => Self::NotFound(message),
-            // Admission plugins answer 403 too; only the authorizer words it this way.
-            403 if message.contains("User \"") && message.contains(" cannot ") => Self::Forbidden(message),
-            400 | 403 | 413 | 422 => Self::Refused(message),
-            _ => Self::Unavailable(message),
-        }
+        let class = match (status.code, status.reason.as_str(), &status.details) {
+            (403, reason::FORBIDDEN, Some(details)) if details.causes.is_empty() => Self::Forbidden,
+            (409, reason::CONFLICT | reason::ALREADY_EXISTS, Some(_)) => Self::Stale,
+            // A failed JSON Patch `test` names neither an object nor a cause.
+            (422, reason::INVALID, Some(details)) if details.name.is_empty() && details.causes.is_empty() => Self::Stale,
+            (400 | 403 | 409 | 413 | 422, ..) | (400..500, reason::UNKNOWN, _) | (404, reason::NOT_FOUND, None) => {
+                Self::Refused
+            }
+            // A ValidatingAdmissionPolicy can choose this code. A bad token has no details.
+            (401, _, Some(_)) => Self::Refused,
+            (404, ..) => Self::NotFound,
+            _ => Self::Unavailable,
+        };
+        class(status.message.clone())
     }
 }
 
@@ -59,6 +66,48 @@ impl From<watcher::Error> for Error {
             }
             Watch::WatchError(status) => Self::from(&*status),
             Watch::NoResourceVersion => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_status_is_classed_by_its_code_reason_and_details_whatever_its_message_says() {
+        let (none, named, caused) = (json!(null), json!({"name": "a"}), json!({"name": "a", "causes": [{}]}));
+        for (code, reason, details, class) in [
+            (403, "Forbidden", &named, "Forbidden"),
+            (404, "NotFound", &named, "NotFound"),
+            (404, "Failed to parse error data", &none, "NotFound"),
+            (409, "Conflict", &named, "Stale"),
+            (409, "AlreadyExists", &named, "Stale"),
+            (422, "Invalid", &json!({}), "Stale"),
+            (401, "Unauthorized", &none, "Unavailable"),
+            (410, "Expired", &none, "Unavailable"),
+            (429, "TooManyRequests", &json!({"retryAfterSeconds": 1}), "Unavailable"),
+            (500, "InternalError", &caused, "Unavailable"),
+            (500, "", &none, "Unavailable"),
+            (401, "Unauthorized", &caused, "Refused"),
+            (403, "Forbidden", &caused, "Refused"),
+            (422, "Invalid", &caused, "Refused"),
+            // Only a webhook answers in these ways.
+            (403, "Forbidden", &none, "Refused"),
+            (404, "NotFound", &none, "Refused"),
+            (409, "Conflict", &none, "Refused"),
+            (422, "Invalid", &none, "Refused"),
+            (422, "Invalid", &named, "Refused"),
+            (404, "", &none, "Refused"),
+            (429, "", &none, "Refused"),
+        ] {
+            for message in ["", r#"admission webhook "w" denied the request"#, r#"User "u" cannot patch"#] {
+                let status = json!({"code": code, "reason": reason, "details": details, "message": message});
+                let error = Error::from(&serde_json::from_value::<Status>(status.clone()).unwrap());
+                assert_eq!(format!("{error:?}"), format!("{class}({message:?})"), "{status}");
+            }
         }
     }
 }

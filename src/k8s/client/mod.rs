@@ -1,5 +1,6 @@
 //! Calls to the API server. Each has a timeout, and none is retried unless its caller does so.
 
+pub(super) mod access;
 mod backoff;
 mod connect;
 pub(super) mod discovery;
