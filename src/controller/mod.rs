@@ -2,6 +2,7 @@
 //! election.
 
 mod contention;
+mod fair_queue;
 mod inputs;
 mod lease;
 mod queue;

@@ -7,7 +7,7 @@ use crate::k8s::ObjectId;
 /// One turn in this many goes to low priority, so that a busy cluster cannot starve a resync.
 const LOW_PRIORITY_TURN: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
     /// A watch event, a timer or a finished write queued the object.
     High,
@@ -42,7 +42,7 @@ impl WorkQueue {
         next
     }
 
-    pub fn pop_at(&mut self, priority: Priority) -> Option<(ObjectId, Priority)> {
+    fn pop_at(&mut self, priority: Priority) -> Option<(ObjectId, Priority)> {
         while let Some(id) = self.queues[priority as usize].pop_front() {
             if self.waiting.get(&id) == Some(&priority) {
                 self.waiting.remove(&id);

@@ -7,28 +7,29 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::StreamExt;
-use tokio::{sync::watch, task::JoinSet, time::Instant};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
 use tokio_util::time::{DelayQueue, delay_queue};
 use tracing::{Instrument, Span, debug_span, field};
 
 use super::{
+    fair_queue::{FairQueue, Flow},
     inputs::{IdleAt, InputVersion, Inputs, Progress},
     lease::Leadership,
     queue::{Priority, WorkQueue},
     reconciler::{Reconciler, Reconciliation, WriteResult},
-    writes::{Wait, WriteTracker},
+    writes::{Failures, Wait, WriteTracker},
 };
 use crate::{
     k8s::{CacheEvent, Caches, Error, ObjectId, Subscription},
     metrics::RepairMetrics,
-    policy::{Category, Finding, record_policies},
+    policy::{Category, Cause, Finding, PolicyId, record_policies},
     policy_set::PolicySet,
 };
 
-/// This many writes hide the latency of a call, and are a small share of what an API server allows at once.
-const CONCURRENT_LOW_PRIORITY_WRITES: usize = 8;
-/// The limit for all writes is higher, so that a fresh repair never waits for a resync's write to end.
-const CONCURRENT_WRITES: usize = CONCURRENT_LOW_PRIORITY_WRITES + 4;
 /// After this many reconciles the controller looks for new events.
 const BATCH: usize = 64;
 /// The timer wheel holds only two years, and an early reconcile does no harm.
@@ -48,11 +49,19 @@ pub struct Controller<R: Reconciler> {
     progress: watch::Sender<Progress>,
     to_reconcile: WorkQueue,
     /// These objects need a write, and wait for a free slot.
-    to_write: WorkQueue,
-    writes: JoinSet<(ObjectId, Span, WriteResult<R::Outcome>)>,
+    to_write: FairQueue,
+    writes: JoinSet<(ObjectId, Flow, Span, WriteResult<R::Outcome>)>,
     tracker: WriteTracker,
     timers: DelayQueue<ObjectId>,
     timer_keys: HashMap<ObjectId, delay_queue::Key>,
+}
+
+/// A write that may start as soon as it has a slot.
+struct DueWrite<Write> {
+    write: Write,
+    /// The first policy that the write is for.
+    policy: Option<PolicyId>,
+    span: Span,
 }
 
 impl<R: Reconciler> Controller<R> {
@@ -71,7 +80,7 @@ impl<R: Reconciler> Controller<R> {
             epoch: 0,
             progress,
             to_reconcile: WorkQueue::default(),
-            to_write: WorkQueue::default(),
+            to_write: FairQueue::default(),
             writes: JoinSet::new(),
             tracker: WriteTracker::default(),
             timers: DelayQueue::new(),
@@ -100,6 +109,7 @@ impl<R: Reconciler> Controller<R> {
             let may_have_more_writes = self.start_writes(*leadership.borrow());
             self.publish_progress();
             let has_work = may_have_more_writes || !self.to_reconcile.is_empty();
+            let retries_resume = self.to_write.retries_resume_at();
             tokio::select! {
                 Some(event) = self.events.next() => self.on_event(&event),
                 changed = policy_sets.changed() => changed?,
@@ -109,6 +119,7 @@ impl<R: Reconciler> Controller<R> {
                     self.timer_keys.remove(timer.get_ref());
                     self.to_reconcile.push(timer.into_inner(), Priority::High);
                 }
+                () = sleep_until(retries_resume.unwrap_or_else(Instant::now)), if retries_resume.is_some() => {}
                 now = expire.tick() => self.reconciler.expire(now),
                 () = tokio::task::yield_now(), if has_work => {}
             }
@@ -167,8 +178,11 @@ impl<R: Reconciler> Controller<R> {
     fn reconcile_batch(&mut self) {
         for _ in 0..BATCH {
             let Some((id, priority)) = self.to_reconcile.pop() else { break };
-            if self.reconcile(&id).is_some() && self.is_leader {
-                self.to_write.push(id, priority);
+            if let Some(DueWrite { policy, .. }) = self.reconcile(&id).filter(|_| self.is_leader) {
+                let failures = self.tracker.failures(&id);
+                let priority = failures.map_or(priority, |it| it.priority);
+                let is_retry = failures.is_some_and(|it| it.error.is_some());
+                self.to_write.push(id.clone(), Flow::new(&id, policy, priority, is_retry));
             }
         }
     }
@@ -188,24 +202,20 @@ impl<R: Reconciler> Controller<R> {
     /// Fills the free slots with writes. It returns true if it stopped only because the batch was over.
     fn start_writes(&mut self, leadership: Leadership) -> bool {
         for _ in 0..BATCH {
-            let next = match self.writes.len() {
-                CONCURRENT_WRITES.. => None,
-                _ if self.tracker.low_priority_writes() < CONCURRENT_LOW_PRIORITY_WRITES => self.to_write.pop(),
-                _ => self.to_write.pop_at(Priority::High),
-            };
-            let Some((id, priority)) = next else { return false };
+            let Some((id, flow)) = self.to_write.pop() else { return false };
             // The object may have waited long for its turn, so the write is worked out again.
-            if let Some((write, span)) = self.reconcile(&id).filter(|_| leadership.is_held()) {
+            if let Some(DueWrite { write, span, .. }) = self.reconcile(&id).filter(|_| leadership.is_held()) {
                 let result = self.reconciler.write(write).instrument(span.clone());
-                self.tracker.start(&id, priority);
-                self.writes.spawn(async move { (id, span, result.await) });
+                self.tracker.start(&id);
+                self.to_write.start(&flow);
+                self.writes.spawn(async move { (id, flow, span, result.await) });
             }
         }
         true
     }
 
-    /// Records the findings. If a write is due, it returns that with the span to make it in.
-    fn reconcile(&mut self, id: &ObjectId) -> Option<(R::Write, Span)> {
+    /// Records the findings, and returns the write if one is due.
+    fn reconcile(&mut self, id: &ObjectId) -> Option<DueWrite<R::Write>> {
         let span = debug_span!("reconcile", reconciler = R::NAME, object = id.to_string(), policy = field::Empty);
         let Reconciliation { mut findings, write, requeue_at } =
             span.in_scope(|| self.reconciler.reconcile(id, &self.policy_set));
@@ -214,16 +224,17 @@ impl<R: Reconciler> Controller<R> {
         let not_before = match self.tracker.wait(id, write.is_some(), &self.caches) {
             None => Some(now),
             Some(Wait::InFlight) => None,
-            Some(Wait::Expectation(expires)) => Some(expires),
-            Some(Wait::Retry(error, at)) => {
-                add_failure(&mut findings, error);
-                Some(at)
-            }
+            Some(Wait::Until(at)) => Some(at),
         };
+        let policy = findings.iter().find(|it| is_in_force(it, Category::Pending, &self.policy_set));
+        let policy = policy.map(|finding| finding.policy.clone());
+        if let Some(failures) = self.tracker.failures(id).filter(|_| write.is_some()) {
+            add_failure(&mut findings, failures, &self.policy_set);
+        }
         let is_due = not_before.is_some_and(|at| at <= now);
         self.set_timer(id, requeue_at.into_iter().chain(not_before.filter(|_| !is_due)).min());
         self.progress.send_if_modified(|progress| progress.findings.set(id, findings));
-        Some((write.filter(|_| is_due)?, span))
+        Some(DueWrite { write: write.filter(|_| is_due)?, policy, span })
     }
 
     /// Replaces the object's timer, or with `None` cancels it.
@@ -237,7 +248,7 @@ impl<R: Reconciler> Controller<R> {
         }
     }
 
-    fn finish(&mut self, (id, span, written): (ObjectId, Span, WriteResult<R::Outcome>)) {
+    fn finish(&mut self, (id, flow, span, written): (ObjectId, Flow, Span, WriteResult<R::Outcome>)) {
         let _entered = span.enter();
         let counter = match written.result {
             Ok(()) => &self.metrics.written,
@@ -248,20 +259,35 @@ impl<R: Reconciler> Controller<R> {
         };
         counter.inc();
         written.outcome.into_iter().for_each(|outcome| self.reconciler.after_write(&id, outcome));
-        self.tracker.finish(&id, written.result, written.expectation);
+        self.to_write.finish(&flow, written.result.is_ok());
+        self.tracker.finish(&id, flow.priority(), written.result, written.expectation);
         self.to_reconcile.push(id, Priority::High);
     }
 }
 
-/// Makes each pending change say why it has not been made. One that was refused also counts as unresolved.
-fn add_failure(findings: &mut Vec<Finding>, error: &Error) {
-    let mut refused = Vec::new();
-    for finding in findings.iter_mut().filter(|finding| finding.category == Category::Pending) {
+/// Whether the finding is of this category, and its policy changes objects. A deleted policy does, as it is withdrawn.
+fn is_in_force(finding: &Finding, category: Category, policy_set: &PolicySet) -> bool {
+    finding.category == category && policy_set.policies.meta(&finding.policy).is_none_or(|meta| meta.is_active())
+}
+
+/// Makes each pending change say why it has not been made. One that was refused also counts as unresolved, and one
+/// that keeps failing as held.
+fn add_failure(findings: &mut Vec<Finding>, failures: &Failures, policy_set: &PolicySet) {
+    const FAILING: Category = Category::Held(Cause::Failing);
+    let Some(error) = &failures.error else { return };
+    let mut more = Vec::new();
+    for finding in findings.iter_mut().filter(|it| is_in_force(it, Category::Pending, policy_set)) {
         let failed = Finding::new(&finding.policy, Category::Pending, format!("cannot {}: {error}", finding.message));
         finding.message = failed.message;
         if matches!(error, Error::Refused(_)) {
-            refused.push(Finding { category: Category::Unresolved, ..finding.clone() });
+            more.push(Finding { category: Category::Unresolved, ..finding.clone() });
         }
+        more.extend(failures.is_lasting.then(|| Finding { category: FAILING, ..finding.clone() }));
     }
-    findings.extend(refused);
+    // A write can have no pending change, as when it only tidies `managedFields`.
+    if failures.is_lasting && more.is_empty() {
+        let matched = findings.iter().filter(|it| is_in_force(it, Category::Matched, policy_set));
+        more.extend(matched.map(|it| Finding::new(&it.policy, FAILING, format!("cannot write: {error}"))));
+    }
+    findings.extend(more);
 }

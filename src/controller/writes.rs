@@ -1,7 +1,11 @@
 //! Decides when an object may be written again: not while a write is under way, not before the cache shows the
 //! last write, and after a failure not before its backoff has passed.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -12,6 +16,11 @@ use crate::k8s::{Caches, Error, Object, ObjectId, Objects, ResourceName, backoff
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// A write that changed nothing causes no watch event, so an expectation has to expire.
 const EXPECTATION_TIMEOUT: Duration = Duration::from_secs(2);
+/// A failure is lasting once a retry fails this long after it. A restart of a webhook or a change of etcd's leader is
+/// over sooner.
+const LASTING: Duration = Duration::from_secs(10);
+/// Lost races are a failure only if there are also this many in a row.
+const LASTING_RACES: u32 = 5;
 
 /// Says how to recognise that the cache has caught up with a write. Until then, a reconcile would only repeat it.
 pub enum Expectation {
@@ -33,81 +42,106 @@ impl Expectation {
 }
 
 /// Why an object's next write has to wait.
-pub enum Wait<'a> {
+pub enum Wait {
     InFlight,
-    /// The cache does not show the last write yet. The expectation expires at this time.
-    Expectation(Instant),
-    /// The last write failed, and the next may start at this time.
-    Retry(&'a Error, Instant),
+    /// The cache does not show the last write yet, or the last write failed. The next may start at this time.
+    Until(Instant),
 }
 
 #[derive(Default)]
 pub struct WriteTracker {
-    in_flight: HashMap<ObjectId, Priority>,
+    in_flight: HashSet<ObjectId>,
     /// Each expectation has the time at which it expires.
     expectations: HashMap<ObjectId, (Expectation, Instant)>,
     failures: HashMap<ObjectId, Failures>,
 }
 
-#[derive(Default)]
-struct Failures {
+/// An object's writes since the last one that succeeded.
+pub struct Failures {
+    /// Retries keep the priority of the first write.
+    pub priority: Priority,
+    /// This is the last error. A lost race counts only once so many are lost that it cannot be chance.
+    pub error: Option<Error>,
+    /// The writes have failed for so long that a person should know.
+    pub is_lasting: bool,
+    first: Instant,
     in_a_row: u32,
-    /// The last error and the time of the next try. A write that lost a race has none, since it is tried again as
-    /// soon as the cache has the winner.
-    retry: Option<(Error, Instant)>,
+    /// A write that lost a race has no such time, since it is tried again as soon as the cache has the winner.
+    retry_at: Option<Instant>,
 }
 
 impl WriteTracker {
-    pub fn start(&mut self, id: &ObjectId, priority: Priority) {
-        self.in_flight.insert(id.clone(), priority);
+    pub fn start(&mut self, id: &ObjectId) {
+        self.in_flight.insert(id.clone());
     }
 
-    pub fn low_priority_writes(&self) -> usize {
-        self.in_flight.values().filter(|priority| **priority == Priority::Low).count()
-    }
-
-    pub fn finish(&mut self, id: &ObjectId, result: Result<(), Error>, expectation: Option<Expectation>) {
+    pub fn finish(
+        &mut self,
+        id: &ObjectId,
+        priority: Priority,
+        result: Result<(), Error>,
+        expectation: Option<Expectation>,
+    ) {
+        let now = Instant::now();
         self.in_flight.remove(id);
         let Err(error) = result else {
             self.failures.remove(id);
-            self.expectations.extend(expectation.map(|it| (id.clone(), (it, Instant::now() + EXPECTATION_TIMEOUT))));
+            self.expectations.extend(expectation.map(|it| (id.clone(), (it, now + EXPECTATION_TIMEOUT))));
             return;
         };
-        let failures = self.failures.entry(id.clone()).or_default();
+        let none = Failures { priority, error: None, is_lasting: false, first: now, in_a_row: 0, retry_at: None };
+        let failures = self.failures.entry(id.clone()).or_insert(none);
         failures.in_a_row = failures.in_a_row.saturating_add(1);
-        let retry_at = Instant::now() + backoff(failures.in_a_row, LONGEST_BACKOFF);
-        failures.retry = match (&error, expectation) {
+        let retry_at = now + backoff(failures.in_a_row, LONGEST_BACKOFF);
+        let has_lasted = now >= failures.first + LASTING;
+        match (&error, expectation) {
             (Error::Stale(_) | Error::NotFound(_), Some(expectation)) => {
                 debug!(object = id.to_string(), error = error.to_string(), "overtaken by another write");
                 self.expectations.insert(id.clone(), (expectation, retry_at + EXPECTATION_TIMEOUT));
-                None
+                failures.retry_at = None;
+                if !has_lasted || failures.in_a_row < LASTING_RACES {
+                    return;
+                }
             }
             _ => {
                 warn!(object = id.to_string(), error = error.to_string(), "cannot write");
-                Some((error, retry_at))
+                failures.retry_at = Some(retry_at);
+                // A race that was lost long ago does not make the first real failure a lasting one.
+                if failures.error.is_none() {
+                    failures.first = now;
+                }
             }
-        };
+        }
+        failures.is_lasting = now >= failures.first + LASTING;
+        failures.error = Some(error);
     }
 
-    /// Returns what the object's next write has to wait for. If no write `is_wanted`, the backoff is forgotten.
-    pub fn wait(&mut self, id: &ObjectId, is_wanted: bool, caches: &Caches) -> Option<Wait<'_>> {
-        if self.in_flight.contains_key(id) {
+    /// Returns what the object's next write has to wait for. If no write `is_wanted`, its failures are forgotten.
+    pub fn wait(&mut self, id: &ObjectId, is_wanted: bool, caches: &Caches) -> Option<Wait> {
+        if self.in_flight.contains(id) {
             return Some(Wait::InFlight);
+        }
+        if !is_wanted {
+            self.failures.remove(id);
         }
         if let Some((expectation, expires)) = self.expectations.get(id) {
             if Instant::now() < *expires && !expectation.is_satisfied(caches) {
-                return Some(Wait::Expectation(*expires));
+                return Some(Wait::Until(*expires));
             }
             self.expectations.remove(id);
         }
-        if !is_wanted {
-            self.reset_backoff(id);
-        }
-        self.failures.get(id)?.retry.as_ref().map(|(error, at)| Wait::Retry(error, *at))
+        self.failures.get(id)?.retry_at.map(Wait::Until)
     }
 
+    pub fn failures(&self, id: &ObjectId) -> Option<&Failures> {
+        self.failures.get(id)
+    }
+
+    /// Lets a failed write be tried again at once. It counts as failing until it succeeds, so that no status flaps.
     pub fn reset_backoff(&mut self, id: &ObjectId) {
-        self.failures.remove(id);
+        if let Some(failures) = self.failures.get_mut(id) {
+            (failures.in_a_row, failures.retry_at) = (0, None);
+        }
     }
 
     /// Returns true if no write is in flight, and none has yet to show in the cache.

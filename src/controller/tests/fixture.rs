@@ -1,7 +1,7 @@
 //! A running controller whose reconciler follows a script, and records what it is asked to do.
 //!
 //! Each object is a ConfigMap whose `policy` label names a policy. While that policy exists, the object needs a write
-//! until it has the label `repaired`.
+//! until it has the label `repaired`. An object's name can begin with a namespace, as in `shop/a`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -64,8 +64,9 @@ impl Scripted {
     pub fn put(&self, name: &str, labels: Value, listed: bool) {
         self.script().last_version += 1;
         let version = self.script().last_version.to_string();
-        let manifest = json!({"metadata": {"name": name, "resourceVersion": version, "labels": labels}});
-        let object = Object::from_manifest(RESOURCE, &manifest);
+        let (namespace, name) = name.split_once('/').unwrap_or(("", name));
+        let metadata = json!({"namespace": namespace, "name": name, "resourceVersion": version, "labels": labels});
+        let object = Object::from_manifest(RESOURCE, &json!({"metadata": metadata}));
         self.caches.put(object.id.clone(), Some(object), listed);
     }
 
@@ -100,6 +101,10 @@ impl Scripted {
     }
 }
 
+fn name_of(id: &ObjectId) -> String {
+    format!("{}/{}", id.namespace, id.name).trim_start_matches('/').into()
+}
+
 fn times(calls: &[(String, u64)], prefix: &str) -> Vec<u64> {
     calls.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, time)| *time).collect()
 }
@@ -122,7 +127,7 @@ impl Reconciler for Scripted {
 
     fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Arc<Object>> {
         debug!("reconciling");
-        self.script().reconciles.push((id.name.to_string(), self.now()));
+        self.script().reconciles.push((name_of(id), self.now()));
         let Some(object) = self.caches.get(id) else { return Reconciliation::default() };
         let policy = policy(object.labels().get("policy").unwrap());
         if policy_set.policies.get(&policy).is_none() {
@@ -136,7 +141,7 @@ impl Reconciler for Scripted {
     }
 
     fn write(&mut self, object: Arc<Object>) -> BoxFuture<'static, WriteResult<()>> {
-        self.script().writes.push((object.id.name.to_string(), self.now()));
+        self.script().writes.push((name_of(&object.id), self.now()));
         let (reconciler, latency) = (self.clone(), self.script().latency);
         async move {
             debug!("writing");
@@ -148,7 +153,7 @@ impl Reconciler for Scripted {
             }
             let expectation = Expectation::Version(RESOURCE.into(), (reconciler.script().last_version + 1).to_string());
             if !reconciler.script().cache_lags {
-                reconciler.repair(&object.id.name);
+                reconciler.repair(&name_of(&object.id));
             }
             WriteResult { result: Ok(()), expectation: Some(expectation), outcome: None }
         }

@@ -42,7 +42,7 @@ async fn losing_leadership_aborts_the_writes_in_flight_and_starts_no_more() {
     fixture.run_until(500).await;
     fixture.leadership.send_replace(Leadership::default());
     fixture.run_until(60_000).await;
-    assert_eq!(fixture.writes(""), [0; 8]);
+    assert_eq!(fixture.writes(""), [0; 6]);
     assert_eq!(fixture.script().finished_writes, 0);
 }
 
@@ -50,13 +50,13 @@ async fn losing_leadership_aborts_the_writes_in_flight_and_starts_no_more() {
 async fn aborted_writes_are_made_when_leadership_returns() {
     let fixture = Fixture::leader().await;
     fixture.script().latency = 1000;
-    fixture.list(8);
+    fixture.list(6);
     fixture.run_until(500).await;
     fixture.leadership.send_replace(Leadership::default());
     fixture.run_until(600).await;
     fixture.lead();
     fixture.run_until(60_000).await;
-    assert_eq!(fixture.writes(""), [[0; 8], [600; 8]].concat());
+    assert_eq!(fixture.writes(""), [[0; 6], [600; 6]].concat());
 }
 
 #[tokio::test(start_paused = true)]

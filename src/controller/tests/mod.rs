@@ -1,6 +1,7 @@
 //! Tests of a controller with a scripted reconciler and real caches, on a paused clock.
 
 mod expectations;
+mod fairness;
 mod fixture;
 mod leadership;
 mod progress;

@@ -37,36 +37,36 @@ async fn a_flood_of_events_does_not_starve_the_writes_of_a_resync() {
     fixture.drift_many(500);
     fixture.list(20);
     fixture.run_until(10_500).await;
-    assert_eq!((fixture.writes("listed").len(), fixture.writes("event").len()), (20, 11 * 12 - 20));
+    assert_eq!((fixture.writes("listed").len(), fixture.writes("event").len()), (20, 11 * 8 - 20));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_resync_makes_eight_writes_at_a_time() {
+async fn a_resync_of_one_namespace_makes_six_writes_at_a_time() {
     let fixture = Fixture::leader().await;
     fixture.script().latency = 1000;
     fixture.list(20);
+    fixture.run_until(10_000).await;
+    assert_eq!(fixture.writes(""), [&[0; 6][..], &[1000; 6], &[2000; 6], &[3000; 2]].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_in_one_namespace_are_written_eight_at_a_time() {
+    let fixture = Fixture::leader().await;
+    fixture.script().latency = 1000;
+    fixture.drift_many(20);
     fixture.run_until(10_000).await;
     assert_eq!(fixture.writes(""), [&[0; 8][..], &[1000; 8], &[2000; 4]].concat());
 }
 
 #[tokio::test(start_paused = true)]
-async fn events_are_written_twelve_at_a_time() {
-    let fixture = Fixture::leader().await;
-    fixture.script().latency = 1000;
-    fixture.drift_many(20);
-    fixture.run_until(10_000).await;
-    assert_eq!(fixture.writes(""), [&[0; 12][..], &[1000; 8]].concat());
-}
-
-#[tokio::test(start_paused = true)]
-async fn events_take_the_four_free_slots_without_waiting_for_the_writes_of_a_resync() {
+async fn events_take_the_free_slots_without_waiting_for_the_writes_of_a_resync() {
     let fixture = Fixture::leader().await;
     fixture.script().latency = 1000;
     fixture.list(100);
     fixture.run_until(300).await;
     fixture.drift_many(5);
     fixture.run_until(999).await;
-    assert_eq!((fixture.writes("listed"), fixture.writes("event")), (vec![0; 8], vec![300; 4]));
+    assert_eq!((fixture.writes("listed"), fixture.writes("event")), (vec![0; 6], vec![300; 2]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -88,9 +88,9 @@ async fn objects_that_are_repaired_while_they_wait_are_not_written_and_hold_up_n
     fixture.script().latency = 1000;
     fixture.list(1000);
     fixture.run_until(300).await;
-    (8..999).for_each(|n| fixture.put(&format!("listed-{n}"), serde_json::json!({"policy": "none"}), true));
+    (6..999).for_each(|n| fixture.put(&format!("listed-{n}"), serde_json::json!({"policy": "none"}), true));
     fixture.run_until(10_000).await;
-    assert_eq!(fixture.script().writes[8..], [("listed-999".into(), 1000)]);
+    assert_eq!(fixture.script().writes[6..], [("listed-999".into(), 1000)]);
 }
 
 #[tokio::test(start_paused = true)]

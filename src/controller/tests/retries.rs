@@ -7,11 +7,12 @@ use serde_json::json;
 use super::fixture::{Fixture, RESOURCE, outage};
 use crate::{
     k8s::{Error, Health, run_watches},
-    policy::Category,
+    policy::{Category, Cause},
     testing::silent_client,
 };
 
 const MINUTE: u64 = 60_000;
+const FAILING: Category = Category::Held(Cause::Failing);
 
 /// Starts a leader whose every write fails, with one object, `a`, that needs a write.
 async fn failing() -> Fixture {
@@ -150,4 +151,48 @@ async fn an_access_review_that_changes_nothing_resets_no_backoff() {
     fixture.run_until(10 * MINUTE).await;
     assert_eq!(fixture.caches.denied(&RESOURCE.into()), Some(BTreeSet::new()));
     assert_one_backoff(&fixture.writes("a"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lasting_failure_is_held_without_a_gap_until_a_write_succeeds() {
+    let fixture = failing().await;
+    fixture.script().latency = 1000;
+    fixture.run_until(30_000).await;
+    // This covers retries in flight, new versions of the object, lost races, and edits of the policy.
+    for step in 0..200 {
+        assert_eq!(fixture.findings(FAILING), ["cannot set the label: connection refused"], "at step {step}");
+        fixture.script().error = if step % 50 < 10 { Some(Error::Stale("connection refused".into())) } else { outage() };
+        if step % 30 == 0 {
+            fixture.set_policies(&[("p", &step.to_string())]);
+        }
+        fixture.drift("a");
+        fixture.run_until(fixture.now() + 100).await;
+    }
+    fixture.script().error = None;
+    fixture.run_until(2 * MINUTE).await;
+    assert!(fixture.findings(FAILING).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_outage_one_timeout_and_a_few_lost_races_are_not_held() {
+    let race = || Some(Error::Stale("conflict".into()));
+    for (error, latency, ends) in [(outage(), 0, 9_000), (outage(), 15_000, 16_000), (race(), 4_000, 23_000)] {
+        let fixture = failing().await;
+        fixture.script().error = error;
+        fixture.script().latency = latency;
+        while fixture.now() < MINUTE {
+            fixture.run_until(fixture.now() + 100).await;
+            assert!(fixture.findings(FAILING).is_empty(), "at {} ms", fixture.now());
+            fixture.script().error.take_if(|_| fixture.now() >= ends);
+        }
+        assert!(fixture.writes("a").len() > 1 && fixture.findings(Category::Pending).is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_race_that_is_lost_every_time_is_held() {
+    let fixture = failing().await;
+    fixture.script().error = Some(Error::Stale("conflict".into()));
+    fixture.run_until(MINUTE).await;
+    assert_eq!(fixture.findings(FAILING), ["cannot set the label: conflict"]);
 }
