@@ -41,6 +41,11 @@ pub struct NodePolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub taints: Vec<Taint>,
+    /// A NoExecute taint that would evict Pods goes on one Node at a time, with this pause in
+    /// between. It is a duration from 1s to 24h. Absent, it is 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub eviction_pause: Option<String>,
     /// Gives each matched Node a different delay, in an annotation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stagger: Option<Stagger>,

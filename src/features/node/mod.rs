@@ -2,10 +2,15 @@
 
 mod api;
 mod decide;
+mod disruptions;
 mod facts;
+mod last_node;
+mod pace;
+mod pods;
 mod positions;
 mod report;
 mod rules;
+mod scheduling;
 mod source;
 mod stagger;
 #[cfg(test)]

@@ -2,13 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use jiff::SignedDuration;
+
 use super::{
     api::{NodePolicy, NodePolicySpec, Taint},
     facts::NODE_FACTS,
+    last_node::OwnDeployment,
+    pods::Pod,
+    scheduling::{NO_EXECUTE, NO_SCHEDULE},
     stagger::StaggerRule,
 };
 use crate::{
-    k8s::{Key, Needs, Paths, ResourceName, Verb, validation},
+    k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration, validation},
     keys::{KeyTemplates, watch_keys},
     policy::{
         PolicyMeta, Rules, Scope, Template, Watches,
@@ -16,13 +21,21 @@ use crate::{
     },
 };
 
-pub const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+pub const EFFECTS: [&str; 3] = [NO_SCHEDULE, "PreferNoSchedule", NO_EXECUTE];
+
+/// This is Kubernetes' default for the time that an evicted Pod has to stop.
+const DEFAULT_PAUSE: SignedDuration = SignedDuration::from_secs(30);
+const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Debug)]
 pub struct NodeRules {
     pub keys: KeyTemplates,
     pub taints: Vec<TaintRule>,
+    pub eviction_pause: SignedDuration,
     pub stagger: Option<StaggerRule>,
+    /// Trimtab's own Deployment is in this namespace.
+    pub own_namespace: String,
 }
 
 #[derive(Debug)]
@@ -37,6 +50,11 @@ pub struct TaintRule {
 impl NodeRules {
     /// A NodePolicy's templates can read these variables.
     pub const VARIABLES: &[&str] = &["object", "facts"];
+
+    /// Whether some taint can keep a Pod off a Node.
+    pub fn can_keep_out(&self) -> bool {
+        self.taints.iter().flat_map(|taint| &taint.keys).any(|(effect, _)| [NO_SCHEDULE, NO_EXECUTE].contains(effect))
+    }
 }
 
 impl Rules for NodeRules {
@@ -68,15 +86,31 @@ impl Rules for NodeRules {
                 meta.needs.add(NODE_FACTS, &Paths::of(&["spec"]), &[]);
             }
         }
-        Ok(Self { keys, taints, stagger })
+        let eviction_pause = spec.eviction_pause.as_deref().map_or(Ok(DEFAULT_PAUSE), compile_pause)?;
+        let rules = Self { keys, taints, eviction_pause, stagger, own_namespace: own_namespace.into() };
+        if !meta.allow_disruption && rules.can_keep_out() {
+            meta.needs.add(ResourceName::DEPLOYMENTS, &Paths::of(OwnDeployment::PATHS), &[]);
+            // Pods are many, so they are cached only if an effect names `NoExecute` or prints a value.
+            if spec.taints.iter().any(|taint| taint.effect.contains(NO_EXECUTE) || taint.effect.contains("{{")) {
+                meta.needs.add(ResourceName::PODS, &Paths::of(Pod::PATHS), &[]);
+            }
+        }
+        Ok(rules)
     }
 
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs) {
         watch_keys(watches, resources, names_labels, &needs);
-        if needs.0.contains_key(&NODE_FACTS.into()) {
-            watches.keyed.entry(ResourceName::NODES.into()).or_default().insert(NODE_FACTS.into());
+        let read = [NODE_FACTS, ResourceName::DEPLOYMENTS, ResourceName::PODS].map(ResourceName::from);
+        for resource in read.into_iter().filter(|resource| needs.0.contains_key(resource)) {
+            watches.keyed.entry(ResourceName::NODES.into()).or_default().insert(resource);
         }
     }
+}
+
+fn compile_pause(text: &str) -> Result<SignedDuration, Invalid> {
+    let pause = parse_duration(text).and_then(|pause| SignedDuration::try_from(pause).ok());
+    (pause.filter(|pause| (SHORTEST_PAUSE..=LONGEST_PAUSE).contains(pause)))
+        .ok_or_else(|| Invalid::new("spec.evictionPause", "write a duration from 1s to 24h, such as 30s or 5m"))
 }
 
 impl TaintRule {

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::{collection::vec, prelude::*};
 use serde_json::{Value, json};
 
-use super::{facts::facts_variable, positions::Positions, source::NodeKeys};
 use crate::{
+    features::node::{facts::facts_variable, positions::Positions, source::NodeKeys},
     k8s::{Digest, Object, Snapshot, patch},
     keys::{Holds, Input, KeySource, Phase, tests::fixture::Outcome},
     ledger::Ledger,
     policy::{Category, Related, State, api::RECORD},
     policy_set::PolicySet,
-    testing::{NOW, check, decide_keys, object, policies, with},
+    testing::{NOW, check, decide_keys, edited, object, policies, with},
 };
 
 const DELAY: &str = "node-agent.gardener.cloud/reconciliation-delay";
@@ -127,6 +127,7 @@ fn an_invalid_policy_names_the_field() {
     for (spec, field) in [
         (json!({"taints": [{"key": "a b", "effect": ""}]}), "spec.taints[0].key"),
         (json!({"taints": [{"key": "a", "effect": "{{ namespace }}"}]}), "spec.taints[0].effect"),
+        (json!({"evictionPause": "0s"}), "spec.evictionPause"),
         (json!({"stagger": {"minDelay": "-1s"}}), "spec.stagger.minDelay"),
         (json!({"stagger": {"minDelay": "6m"}}), "spec.stagger.maxDelay"),
         (json!({"stagger": {"annotation": RECORD}}), "spec.stagger.annotation"),
@@ -205,18 +206,20 @@ fn stable_delays_end_apart_and_a_settled_node_is_never_rewritten() {
 }
 
 #[test]
-fn a_node_that_moves_while_an_unrelated_policy_changes_is_requeued() {
-    let (policy_set, mut objects, source) =
-        (policy_set(json!({"stagger": {"spacing": "Even"}})), Snapshot::default(), NodeKeys::default());
+fn a_node_that_moves_while_another_node_policy_changes_is_requeued_and_other_kinds_cost_nothing() {
+    let even = || ("NodePolicy", "p", json!({"stagger": {"spacing": "Even"}}));
+    let (old, mut objects, source) = (policy_set(even().2), Snapshot::default(), NodeKeys::default());
     objects.insert(object(&node("b", json!([]))));
-    source.resync(&policy_set, &objects, NOW);
-    let changes = policy_set.changes_since(&policy_set);
-    let requeued = |objects: &Snapshot| {
-        Vec::from_iter(source.map_policies(&changes, objects, NOW).iter().map(|id| id.name.to_string()))
+    source.resync(&old, &objects, NOW);
+    let requeued = |kind, objects: &Snapshot| {
+        let policies = edited(&old.policies, [even(), (kind, "other", json!({}))]);
+        let new = PolicySet::new(2, policies, old.ledger.clone(), &[].into());
+        Vec::from_iter(source.map_policies(&new.changes_since(&old), objects, NOW).iter().map(|id| id.name.to_string()))
     };
-    assert_eq!(requeued(&objects), [""; 0]);
+    assert_eq!(requeued("NodePolicy", &objects), [""; 0]);
 
     // The cache has the new Node, and its event has not arrived.
     objects.insert(object(&node("a", json!([]))));
-    assert_eq!(requeued(&objects), ["a", "b"]);
+    assert_eq!(requeued("BudgetPolicy", &objects), [""; 0]);
+    assert_eq!(requeued("NodePolicy", &objects), ["a", "b"]);
 }

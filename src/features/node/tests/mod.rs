@@ -1,0 +1,4 @@
+//! Tests of NodePolicy that need no cluster.
+
+mod decisions;
+mod disruptions;
