@@ -26,6 +26,8 @@ pub struct PolicySet {
     pub dry_runs: Vec<(Arc<Policy>, Retentions)>,
     /// Nodes' ownership records are signed with this. A plan from files has none, and takes the records on trust.
     pub cluster_uid: Option<Arc<str>>,
+    /// The values that repairs replace are signed with this. A plan has none, and takes them on trust.
+    pub secret: Option<Arc<str>>,
 }
 
 /// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, or
@@ -68,14 +70,16 @@ impl PolicySet {
         let mut retentions: Retentions = withdrawn.iter().map(|id| withdraw(id, LedgerEntry::default())).collect();
         retentions.extend(policies.iter().filter_map(|policy| match policy.meta.state {
             State::Active => Some(in_force(&policy.meta)),
-            State::Suspended | State::Invalid(_) => Some((policy.meta.id.clone(), Retention::Hold(policy.clone()))),
+            State::Suspended | State::Unapproved | State::Invalid(_) => {
+                Some((policy.meta.id.clone(), Retention::Hold(policy.clone())))
+            }
             State::DryRun => None,
         }));
         let dry_runs = (policies.iter().filter(|policy| policy.meta.sets_keys && !policy.meta.is_active()))
             .map(|policy| (policy.clone(), retentions.clone().into_iter().chain([in_force(&policy.meta)]).collect()))
             .collect();
         let (watches, candidates) = (watches(&policies, &ledger), Candidates::of(&policies));
-        Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, cluster_uid: None }
+        Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, cluster_uid: None, secret: None }
     }
 
     /// Compares policies by address, because a policy is compiled again only when its spec changes.

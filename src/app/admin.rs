@@ -23,7 +23,8 @@ use super::state::AppState;
 use crate::{
     controller::{IdleAt, Inputs, SyncStatus},
     k8s::Objects,
-    policy::api::PolicyStatus,
+    metrics::Gauges,
+    policy::{Category, Cause, PolicyId, api::PolicyStatus},
     webhook::serve_http,
 };
 
@@ -78,7 +79,30 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
         let count = states.iter().filter(|it| **it == state).count();
         metrics.policies.get_or_create(&[("state", state)]).set(count as i64);
     }
+    metrics.holds.set(vec![held_objects(&admin.app.inputs)]);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.render())
+}
+
+/// Counts the held changes. They come from the statuses, so that every replica has them, except for deleted policies.
+fn held_objects(inputs: &Inputs) -> Gauges {
+    let (policy_set, _) = inputs.current();
+    let mut counts = Vec::new();
+    for kind in policy_set.policies.kinds() {
+        for policy in inputs.caches.all(&kind.resource) {
+            let id = PolicyId::new(&kind.name, &policy.id.name);
+            counts.extend(PolicyStatus::of(&policy).holds.iter().map(|it| (id.clone(), it.cause, it.objects as usize)));
+        }
+    }
+    for id in policy_set.ledger.0.keys().filter(|id| policy_set.policies.get(id).is_none()) {
+        let count =
+            |cause| inputs.progress.iter().map(|it| it.borrow().findings.count(id, Category::Held(cause))).sum();
+        counts.extend(Cause::ALL.map(|cause| (id.clone(), cause, count(cause))));
+    }
+    let mut gauges = Gauges::new("held_objects", "Objects on which a policy's change is held back");
+    for (policy, cause, count) in counts.into_iter().filter(|(.., count)| *count > 0) {
+        gauges = gauges.with([("policy", policy.to_string()), ("cause", format!("{cause:?}"))], count);
+    }
+    gauges
 }
 
 /// Returns true if this replica has acted on every event so far. Writes that wait for a retry do not count.

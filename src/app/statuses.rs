@@ -91,7 +91,9 @@ async fn update(
     if status == previous {
         return true;
     }
-    let (is_urgent, now) = (status.conditions != previous.conditions && !history.version.is_empty(), Instant::now());
+    // Every replica acts on the refusals and the approval, so they do not wait for the gap.
+    let acted_on = |it: &PolicyStatus| (it.conditions.clone(), it.refusals.clone(), it.approved_generation);
+    let (is_urgent, now) = (acted_on(&status) != acted_on(&previous) && !history.version.is_empty(), Instant::now());
     let gap = match history.written.filter(|_| !is_urgent) {
         Some((at, gap)) if now < at + gap => return false,
         Some((at, gap)) if now < at + 2 * gap => (gap * 3 / 2).min(LONGEST_GAP),

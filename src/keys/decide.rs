@@ -53,8 +53,9 @@ impl KeySources {
         if is_left_alone(input.object) || input.seal.is_some() && input.object.id.name.is_empty() {
             return Decision::default();
         }
-        let mut decision =
-            merge(input, phase, &policy_set.retentions, |draft| self.desired(input, draft, policy_set, None));
+        let mut decision = merge(input, phase, &policy_set.policies, &policy_set.retentions, |draft| {
+            self.desired(input, draft, policy_set, None)
+        });
         if matches!(phase, Phase::Repair { .. }) {
             // A policy that is not in force gets its findings from a merge of its own, whose edits are dropped.
             let resource = &input.object.id.resource;
@@ -62,7 +63,9 @@ impl KeySources {
                 policy_set.dry_runs.iter().filter(|(it, _)| it.meta.resources.contains(resource))
             {
                 let id = &policy.meta.id;
-                let dry_run = merge(input, phase, retentions, |draft| self.desired(input, draft, policy_set, Some(id)));
+                let dry_run = merge(input, phase, &policy_set.policies, retentions, |draft| {
+                    self.desired(input, draft, policy_set, Some(id))
+                });
                 decision.findings.extend(dry_run.findings.into_iter().filter(|finding| finding.policy == *id));
             }
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{input::Input, record::Origin};
 use crate::{
     k8s::{Digest, Field, Key, Object, Paths, ResourceName, Selector, validation},
-    policy::Related,
+    policy::{Cause, Related},
 };
 
 /// Kubernetes validates these annotations against the rest of the object, or forbids changing them.
@@ -91,6 +91,8 @@ pub(super) enum Veto {
     Contested,
     /// The change would be refused, for this reason.
     Impossible(String),
+    /// The change is held back. The text says what it would do.
+    Held(Cause, String),
 }
 
 /// Whether no policy may touch the object. That holds while it is being deleted, and if a controller copies its
@@ -133,7 +135,11 @@ impl<'a> Guard<'a> {
     }
 
     /// Returns the reason if the key must not get this value. `value` is `None` for a removal.
-    pub fn veto(&self, key: &Key, value: Option<&str>) -> Option<Veto> {
+    pub fn veto(&self, key: &Key, value: Option<&str>, allow_disruption: bool) -> Option<Veto> {
+        let disruption = self.input.disruptions.iter().find(|it| it.key == *key && !allow_disruption);
+        if let Some(it) = disruption.filter(|_| value.is_some()) {
+            return Some(Veto::Held(it.cause, it.message.clone()));
+        }
         if self.input.is_a_namespace()
             && key.field == Field::Label
             && value.is_some_and(|value| breaks_pod_security(&key.name, value))

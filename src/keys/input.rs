@@ -10,10 +10,11 @@ use super::{
 };
 use crate::{
     k8s::{Key, Object, ObjectId, ResourceName},
-    policy::{PolicyId, Target},
+    policy::{Cause, PolicyId, Target},
     policy_set::PolicySet,
 };
 
+#[derive(Clone)]
 pub struct Input<'a> {
     pub target: Target<'a>,
     /// A Node's ownership record must be sealed with this.
@@ -23,6 +24,18 @@ pub struct Input<'a> {
     pub relied_on: Vec<Key>,
     /// A feature has worked these values out from other objects, each for one of its policies.
     pub values: Vec<(PolicyId, DesiredValue<'static>)>,
+    /// Setting, changing or removing these keys would do harm, so only a policy with `allowDisruption` may.
+    pub disruptions: Vec<Disruption>,
+    /// The object is reconciled again at this time, because a disruption may have ended by then.
+    pub recheck_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Disruption {
+    pub key: Key,
+    pub cause: Cause,
+    /// What the change would do, such as "it would take the Pod out of Service web".
+    pub message: String,
 }
 
 impl<'a> Deref for Input<'a> {
@@ -45,7 +58,7 @@ impl<'a> Input<'a> {
         let target = Target::gather(object, now, |id| if is_read(id) { find(id) } else { None });
         let cluster_uid = policy_set.cluster_uid.as_ref().filter(|_| object.id.resource == ResourceName::NODES);
         let seal = cluster_uid.map(|uid| Seal::new(uid, &object.id.name));
-        Self { target, seal, relied_on: Vec::new(), values: Vec::new() }
+        Self { target, seal, relied_on: Vec::new(), values: Vec::new(), disruptions: Vec::new(), recheck_at: None }
     }
 
     pub fn record(&self) -> Record {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     k8s::{Digest, Edits, Field, Key, validation::ANNOTATION_BYTES},
     policy::{
-        Category, Finding, PolicyId, PolicyMeta,
+        Category, Finding, Policies, PolicyId, PolicyMeta,
         api::{Mode, RECORD},
     },
     policy_set::{Retention, Retentions},
@@ -40,6 +40,7 @@ pub struct Decision {
 pub fn merge<'a>(
     input: &Input,
     phase: Phase,
+    policies: &Policies,
     retentions: &Retentions,
     desired: impl Fn(&Draft) -> Vec<DesiredKeys<'a>>,
 ) -> Decision {
@@ -48,6 +49,7 @@ pub fn merge<'a>(
     let mut merger = Merger {
         draft: Draft::new(input, &record, stored),
         guard: Guard::new(input, phase),
+        policies,
         retentions,
         annotation_bytes: 0,
         looping: BTreeSet::new(),
@@ -76,6 +78,7 @@ type Winners<'a> = BTreeMap<&'a Key, (&'a DesiredKeys<'a>, &'a DesiredValue<'a>)
 struct Merger<'a> {
     draft: Draft<'a>,
     guard: Guard<'a>,
+    policies: &'a Policies,
     retentions: &'a Retentions,
     /// This is an upper bound on the size of the draft's annotations.
     annotation_bytes: usize,
@@ -227,7 +230,7 @@ impl Merger<'_> {
         if self.looping.contains(key) {
             self.note(policy, Category::Unresolved, key, format!("{key}: {LOOP}"));
         } else if *origin == Origin::Shared || self.guard.pinned_because(key, *origin).is_some() {
-            if !matches!(self.guard.veto(key, None), Some(Veto::Later)) {
+            if !matches!(self.guard.veto(key, None, true), Some(Veto::Later)) {
                 self.draft.disown(key);
             }
         } else if self.is_allowed(key, None, policy) {
@@ -237,10 +240,12 @@ impl Merger<'_> {
 
     /// Asks the guard whether the key may get this value, and reports why not.
     fn is_allowed(&mut self, key: &Key, value: Option<&str>, policy: &PolicyId) -> bool {
-        match self.guard.veto(key, value) {
+        let allow_disruption = self.policies.meta(policy).is_some_and(|meta| meta.allow_disruption);
+        match self.guard.veto(key, value, allow_disruption) {
             None => return true,
             Some(Veto::Later) => {}
             Some(Veto::Contested) => self.note(policy, Category::Contested, key, Hold::contested_message(key)),
+            Some(Veto::Held(cause, why)) => self.note(policy, Category::Held(cause), key, format!("{key}: {why}")),
             Some(Veto::Impossible(cause)) => self.refuse(policy, key, &cause),
         }
         false

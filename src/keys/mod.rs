@@ -25,7 +25,7 @@ pub use self::{
     desired::{DesiredKeys, DesiredValue},
     draft::Draft,
     guard::{Hold, Phase},
-    input::Input,
+    input::{Disruption, Input},
     plan::KeyPlanner,
     reconcile::KeyReconciler,
     record::owners,

@@ -13,7 +13,7 @@ use super::{
     write::{KeyOutcome, Write},
 };
 use crate::{
-    controller::{Contention, Reconciler, Reconciliation, WriteResult},
+    controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
     k8s::{CacheEvent, Caches, Digest, Health, Key, ObjectId, Objects, ResourceName, Verb},
     policy::{Category, Finding, PolicyId, api::RECORD},
     policy_set::{PolicyChanges, PolicySet},
@@ -143,8 +143,9 @@ impl Reconciler for KeyReconciler {
         let (now, nothing) = (Instant::now(), WriteHistory::default());
         let history = self.histories.get(id).filter(|history| history.uid == object.uid).unwrap_or(&nothing);
         let holds = history.holds(now);
-        let (_, mut decision) =
+        let (input, mut decision) =
             self.sources.decide_repair(&object, policy_set, &*self.caches, &holds, Timestamp::now());
+        let recheck_at = input.recheck_at.and_then(|at| instant_of(at, input.now));
         // A write of the record alone waits while another controller keeps reverting the record.
         if decision.authors.is_empty() && holds.contains_key(&Key::annotation(RECORD)) {
             decision.edits.clear();
@@ -158,7 +159,11 @@ impl Reconciler for KeyReconciler {
             Write { object, edits: decision.edits, authors: decision.authors, reasons }
         });
         decision.findings.extend(history.contested(now));
-        Reconciliation { findings: decision.findings, write, requeue_at: history.next_change(now) }
+        Reconciliation {
+            findings: decision.findings,
+            write,
+            requeue_at: history.next_change(now).into_iter().chain(recheck_at).min(),
+        }
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<KeyOutcome>> {

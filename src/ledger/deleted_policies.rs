@@ -55,7 +55,7 @@ impl DeletedPolicies {
             let Some(kind) = policies.kind_if_deleted(id) else { return true };
             let deletion = self.known.entry(id.clone()).or_insert_with(|| match entry.deletion_policy {
                 DeletionPolicy::Keep => Deletion::Keep,
-                DeletionPolicy::Withdraw => {
+                DeletionPolicy::Withdraw | DeletionPolicy::Restore => {
                     let (installation, caches) = (self.installation.clone(), self.caches.clone());
                     self.checks.spawn(check(installation, caches, kind.resource.clone(), id.clone(), revision));
                     Deletion::Checking(revision)

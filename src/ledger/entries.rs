@@ -107,7 +107,7 @@ impl Ledger {
     /// Lists the deleted policies that asked for their work to be withdrawn.
     pub fn to_withdraw(&self, policies: &Policies) -> BTreeSet<PolicyId> {
         let deleted = self.0.iter().filter(|(id, _)| policies.kind_if_deleted(id).is_some());
-        let withdrawn = deleted.filter(|(_, entry)| entry.deletion_policy == DeletionPolicy::Withdraw);
+        let withdrawn = deleted.filter(|(_, entry)| entry.deletion_policy.withdraws());
         withdrawn.map(|(id, _)| id.clone()).collect()
     }
 

@@ -1,5 +1,5 @@
-//! The metrics that `/metrics` serves. Every label has a fixed set of values, except `resource` and Flux's `kind`,
-//! which have few.
+//! The metrics that `/metrics` serves. Every label has a fixed set of values, except `resource`, `policy` and
+//! Flux's `kind`, which have few.
 
 mod gauges;
 
@@ -67,6 +67,7 @@ pub struct Metrics {
     pub leader: Gauge,
     pub certificate_expiry: Gauge,
     pub report: GaugeSet,
+    pub holds: GaugeSet,
 }
 
 /// The metrics of one reconciler. There is a counter for each way in which a write can end.
@@ -97,10 +98,12 @@ impl Default for Metrics {
         let scheduling_duration = Histogram::new(exponential_buckets(0.0001, 10.0, 6));
         r.register("scheduling_duration_seconds", "Time to decide one Placement", scheduling_duration.clone());
         let errors: Family<Labels<1>, Counter> = add(r, "errors", "Failures other than those of repairs");
-        let report = GaugeSet::default();
+        let (report, holds) = (GaugeSet::default(), GaugeSet::default());
         r.register_collector(Box::new(report.clone()));
+        r.register_collector(Box::new(holds.clone()));
         Self {
             report,
+            holds,
             admissions: REVIEW_OUTCOMES.map(|outcome| admissions.get_or_create_owned(&[("outcome", outcome)])),
             admission_duration,
             scheduling_duration,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     k8s::{Object, ResourceName},
-    policy::{Category, Finding, MatchResult, Policies, PolicyId, PolicyMeta, State},
+    policy::{Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta, State},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,6 +47,8 @@ pub struct Change {
 pub enum Topic {
     /// Something that is asked for cannot be done, or cannot be foreseen.
     Problem,
+    /// A change is held back, because it would do harm or is refused.
+    Held,
     /// The policy is a dry run, or is suspended.
     NotInForce,
     /// Another policy wins.
@@ -65,11 +67,13 @@ pub struct Note {
     pub topic: Topic,
     pub policy: Option<PolicyId>,
     pub message: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
 }
 
 impl Note {
     pub fn new(topic: Topic, policy: &PolicyId, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { topic, policy: Some(policy.clone()), message: message.into() }
+        Self { topic, policy: Some(policy.clone()), message: message.into(), cause: None }
     }
 
     /// Returns a note on why the policy does not match the object, or `None` if it does match.
@@ -93,6 +97,10 @@ impl Note {
             (Category::Pending, Some(State::DryRun)) => (Topic::NotInForce, "but for dryRun, it would "),
             (Category::Pending, Some(State::Suspended)) => (Topic::NotInForce, "but for suspend, it would "),
             (Category::Unresolved | Category::Contested | Category::Obstructed, _) => (Topic::Problem, ""),
+            (Category::Held(cause), _) => {
+                let note = Self::new(Topic::Held, policy, format!("{message}; {}", cause.way_out()));
+                return Some(Self { cause: Some(*cause), ..note });
+            }
             (Category::Overridden, _) => (Topic::Overridden, ""),
             (Category::Pending | Category::Matched | Category::Leftover, _) => return None,
         };

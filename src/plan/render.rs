@@ -65,8 +65,8 @@ fn show_change(screen: &mut Screen, Change { action, what, name, from, to, polic
     }
 }
 
-fn show_note(screen: &mut Screen, Note { topic, policy, message }: &Note) {
-    let (sign, style) = if *topic == Topic::Problem { ('!', NOTABLE) } else { ('·', PLAIN) };
+fn show_note(screen: &mut Screen, Note { topic, policy, message, .. }: &Note) {
+    let (sign, style) = if *topic <= Topic::Held { ('!', NOTABLE) } else { ('·', PLAIN) };
     screen.line(style, format_args!("  {sign} {}{message}", policy_prefix(policy.as_ref())));
 }
 

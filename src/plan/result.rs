@@ -77,7 +77,7 @@ impl Plan {
         let mut policies = Vec::new();
         for meta in input.policy_set.policies.metas() {
             let state = match &meta.state {
-                State::Active => "Active",
+                State::Active | State::Unapproved => "Active",
                 State::DryRun => "DryRun",
                 State::Suspended => "Suspended",
                 State::Invalid(why) => {
@@ -85,6 +85,14 @@ impl Plan {
                     "Invalid"
                 }
             };
+            let is_changed = |entry: &&Entry| entry.changes.iter().any(|it| it.policy.as_ref() == Some(&meta.id));
+            if let Some(most) = meta.max_changes
+                && let changed = objects.iter().filter(is_changed).count() as i64
+                && changed > most
+            {
+                let excess = format!("{} changes {changed} objects, and its maxChanges is {most}", meta.id);
+                warnings.push(format!("{excess}, so a new generation of it waits for approval"));
+            }
             policies.push(PolicyState { policy: meta.id.clone(), state });
         }
         let summary = Summary::of(&objects, sections.iter().map(|section| section.counts()).collect());
@@ -126,7 +134,7 @@ fn describe(end: &Simulation, object: &Arc<Object>, planners: &[Box<dyn Planner>
         entry.notes.clear();
     } else if matches!(end.input.focus, Focus::Object(_)) && entry.is_empty() && !has_a_section() {
         let message = format!("no policy changes stored {resource}").into();
-        entry.notes.push(Note { topic: Topic::Unmatched, policy: None, message });
+        entry.notes.push(Note { topic: Topic::Unmatched, policy: None, message, cause: None });
     }
     entry.notes.sort();
     entry.notes.dedup();
@@ -144,7 +152,7 @@ impl Summary {
             change: count(Action::Change),
             withdraw: count(Action::Withdraw),
             hand_over: count(Action::Adopt) + count(Action::Release),
-            problems: notes.filter(|note| note.topic == Topic::Problem).count()
+            problems: notes.filter(|note| note.topic <= Topic::Held).count()
                 + sections.iter().map(|counts| counts.problems).sum::<usize>(),
             sections,
         }

@@ -2,18 +2,29 @@
 
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceColumnDefinition, CustomResourceDefinition},
-    apimachinery::pkg::apis::meta::v1::Condition,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use kube::CustomResourceExt;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::k8s::LabelSelector;
+use super::hold::Cause;
+use crate::k8s::{LabelSelector, Object};
 
 /// This is the API group of the kinds that Trimtab itself defines.
 pub const OWN_GROUP: &str = "trimtab.dev";
 /// The annotation that holds the ownership record. No policy may set it, and no template sees it.
 pub const RECORD: &str = "trimtab.dev/managed";
+/// The annotation that holds the values which repairs have replaced. No policy may set it, and no template sees it.
+pub const REPLACED: &str = "trimtab.dev/replaced";
+/// On a policy, this annotation holds the generation that may exceed `maxChanges`.
+pub const APPROVE: &str = "trimtab.dev/approve";
+
+/// A field that is skipped like this gets no default in the CRD. The API server would add a default to every policy,
+/// and after a rollback they would all have a field that the release does not know.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// Which objects the policy applies to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +45,11 @@ pub struct Match {
     /// namespace. The webhook is never called for them.
     #[serde(default)]
     pub include_system_namespaces: bool,
+    /// Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
+    /// workload, and raising the share only adds objects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 100))]
+    pub percent: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +67,19 @@ pub struct Controls {
     /// Take over what another tool left.
     #[serde(default)]
     pub adopt: bool,
+    /// If false, the webhook does nothing for this policy, and repairs do all of its work. A
+    /// validator then never refuses someone else's write because of it. Absent, it is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admission: Option<bool>,
+    /// Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
+    /// from many Nodes at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_disruption: bool,
+    /// A new generation that would change more objects than this changes nothing until the policy
+    /// is annotated with trimtab.dev/approve and that generation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub max_changes: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +87,13 @@ pub enum DeletionPolicy {
     #[default]
     Keep,
     Withdraw,
+    Restore,
+}
+
+impl DeletionPolicy {
+    pub fn withdraws(self) -> bool {
+        self != Self::Keep
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -86,10 +122,39 @@ pub struct PolicyStatus {
     pub overridden: i64,
     /// Objects on which another controller keeps reverting a change, so that Trimtab backs off.
     pub contested: i64,
+    /// Objects on which a change that the policy wants is held back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: i64,
+    /// Why changes are held back, and the way out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<HoldStatus>,
+    /// The keys that the webhook does not add, because a repair of them was refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+    /// The last generation that was approved, or was found to be within maxChanges.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approved_generation: i64,
     /// A few of the objects behind each count.
     pub examples: Examples,
     /// Resources that the policy names and the cluster does not have.
     pub missing_resources: Vec<String>,
+}
+
+impl PolicyStatus {
+    /// Reads the status that is stored on a policy.
+    pub fn of(policy: &Object) -> Self {
+        let (IgnoredAny, status) = policy.spec_and_status();
+        status
+    }
+
+    pub fn ready(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == "Ready")
+    }
+
+    /// Whether the status describes this generation, and says that it is ready.
+    pub fn is_ready_at(&self, generation: i64) -> bool {
+        self.observed_generation == generation && self.ready().is_some_and(|ready| ready.status == "True")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -110,6 +175,38 @@ pub struct Examples {
     /// Some of the contested objects.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub contested: Vec<Example>,
+}
+
+/// The changes that are held back for one cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HoldStatus {
+    /// Why the changes are held back, such as Service, Refused or Approval.
+    #[schemars(with = "String")]
+    pub cause: Cause,
+    /// How many objects have such a change.
+    pub objects: i64,
+    /// A few of those objects.
+    pub examples: Vec<Example>,
+    /// What ends the hold.
+    pub way_out: String,
+}
+
+/// A key that a validator refuses on one resource in one namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    /// The resource, as plural[.group].
+    pub resource: String,
+    /// The namespace, or * for all of them. It is empty for a cluster-scoped resource.
+    pub namespace: String,
+    /// The key, such as `label team`, or * for all of them.
+    pub key: String,
+    /// The generation of the policy under which the key was last refused.
+    pub generation: i64,
+    /// No repair is being refused any more, and the webhook adds the key again from this time on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
 }
 
 /// One object.
@@ -143,6 +240,7 @@ pub fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
         ("Reason", "string", ".status.conditions[?(@.type==\"Ready\")].reason", None),
         ("Matched", "integer", ".status.matched", None),
         ("Pending", "integer", ".status.pending", None),
+        ("Held", "integer", ".status.held", None),
         ("Unresolved", "integer", ".status.unresolved", None),
         ("Age", "date", ".metadata.creationTimestamp", None),
         ("Priority", "integer", ".spec.priority", Some(1)),

@@ -8,13 +8,13 @@ use std::{
 
 use tracing::{Span, info};
 
-use super::{api::Example, meta::PolicyId};
+use super::{api::Example, hold::Cause, meta::PolicyId};
 use crate::k8s::{Key, ObjectId};
 
 /// This is long enough for an API server's refusal, and short enough for a status or a warning.
 const LONGEST_MESSAGE: usize = 400;
 
-/// The first five categories are the counts in a policy's status.
+/// The first six categories are the counts in a policy's status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Category {
     Matched,
@@ -23,6 +23,8 @@ pub enum Category {
     Overridden,
     /// Another controller keeps reverting what the policy writes.
     Contested,
+    /// The policy wants a change that is not made.
+    Held(Cause),
     /// Like `Contested`, but only a person can end it, so the policy stalls.
     Obstructed,
     /// The object still has something that the policy no longer names, so the ledger must remember it.
@@ -85,10 +87,12 @@ pub struct Findings {
 
 impl Findings {
     /// Replaces the object's findings, and returns true if they have changed. Only the first finding of each policy
-    /// and category is kept.
+    /// and category is kept, except that every refused key is.
     pub fn set(&mut self, object: &ObjectId, mut findings: Vec<Finding>) -> bool {
         findings.sort_by(|a, b| (&a.policy, a.category).cmp(&(&b.policy, b.category)));
-        findings.dedup_by(|a, b| a.policy == b.policy && a.category == b.category);
+        findings.dedup_by(|a, b| {
+            a.policy == b.policy && a.category == b.category && a.category != Category::Held(Cause::Refused)
+        });
         if self.by_object.get(object).map_or(findings.is_empty(), |old| **old == findings) {
             return false;
         }
@@ -119,10 +123,24 @@ impl Findings {
         self.by_policy.get(&(policy.clone(), category)).map_or(0, BTreeSet::len)
     }
 
+    /// Lists the objects that have a finding of this category for the policy.
+    pub fn objects(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = &ObjectId> + use<'_> {
+        self.by_policy.get(&(policy.clone(), category)).into_iter().flatten()
+    }
+
+    /// Lists each key of the policy that a validator refuses, with its object.
+    pub fn refused<'a>(&'a self, policy: &'a PolicyId) -> impl Iterator<Item = (&'a ObjectId, &'a Key)> {
+        let refused = Category::Held(Cause::Refused);
+        self.objects(policy, refused).flat_map(move |object| {
+            let findings = self.by_object.get(object).into_iter().flat_map(|findings| findings.iter());
+            let findings = findings.filter(move |it| it.policy == *policy && it.category == refused);
+            findings.filter_map(move |finding| Some((object, finding.key.as_ref()?)))
+        })
+    }
+
     /// Lists the objects in the order of their names, so that the same state always gives the same status.
     pub fn examples(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = Example> {
-        let objects = self.by_policy.get(&(policy.clone(), category)).into_iter().flatten();
-        objects.filter_map(move |object| {
+        self.objects(policy, category).filter_map(move |object| {
             let finding = self.by_object.get(object)?.iter().find(|f| f.policy == *policy && f.category == category)?;
             Some(Example { object: object.to_string(), message: finding.message.to_string() })
         })

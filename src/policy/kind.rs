@@ -5,14 +5,16 @@ use std::{collections::BTreeSet, sync::Arc};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, Resource};
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{
-    api::{self, Controls, DeletionPolicy, Invalid},
+    api::{self, APPROVE, Controls, DeletionPolicy, Invalid, PolicyStatus},
     meta::{Policy, PolicyId, PolicyMeta, State},
+    schema::{self, UnknownFields},
     scope::Scope,
     watches::Watches,
 };
-use crate::k8s::{Needs, Object, ResourceName};
+use crate::k8s::{Needs, Object, ResourceName, drop_nulls};
 
 /// The part of a compiled policy that is particular to its kind.
 pub trait Rules: Sized + Send + Sync + 'static {
@@ -80,20 +82,41 @@ fn compile<R: Rules>(object: &Object, own_namespace: &str) -> Policy {
         state: match controls {
             Controls { suspend: true, .. } => State::Suspended,
             Controls { dry_run: true, .. } => State::DryRun,
+            Controls { max_changes: Some(_), .. } if !is_approved(object) => State::Unapproved,
             _ => State::Active,
         },
         priority: controls.priority,
         adopt: controls.adopt,
+        admission: controls.admission != Some(false),
+        allow_disruption: controls.allow_disruption,
+        max_changes: controls.max_changes,
         deletion,
         scope: Scope::default(),
         sets_keys: false,
         resources: BTreeSet::new(),
         keys: BTreeSet::new(),
+        orphans: BTreeSet::new(),
         needs: Needs::default(),
     };
     let spec = spec.map_err(|error| Invalid::new("spec", error));
-    match spec.and_then(|spec| R::compile(&spec, &mut meta, own_namespace)) {
+    let rules = spec.and_then(|spec| R::compile(&spec, &mut meta, own_namespace));
+    match rules.and_then(|rules| check_schema(object, &R::Api::crd()).map(|()| rules)) {
         Ok(rules) => Policy { meta, rules: Some(Box::new(rules)) },
         Err(why) => Policy { meta: PolicyMeta { state: State::Invalid(why), sets_keys: false, ..meta }, rules: None },
     }
+}
+
+/// Whether a person has approved the policy's generation, or the leader has found it to be within `maxChanges`.
+pub(super) fn is_approved(policy: &Object) -> bool {
+    policy.annotation(APPROVE).is_some_and(|it| it.trim().parse() == Ok(policy.generation))
+        || PolicyStatus::of(policy).approved_generation == policy.generation && policy.generation > 0
+}
+
+/// A newer CRD lets through fields that this release does not know. Ignoring one could make a policy match more.
+fn check_schema(policy: &Object, crd: &CustomResourceDefinition) -> Result<(), Invalid> {
+    let mut spec = policy.fields::<Value>().unwrap_or_default()["spec"].take();
+    drop_nulls(&mut spec);
+    let schemas = crd.spec.versions.iter().filter_map(|version| version.schema.as_ref()?.open_api_v3_schema.as_ref());
+    let mut schemas = schemas.filter_map(|schema| schema.properties.as_ref()?.get("spec"));
+    schemas.try_for_each(|schema| schema::check(&spec, schema, "spec", UnknownFields::Refused))
 }

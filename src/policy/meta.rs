@@ -52,6 +52,8 @@ pub enum State {
     Active,
     DryRun,
     Suspended,
+    /// The policy has `maxChanges`, and acts as if suspended until this generation has been counted or approved.
+    Unapproved,
     Invalid(Invalid),
 }
 
@@ -64,6 +66,10 @@ pub struct PolicyMeta {
     pub state: State,
     pub priority: i32,
     pub adopt: bool,
+    /// Whether the webhook acts for the policy.
+    pub admission: bool,
+    pub allow_disruption: bool,
+    pub max_changes: Option<i64>,
     pub deletion: DeletionPolicy,
     pub scope: Scope,
     /// Whether the policy is valid and sets keys on the very objects that its scope matches.
@@ -72,6 +78,8 @@ pub struct PolicyMeta {
     pub resources: BTreeSet<ResourceName>,
     /// The labels, annotations and taints that the policy names.
     pub keys: BTreeSet<Key>,
+    /// The keys that the policy gives up without removing them.
+    pub orphans: BTreeSet<Key>,
     /// What Trimtab must be able to read and write for the policy to work.
     pub needs: Needs,
 }

@@ -5,9 +5,12 @@
 pub mod api;
 mod candidates;
 mod findings;
+mod hold;
 mod kind;
 mod meta;
 mod policies;
+mod refusals;
+pub mod schema;
 mod scope;
 pub mod status;
 mod target;
@@ -17,6 +20,7 @@ mod watches;
 pub use self::{
     candidates::Candidates,
     findings::{Category, Finding, Findings, log_changes, record_policies},
+    hold::Cause,
     kind::{PolicyKind, Rules},
     meta::{Policy, PolicyId, PolicyMeta, State},
     policies::Policies,

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::Resource;
 
 use super::{
-    kind::{PolicyKind, Rules},
-    meta::{Policy, PolicyId, PolicyMeta},
+    api::{PolicyStatus, Refusal},
+    kind::{PolicyKind, Rules, is_approved},
+    meta::{Policy, PolicyId, PolicyMeta, State},
 };
 use crate::k8s::{Needs, Object, ObjectId, Paths, ResourceName};
 
@@ -15,12 +16,14 @@ pub struct Policies {
     /// Each kind has its policies with the highest rank first.
     by_kind: Vec<(PolicyKind, Vec<Arc<Policy>>)>,
     by_id: BTreeMap<PolicyId, Arc<Policy>>,
+    /// These are kept apart from the compiled policies, because a change to them is no reason to reconcile anything.
+    refusals: BTreeMap<PolicyId, Vec<Refusal>>,
 }
 
 impl Policies {
     /// Starts with no policy of these kinds.
     pub fn new(kinds: impl IntoIterator<Item = PolicyKind>) -> Self {
-        Self { by_kind: kinds.into_iter().map(|kind| (kind, Vec::new())).collect(), by_id: BTreeMap::new() }
+        Self { by_kind: kinds.into_iter().map(|kind| (kind, Vec::new())).collect(), ..Self::default() }
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = &PolicyKind> {
@@ -67,31 +70,51 @@ impl Policies {
         of_kind.flat_map(|(_, policies)| policies).filter_map(|policy| policy.downcast())
     }
 
-    /// Adds a policy from a file, and returns it. It replaces any policy of that name, whatever their generations.
-    pub fn replace(&mut self, policy: &Object, own_namespace: &str) -> Option<&PolicyMeta> {
-        self.update(&policy.id, None, own_namespace);
-        self.update(&policy.id, Some(policy), own_namespace);
-        self.meta(&PolicyId::new(&policy.kind.api.kind, &policy.id.name))
+    /// Lists the refusals in all policies' statuses that apply to the object.
+    pub fn refusals<'a>(&'a self, object: &'a ObjectId) -> impl Iterator<Item = &'a Refusal> {
+        self.refusals.values().flatten().filter(|refusal| refusal.covers(object))
+    }
+
+    /// Adds a policy for a plan, and returns it. It replaces any policy of that name, whatever their generations, and
+    /// counts as approved.
+    pub fn replace(&mut self, object: &Object, own_namespace: &str) -> Option<&PolicyMeta> {
+        let kind = self.kinds().find(|kind| kind.resource == object.id.resource)?;
+        let mut policy = (kind.compile)(object, own_namespace);
+        if policy.meta.state == State::Unapproved {
+            policy.meta.state = State::Active;
+        }
+        let id = policy.meta.id.clone();
+        self.put(&id, Some(policy));
+        self.meta(&id)
     }
 
     /// Applies a new version of an object of any kind, or its deletion if `version` is `None`. Returns true if the
-    /// object is a policy whose spec is new, changed or gone.
+    /// object is a policy, and its spec, its approval or the refusals in its status have changed.
     pub fn update(&mut self, object: &ObjectId, version: Option<&Object>, own_namespace: &str) -> bool {
-        let Some((kind, ranked)) = self.by_kind.iter_mut().find(|(kind, _)| kind.resource == object.resource) else {
-            return false;
-        };
-        let id = PolicyId::new(&kind.name, &object.name);
-        let known = self.by_id.get(&id).map(|it| (&it.meta.uid, it.meta.generation));
-        if known == version.map(|it| (&it.uid, it.generation)) {
-            return false;
+        let Some(kind) = self.kinds().find(|kind| kind.resource == object.resource) else { return false };
+        let (id, compile) = (PolicyId::new(&kind.name, &object.name), kind.compile);
+        let refusals = version.map(|it| PolicyStatus::of(it).refusals).unwrap_or_default();
+        let has_other_refusals = self.refusals.remove(&id).unwrap_or_default() != refusals;
+        if !refusals.is_empty() {
+            self.refusals.insert(id.clone(), refusals);
         }
-        self.by_id.remove(&id);
-        ranked.retain(|policy| policy.meta.id != id);
-        if let Some(policy) = version.map(|version| Arc::new((kind.compile)(version, own_namespace))) {
-            ranked.insert(ranked.partition_point(|other| other.meta.rank() < policy.meta.rank()), policy.clone());
-            self.by_id.insert(id, policy);
+        let known = self.meta(&id);
+        let is_now_approved = known.is_some_and(|it| it.state == State::Unapproved) && version.is_some_and(is_approved);
+        if known.map(|it| (&it.uid, it.generation)) == version.map(|it| (&it.uid, it.generation)) && !is_now_approved {
+            return has_other_refusals;
         }
+        self.put(&id, version.map(|version| compile(version, own_namespace)));
         true
+    }
+
+    fn put(&mut self, id: &PolicyId, policy: Option<Policy>) {
+        let Some((_, ranked)) = self.by_kind.iter_mut().find(|(kind, _)| *kind.name == *id.kind()) else { return };
+        self.by_id.remove(id);
+        ranked.retain(|policy| policy.meta.id != *id);
+        if let Some(policy) = policy.map(Arc::new) {
+            ranked.insert(ranked.partition_point(|other| other.meta.rank() < policy.meta.rank()), policy.clone());
+            self.by_id.insert(id.clone(), policy);
+        }
     }
 
     /// Returns what must be cached of the policies themselves.

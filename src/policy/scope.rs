@@ -8,7 +8,7 @@ use super::{
     api::{Invalid, Match},
     target::{Related, Target},
 };
-use crate::k8s::{LabelSelector, Needs, Object, Paths, Requirement, ResourceName, Selector};
+use crate::k8s::{Digest, LabelSelector, Needs, Object, Paths, Requirement, ResourceName, Selector};
 
 /// An object that has this annotation with the value `"true"` is exempt from the policies that allow exemptions.
 pub const IGNORE: &str = "trimtab.dev/ignore";
@@ -23,7 +23,7 @@ pub enum MatchResult {
     Matches,
     /// The object does not match, for this reason.
     Differs(&'static str),
-    /// The result depends on a Namespace that is not known.
+    /// The result depends on a Namespace, or on a generated name, that is not known.
     Unknown,
 }
 
@@ -38,6 +38,7 @@ pub struct Scope {
     pub namespace_selector: Selector,
     pub selector: Selector,
     created_after: Option<Timestamp>,
+    percent: Option<i32>,
     excluded_namespaces: Vec<String>,
     honours_ignore: bool,
 }
@@ -58,6 +59,7 @@ impl Scope {
             selector: selector("spec.match.selector", &spec.selector)?,
             created_after: (spec.created_after.as_deref().map(str::parse).transpose())
                 .map_err(|error| Invalid::new("spec.match.createdAfter", error))?,
+            percent: spec.percent.filter(|percent| *percent != 100),
             excluded_namespaces: match spec.include_system_namespaces {
                 true => Vec::new(),
                 false => system_namespaces(own_namespace).map(String::from).into(),
@@ -99,6 +101,13 @@ impl Scope {
         } else if !selects(&self.selector) {
             return MatchResult::Differs("the selector does not match it");
         }
+        match (self.percent, self.percent.and_then(|_| percentile(object))) {
+            (Some(percent), Some(percentile)) if percentile >= percent => {
+                return MatchResult::Differs("it is outside match.percent");
+            }
+            (Some(_), None) => return MatchResult::Unknown,
+            _ => {}
+        }
         let is_selected = match &target.namespace {
             _ if target.is_a_namespace() => selects(&self.namespace_selector),
             _ if self.namespace_selector.is_empty() => true,
@@ -112,4 +121,18 @@ impl Scope {
             MatchResult::Differs("the namespaceSelector does not match its Namespace")
         }
     }
+}
+
+/// Returns the object's fixed place, from 0 to 99, or `None` while it has no name. It is the same for all policies, so
+/// that an object does not move when a policy is renamed or split.
+fn percentile(object: &Object) -> Option<i32> {
+    let name = match object.controller().filter(|_| object.id.resource == ResourceName::PODS) {
+        // A ReplicaSet's name is that of its workload, followed by a hash that its Pods have as a label.
+        Some(controller) => (["pod-template-hash", "rollouts-pod-template-hash"].into_iter())
+            .find_map(|label| controller.name.strip_suffix(object.labels().get(label)?)?.strip_suffix('-'))
+            .unwrap_or(&controller.name),
+        None => &object.id.name,
+    };
+    let digest = u32::from(Digest::of(&format!("{}/{name}", object.id.namespace)));
+    (!name.is_empty()).then_some((digest % 100).cast_signed())
 }

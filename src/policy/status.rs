@@ -1,15 +1,17 @@
 //! Turns a policy's state, findings and problems into its status and its Events.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde::de::IgnoredAny;
 
 use super::{
-    api::{Example, Examples, PolicyStatus},
+    api::{APPROVE, Example, Examples, HoldStatus, PolicyStatus},
     findings::{Category, Findings},
+    hold::Cause,
     meta::{PolicyMeta, State},
+    refusals::refusals,
 };
-use crate::k8s::{ConditionValue, EventType, NewEvent, Object, ResourceName};
+use crate::k8s::{ConditionValue, EventType, NewEvent, ResourceName};
 
 /// A status names this many objects for each of its counts.
 const EXAMPLES: usize = 3;
@@ -31,17 +33,46 @@ pub struct Observed<'a> {
 /// Computes a policy's status. Conditions keep their times from `previous`, so the same situation gives an equal
 /// status.
 pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus, now: Timestamp) -> PolicyStatus {
-    let count = |category| observed.findings.iter().map(|it| it.count(&policy.id, category) as i64).sum();
-    let examples =
-        |category| observed.findings.iter().flat_map(|it| it.examples(&policy.id, category)).take(EXAMPLES).collect();
+    let count = |category| observed.findings.iter().map(|it| it.count(&policy.id, category) as i64).sum::<i64>();
+    let examples = |category| -> Vec<Example> {
+        observed.findings.iter().flat_map(|it| it.examples(&policy.id, category)).take(EXAMPLES).collect()
+    };
+    let pending = count(Category::Pending);
+    // An incomplete count must approve nothing.
+    let is_counted = policy.state == State::Unapproved && observed.stalls.is_empty();
+    if is_counted && policy.max_changes.is_some_and(|most| pending <= most) {
+        // The rest of the status waits until the generation is in force, so that `Ready` never comes early.
+        return PolicyStatus { approved_generation: policy.generation, ..previous.clone() };
+    }
+    // The changes that wait for approval are all of the pending ones.
+    let category =
+        |cause| if is_counted && cause == Cause::Approval { Category::Pending } else { Category::Held(cause) };
+    let holds = Cause::ALL.into_iter().filter(|cause| count(category(*cause)) > 0).map(|cause| HoldStatus {
+        cause,
+        objects: count(category(cause)),
+        examples: examples(category(cause)),
+        way_out: match cause {
+            Cause::Approval => approval_command(policy),
+            _ => cause.way_out().into(),
+        },
+    });
+    let held = observed.findings.iter().flat_map(|it| Cause::ALL.map(|cause| it.objects(&policy.id, category(cause))));
+    let refused = observed.findings.iter().flat_map(|it| it.refused(&policy.id));
     let mut status = PolicyStatus {
         observed_generation: policy.generation,
         conditions: Vec::new(),
         matched: count(Category::Matched),
-        pending: count(Category::Pending),
+        pending,
         unresolved: count(Category::Unresolved),
         overridden: count(Category::Overridden),
         contested: count(Category::Contested),
+        held: BTreeSet::from_iter(held.flatten()).len() as i64,
+        holds: holds.collect(),
+        refusals: refusals(refused, &previous.refusals, policy.generation, pending == 0, now),
+        approved_generation: match policy.max_changes {
+            Some(_) if policy.is_active() => policy.generation,
+            _ => 0,
+        },
         examples: Examples {
             matched: examples(Category::Matched),
             pending: examples(Category::Pending),
@@ -57,11 +88,19 @@ pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus,
             let messages: Vec<_> = stalls.iter().map(|stall| stall.message.as_str()).collect();
             ConditionValue::new(false, first.reason, messages.join("; "))
         }
+        (State::Unapproved, []) => {
+            let most = policy.max_changes.unwrap_or_default();
+            let message = format!("it would change {pending} objects, and maxChanges is {most}");
+            ConditionValue::new(false, "NeedsApproval", format!("{message}; {}", approval_command(policy)))
+        }
         (State::Suspended, []) => ConditionValue::new(true, "Suspended", "Changes nothing, and holds what it owns"),
         (State::DryRun, []) => {
             ConditionValue::new(true, "DryRun", "Changes nothing; status.pending counts what it would")
         }
-        (State::Active, []) => ConditionValue::new(true, "InForce", in_force_message(&status)),
+        (State::Active, []) => match status.holds.iter().find_map(|hold| Some((hold, hold.cause.stalls_as()?))) {
+            Some((hold, reason)) => ConditionValue::new(false, reason, hold.describe()),
+            None => ConditionValue::new(true, "InForce", in_force_message(&status)),
+        },
     };
     let stalled = ConditionValue::new(!ready.holds, ready.reason, if ready.holds { "" } else { &ready.message });
     for (type_, value) in [("Ready", ready), ("Stalled", stalled)] {
@@ -71,32 +110,30 @@ pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus,
     status
 }
 
+fn approval_command(PolicyMeta { id, generation, .. }: &PolicyMeta) -> String {
+    format!("to approve it, run: kubectl annotate --overwrite {id} {APPROVE}={generation}")
+}
+
+impl HoldStatus {
+    /// Returns the first example and the way out. It has no count, so that a condition is not rewritten for each object.
+    fn describe(&self) -> String {
+        let example = self.examples.first().map(|it| format!("{}: {}; ", it.object, it.message));
+        example.unwrap_or_default() + &self.way_out
+    }
+}
+
 fn in_force_message(status: &PolicyStatus) -> String {
     let mut message = String::from("In force");
     if !status.missing_resources.is_empty() {
         message += &format!("; the cluster has no {} (as plural.group)", status.missing_resources.join(", "));
     }
+    if status.held > 0 {
+        message += "; some changes are held back: see status.holds";
+    }
     if status.contested > 0 {
         message += "; backing off where another controller keeps reverting it: see status.examples.contested";
     }
     message
-}
-
-impl PolicyStatus {
-    /// Reads the status that is stored on a policy.
-    pub fn of(policy: &Object) -> Self {
-        let (IgnoredAny, status) = policy.spec_and_status();
-        status
-    }
-
-    pub fn ready(&self) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == "Ready")
-    }
-
-    /// Whether the status describes this generation, and says that it is ready.
-    pub fn is_ready_at(&self, generation: i64) -> bool {
-        self.observed_generation == generation && self.ready().is_some_and(|ready| ready.status == "True")
-    }
 }
 
 /// Returns the Events to record when the status changes from `previous` to `status`.
@@ -108,6 +145,12 @@ pub fn events(previous: &PolicyStatus, status: &PolicyStatus) -> Vec<NewEvent> {
     {
         let type_ = if ready.status == "True" { EventType::Normal } else { EventType::Warning };
         events.push(NewEvent { type_, reason: ready.reason.clone(), note: ready.message.clone() });
+    }
+    // A hold that stalls the policy has its Event already.
+    for hold in status.holds.iter().filter(|hold| hold.cause.stalls_as().is_none()) {
+        if is_new_spec || previous.holds.iter().all(|old| old.cause != hold.cause) {
+            events.push(NewEvent { type_: EventType::Warning, reason: "Held".into(), note: hold.describe() });
+        }
     }
     for (reason, before, examples) in [
         ("Unresolved", previous.unresolved, &status.examples.unresolved),

@@ -16,5 +16,6 @@ mod placement;
 mod plan;
 mod production;
 mod report;
+mod safety;
 mod upgrade;
 mod webhook;

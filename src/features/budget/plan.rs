@@ -74,8 +74,12 @@ impl Planner for BudgetPlanner {
         }
         if let Some((admitted, before)) = self.admissions.get(&object.id).zip(end.input.objects.get(&object.id)) {
             entry.changes.extend(admitted.fields.iter().map(|field| field_change(field, &before, object)));
-            let problem =
-                |mistake| Note { topic: Topic::Problem, policy: None, message: format!("it {mistake}").into() };
+            let problem = |mistake| Note {
+                topic: Topic::Problem,
+                policy: None,
+                message: format!("it {mistake}").into(),
+                cause: None,
+            };
             entry.notes.extend(admitted.mistakes.iter().map(problem));
         }
         if WorkloadKind::of(&object.id.resource).is_some()

@@ -7,14 +7,14 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{
-    kinds::{KindInfo, Kinds},
-    schema::{self, UnknownFields},
-};
+use super::kinds::{KindInfo, Kinds};
 use crate::{
     k8s::{Kind, Object, Paths, ResourceName, drop_nulls, validation::is_dns_subdomain},
     plan::request::PlanRequest,
-    policy::api::{Invalid, OWN_GROUP},
+    policy::{
+        api::{Invalid, OWN_GROUP},
+        schema::{self, UnknownFields},
+    },
     terminal::enumerated,
     workloads::{BudgetSpec, WorkloadKind, WorkloadManifest},
 };

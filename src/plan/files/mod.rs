@@ -5,7 +5,6 @@ mod kinds;
 mod manifest;
 mod outline;
 mod reader;
-mod schema;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 

@@ -12,7 +12,7 @@ use super::reads::Reads;
 use crate::{
     k8s::{Field, Key, Object, Paths},
     policy::{
-        api::RECORD,
+        api::{RECORD, REPLACED},
         target::{Related, Target},
     },
 };
@@ -68,7 +68,7 @@ fn assemble<'a, I: Iterator<Item = (&'a str, &'a str)>>(object: &Object, strings
     let mut manifest = object.fields().unwrap_or_else(|_| json!({}));
     let mut metadata = json!({});
     for field in Field::IN_METADATA {
-        metadata[field.plural()] = strings(field).filter(|(name, _)| *name != RECORD).collect();
+        metadata[field.plural()] = strings(field).filter(|(name, _)| ![RECORD, REPLACED].contains(name)).collect();
     }
     for (name, value) in [("name", &object.id.name), ("namespace", &object.id.namespace)] {
         if !value.is_empty() {

@@ -9,7 +9,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use crate::policy::api::Invalid;
+use super::api::Invalid;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum UnknownFields {

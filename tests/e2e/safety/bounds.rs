@@ -1,0 +1,1 @@
+//! Tests that no template, log or cache can take a replica down.

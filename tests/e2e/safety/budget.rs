@@ -1,0 +1,1 @@
+//! Tests that budgets make no cluster worse.

@@ -1,0 +1,1 @@
+//! Tests who may call the webhook, and what a refused registration costs.

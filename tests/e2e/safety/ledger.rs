@@ -1,0 +1,1 @@
+//! Tests that nothing is removed on a guess.

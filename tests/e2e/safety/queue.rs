@@ -1,0 +1,1 @@
+//! Tests that one failing neighbour holds up no other repair.
