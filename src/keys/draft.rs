@@ -66,7 +66,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Lists the keys that Trimtab does not own. Templates see only these.
-    pub(super) fn unowned(&self, field: Field) -> impl Iterator<Item = (&str, &str)> {
+    pub fn unowned(&self, field: Field) -> impl Iterator<Item = (&str, &str)> {
         let edited = self.edits.keys().filter(move |key| key.field == field && self.object.get(key).is_none());
         let names = self.object.strings(field).keys().chain(edited.map(|key| &*key.name));
         names.filter_map(move |name| {

@@ -101,6 +101,12 @@ impl Reconciler for KeyReconciler {
     type Write = Write;
     type Outcome = KeyOutcome;
 
+    fn set_leading(&mut self, is_leading: bool) {
+        if is_leading {
+            self.sources.0.iter().for_each(|source| source.start_leading(Timestamp::now()));
+        }
+    }
+
     fn resync(&mut self, policy_set: &PolicySet) -> Vec<ObjectId> {
         self.histories.values_mut().for_each(|history| history.refusals = None);
         self.sources.resync(policy_set, &*self.caches, Timestamp::now());

@@ -22,6 +22,9 @@ pub trait KeySource: Send + Sync {
     /// Rebuilds any state that the source keeps, before every object is reconciled.
     fn resync(&self, _policy_set: &PolicySet, _objects: &dyn Objects, _now: Timestamp) {}
 
+    /// Is called when this replica becomes the leader. The last leader's writes may not be in the caches yet.
+    fn start_leading(&self, _now: Timestamp) {}
+
     /// Returns the objects that an event affects through what `prepare` reads.
     fn map_event(&self, _event: &CacheEvent, _policy_set: &PolicySet, _caches: &Caches) -> Vec<ObjectId> {
         Vec::new()
