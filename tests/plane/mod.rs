@@ -80,7 +80,12 @@ impl Plane {
 
     /// Kills the API server, and returns once a new one is ready on the same port with the same data.
     pub fn restart_api_server(&mut self) -> Result<()> {
-        runtime()?.block_on(startup::restart_api_server(self))
+        self.restart_api_server_with(&[])
+    }
+
+    /// Restarts the API server with more flags. Paths in them are relative to [`Self::dir`].
+    pub fn restart_api_server_with(&mut self, flags: &[&str]) -> Result<()> {
+        runtime()?.block_on(startup::restart_api_server(self, flags))
     }
 
     /// Stops everything except etcd and the API server, so that objects stay as they are written.

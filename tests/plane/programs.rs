@@ -59,9 +59,9 @@ impl<'a> Programs<'a> {
         )
     }
 
-    pub fn api_server(&self, port: u16, etcd_port: u16) -> Result<Process> {
+    pub fn api_server(&self, port: u16, etcd_port: u16, more_flags: &[&str]) -> Result<Process> {
         audit::write_policy(self.dir)?;
-        self.spawn(
+        self.spawn_with(
             "kube-apiserver",
             &[
                 &format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
@@ -90,6 +90,7 @@ impl<'a> Programs<'a> {
                 // The limit, in megabytes, is never reached. Rotation would hide events from `Plane::audit`.
                 "--audit-log-maxsize=100000",
             ],
+            more_flags,
         )
     }
 
@@ -127,8 +128,12 @@ impl<'a> Programs<'a> {
     }
 
     fn spawn(&self, program: &str, flags: &[&str]) -> Result<Process> {
+        self.spawn_with(program, flags, &[])
+    }
+
+    fn spawn_with(&self, program: &str, flags: &[&str], more_flags: &[&str]) -> Result<Process> {
         let mut command = command(&self.bin, program, self.dir);
-        command.args(flags).current_dir(self.dir);
+        command.args(flags).args(more_flags).current_dir(self.dir);
         if cfg!(target_arch = "aarch64") {
             // etcd 3.4 refuses to start on arm64 without this variable.
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");

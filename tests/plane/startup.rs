@@ -47,7 +47,7 @@ async fn attempt() -> Result<Plane> {
     let mut etcd = programs.etcd(etcd_port, free_port())?;
     wait_for(&mut etcd, async |etcd| logged(etcd, "ready to serve client")).await?;
 
-    let mut api_server = programs.api_server(api_port, etcd_port)?;
+    let mut api_server = programs.api_server(api_port, etcd_port, &[])?;
     wait_for(&mut api_server, async |_| is_ready(&client).await).await?;
 
     let mut controllers = programs.controller_manager(&access.kubeconfig(CONTROLLER_MANAGER))?;
@@ -67,11 +67,11 @@ async fn attempt() -> Result<Plane> {
     })
 }
 
-pub async fn restart_api_server(plane: &mut Plane) -> Result<()> {
+pub async fn restart_api_server(plane: &mut Plane, flags: &[&str]) -> Result<()> {
     let programs = Programs { bin: plane.bin.clone(), dir: plane.scratch.path() };
     let [_, _, api_server, _] = &mut plane.processes;
     api_server.kill();
-    *api_server = programs.api_server(plane.ports.api, plane.ports.etcd)?;
+    *api_server = programs.api_server(plane.ports.api, plane.ports.etcd, flags)?;
     let client = Client::try_from(plane.access.config(STAND_IN)?)?;
     wait_for(api_server, async |_| is_ready(&client).await).await
 }
