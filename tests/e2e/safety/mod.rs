@@ -5,3 +5,4 @@ mod budget;
 mod door;
 mod ledger;
 mod queue;
+mod taints;
