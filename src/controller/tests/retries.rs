@@ -161,7 +161,8 @@ async fn a_lasting_failure_is_held_without_a_gap_until_a_write_succeeds() {
     // This covers retries in flight, new versions of the object, lost races, and edits of the policy.
     for step in 0..200 {
         assert_eq!(fixture.findings(FAILING), ["cannot set the label: connection refused"], "at step {step}");
-        fixture.script().error = if step % 50 < 10 { Some(Error::Stale("connection refused".into())) } else { outage() };
+        fixture.script().error =
+            if step % 50 < 10 { Some(Error::Stale("connection refused".into())) } else { outage() };
         if step % 30 == 0 {
             fixture.set_policies(&[("p", &step.to_string())]);
         }

@@ -134,7 +134,8 @@ fn recheck(input: &mut Input, at: Timestamp) {
 }
 
 fn last_node(key: &Key, taint: Taint) -> Disruption {
-    let message = format!("it could leave Trimtab nowhere to run, as its Pods lack the toleration {}", taint.toleration());
+    let message =
+        format!("it could leave Trimtab nowhere to run, as its Pods lack the toleration {}", taint.toleration());
     Disruption { key: key.clone(), cause: Cause::Toleration, message }
 }
 

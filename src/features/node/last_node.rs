@@ -100,7 +100,8 @@ impl Closing {
             let is_live = |it: &AllowedWrite| {
                 it.version == other.resource_version.as_str() && it.until.is_none_or(|until| now < until)
             };
-            self.nodes.get(&other.id.name).is_some_and(is_live) || is_dry_run && self.in_dry_runs.contains(&other.id.name)
+            self.nodes.get(&other.id.name).is_some_and(is_live)
+                || is_dry_run && self.in_dry_runs.contains(&other.id.name)
         };
         // Nodes are tainted in the order of their names, so the search is shortest from the end.
         let mut others = objects.all(&node.id.resource).into_iter().rev().filter(|other| other.id != node.id);

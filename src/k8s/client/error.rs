@@ -30,7 +30,9 @@ impl From<&Status> for Error {
             (403, reason::FORBIDDEN, Some(details)) if details.causes.is_empty() => Self::Forbidden,
             (409, reason::CONFLICT | reason::ALREADY_EXISTS, Some(_)) => Self::Stale,
             // A failed JSON Patch `test` names neither an object nor a cause.
-            (422, reason::INVALID, Some(details)) if details.name.is_empty() && details.causes.is_empty() => Self::Stale,
+            (422, reason::INVALID, Some(details)) if details.name.is_empty() && details.causes.is_empty() => {
+                Self::Stale
+            }
             (400 | 403 | 409 | 413 | 422, ..) | (400..500, reason::UNKNOWN, _) | (404, reason::NOT_FOUND, None) => {
                 Self::Refused
             }

@@ -17,7 +17,9 @@ use super::{
     connect::timed,
     error::Error,
 };
-use crate::k8s::object::{CONTROLLER_MANAGER, Kind, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName, patch::put_if_at};
+use crate::k8s::object::{
+    CONTROLLER_MANAGER, Kind, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName, patch::put_if_at,
+};
 
 /// Returns the parameters for a patch of an object or a status that Trimtab owns.
 pub fn own_params() -> PatchParams {

@@ -122,7 +122,11 @@ fn only_the_last_node_where_trimtab_can_run_is_kept() {
         (with(no_schedule(), json!({"dryRun": true})), vec![plain()], [None, None, TOLERATION]),
         (no_schedule(), vec![plain(), tainted("c", "gpu")], [None, TOLERATION, None]),
         (no_schedule(), vec![plain(), tainted("c", "node.kubernetes.io/unschedulable")], [None, TOLERATION, None]),
-        (no_schedule(), vec![deployment(json!({"nodeSelector": {"os": "linux"}})), linux.clone()], [TOLERATION, None, None]),
+        (
+            no_schedule(),
+            vec![deployment(json!({"nodeSelector": {"os": "linux"}})), linux.clone()],
+            [TOLERATION, None, None],
+        ),
         (with(no_schedule(), only_linux), vec![plain(), linux], [None; 3]),
         (no_schedule(), vec![deployment(json!({"tolerations": [{"key": "k", "operator": "Exists"}]}))], [None; 3]),
         (with(no_schedule(), json!({"allowDisruption": true})), vec![plain()], [None; 3]),
@@ -221,9 +225,7 @@ fn evictions_take_turns_and_the_pause_starts_when_a_taint_is_written_or_a_leader
 
 #[test]
 fn only_a_taint_that_would_evict_a_pod_waits_in_a_repair_and_at_admission() {
-    let tolerating = |seconds: Value| {
-        json!({"spec": {"tolerations": [{"key": "k", "operator": "Exists", "tolerationSeconds": seconds}]}})
-    };
+    let tolerating = |seconds: Value| json!({"spec": {"tolerations": [{"key": "k", "operator": "Exists", "tolerationSeconds": seconds}]}});
     for (more_spec, more_pod, expected) in [
         (json!({}), json!({}), PACE),
         (json!({}), tolerating(json!(60)), PACE),
