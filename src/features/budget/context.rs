@@ -56,6 +56,11 @@ impl<'a> Context<'a> {
         Target::within(object, self.namespace.clone(), self.now)
     }
 
+    /// The API server refuses to create anything in such a Namespace.
+    pub fn is_namespace_terminating(&self) -> bool {
+        matches!(&self.namespace, Related::Known(namespace) if namespace.deleting)
+    }
+
     pub fn winner(&self, workload: &Workload) -> Winner<'_> {
         Winner::among(&self.policy_set.policies, &self.target(&workload.object))
     }

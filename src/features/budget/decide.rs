@@ -203,6 +203,7 @@ impl<'a> Decider<'a> {
             None if self.context.index.budgets_made_for(self.workload.id()).any(|it| it.object.deleting) => {
                 return None;
             }
+            None if self.context.is_namespace_terminating() => return None,
             None => {
                 let budget = desired.create(self.context.index, rules);
                 let reason = format!("create budget {}", budget.metadata.name.as_deref().unwrap_or_default());

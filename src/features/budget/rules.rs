@@ -65,7 +65,10 @@ impl Rules for BudgetRules {
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, mut needs: Needs) {
         add_needs(&mut needs, resources);
         watches.needs.extend(&needs);
-        watches.indexed.entry(BudgetPolicy::kind(&()).into()).or_default().extend(needs.0.keys().cloned());
+        // Namespaces are read whatever the policies match by, because no budget is created in one that is terminating.
+        watches.needs.add(ResourceName::NAMESPACES, &Paths::default(), &[]);
+        let indexed = needs.0.keys().cloned().chain([ResourceName::NAMESPACES.into()]);
+        watches.indexed.entry(BudgetPolicy::kind(&()).into()).or_default().extend(indexed);
         // The only label that a BudgetPolicy sets is the parent hash on Pods. It stays for as long as a budget
         // selects by it, so deciding on it reads the budgets.
         if names_labels {

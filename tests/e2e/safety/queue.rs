@@ -116,3 +116,23 @@ fn an_authorizer_that_denies_one_namespace_gets_a_backoff_and_shows_in_the_statu
     assert!(codes.len() <= 12 && codes.iter().all(|code| *code == 403), "{codes:?}");
     assert_eq!(cluster.replica().metric(r#"trimtab_repairs_total{reconciler="keys",outcome="refused""#), 0.0);
 }
+
+#[test]
+fn no_budget_is_created_in_a_terminating_namespace() {
+    let mut cluster = Cluster::running();
+    cluster.discard_afterwards();
+    cluster.deploy("Deployment/web", workload(2, json!({"app": "web"})));
+    // Without the namespace controller, the Deployment outlasts the deletion of its Namespace.
+    cluster.plane.stop_controllers();
+    cluster.delete(&format!("Namespace/{}", cluster.namespace));
+
+    // This policy has no namespaceSelector, which would be another reason to read Namespaces.
+    cluster.apply("BudgetPolicy/p", json!({"spec": {"maxUnavailable": 1}}));
+    cluster.await_status("BudgetPolicy/p", "matched", 1);
+    cluster.settle();
+
+    let mut requests = cluster.requests();
+    requests.retain(|it| it.verb == "create" && it.namespace == cluster.namespace);
+    assert_eq!(requests, []);
+    assert_eq!(cluster.get("BudgetPolicy/p")["status"]["pending"], 0);
+}
