@@ -7,10 +7,7 @@ use super::state::AppState;
 use crate::{
     controller::{Reconciled, Singleton},
     k8s::{Error, writer},
-    ledger::{
-        Ledger,
-        storage::{KEY, NAME, UNREADABLE},
-    },
+    ledger::storage::{self, NAME},
     metrics::Source,
     policy_set::PolicySet,
 };
@@ -30,15 +27,7 @@ impl Singleton for LedgerConfigMap<'_> {
     }
 
     async fn reconcile(&mut self, live: Option<&ConfigMap>, policy_set: &PolicySet) -> Result<Reconciled, Error> {
-        let mut config_map = live.cloned().unwrap_or_default();
-        let (data, text) = (config_map.data.get_or_insert_default(), policy_set.ledger.to_text());
-        match data.insert(KEY.into(), text.clone()) {
-            Some(old) if old == text => return Ok(Reconciled::InSync),
-            None if policy_set.ledger.0.is_empty() => return Ok(Reconciled::InSync),
-            Some(old) if Ledger::parse(&old).is_err() => drop(data.insert(UNREADABLE.into(), old)),
-            _ => {}
-        }
-        config_map.metadata.name = Some(NAME.into());
+        let Some(config_map) = storage::updated(live, &policy_set.ledger) else { return Ok(Reconciled::InSync) };
         writer::store(&self.api(), &config_map).await?;
         Ok(Reconciled::Written)
     }
