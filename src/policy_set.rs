@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
-    k8s::{Needs, ResourceName},
-    ledger::{Ledger, LedgerEntry},
+    k8s::{Needs, ObjectId, ResourceName},
+    ledger::{CrdUids, Ledger, LedgerEntry},
     policy::{Candidates, Policies, Policy, PolicyId, PolicyMeta, State, Watches},
 };
 
@@ -18,6 +18,10 @@ pub struct PolicySet {
     pub revision: u64,
     pub policies: Policies,
     pub ledger: Ledger,
+    /// The ledger's entries were made under these CRDs.
+    pub crd_uids: CrdUids,
+    /// Some policy is not in force yet, or only in an earlier version, because the stored ledger does not cover it.
+    pub awaits_ledger: bool,
     pub retentions: Retentions,
     pub watches: Watches,
     pub candidates: Candidates,
@@ -28,8 +32,9 @@ pub struct PolicySet {
     pub cluster_uid: Option<Arc<str>>,
 }
 
-/// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, or
-/// was deleted with `Keep`, has no retention: what it owns stays until another policy takes it over.
+/// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, is
+/// in its grace period, or was deleted with `Keep`, has no retention: what it owns stays until another policy takes it
+/// over.
 #[derive(Clone, Debug)]
 pub enum Retention {
     /// They are removed if `ledger` names them. `current` is what the policy's spec names, which is nothing for a
@@ -76,6 +81,12 @@ impl PolicySet {
             .collect();
         let (watches, candidates) = (watches(&policies, &ledger), Candidates::of(&policies));
         Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, cluster_uid: None }
+    }
+
+    /// Returns the objects that hold these policies, whether or not they exist.
+    pub fn objects_of<'a>(&self, ids: impl IntoIterator<Item = &'a PolicyId>) -> Vec<ObjectId> {
+        let object = |id: &PolicyId| Some(ObjectId::new(self.policies.kind_of(id)?.resource.clone(), "", id.name()));
+        ids.into_iter().filter_map(object).collect()
     }
 
     /// Compares policies by address, because a policy is compiled again only when its spec changes.

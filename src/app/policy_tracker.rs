@@ -3,16 +3,27 @@
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::warn;
 
 use super::{manager::Task, state::AppState};
 use crate::{
-    k8s::{CacheEvent, Caches, Health, Needs, Subscription, rbac_rule},
-    ledger::{DeletedPolicies, Ledger, Pruner},
-    policy::{Category, Findings, Policies, PolicyId},
+    k8s::{
+        CacheEvent, Caches, Error, Health, Installation, LONGEST_RETRY, Needs, ObjectId, Objects, Subscription,
+        backoff, rbac_rule,
+    },
+    ledger::{GracePeriods, Ledger, LedgerEntry, LivePolicies, Pruner, StoredLedger},
+    metrics::Source,
+    policy::{Category, Findings, Policies, Policy, PolicyId, State, api::Invalid},
     policy_set::PolicySet,
 };
 
+const LEDGER_IS_FULL: &str = "its keys do not fit in the ledger, which holds 1,000 KiB for all policies together; \
+    name fewer keys, or delete other policies";
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
 
 /// Waits until every kind of policy is cached. If one cannot be, the error says what to do about it.
@@ -37,21 +48,47 @@ pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Res
     Ok(())
 }
 
-/// Passes the stored ledger to the tracker when this replica is about to lead.
-pub struct LedgerHandover {
-    pub stored: Ledger,
-    /// The tracker answers here once it has published a policy set with that ledger.
-    pub done: oneshot::Sender<()>,
+/// What a replica that is about to lead has read from the API server.
+pub struct Handover {
+    pub stored: StoredLedger,
+    pub live: LivePolicies,
+    /// The tracker answers here: with true once it has published a policy set with that ledger, and with false if its
+    /// policies are not the live ones.
+    pub done: oneshot::Sender<bool>,
+}
+
+/// Returns once the policy set has the stored ledger and the live policies. Before that a new leader must not write:
+/// next to the last leader's ledger, a policy or a key that this replica has missed would look deleted.
+pub async fn catch_up(app: &AppState, installation: &Installation, handovers: &mpsc::Sender<Handover>) {
+    let attempt = async || {
+        let stored = StoredLedger::load(&app.client, &app.namespace).await?;
+        let kinds = app.inputs.current().0.policies.kinds().cloned().collect();
+        let live = LivePolicies::read(installation.clone(), kinds).await.context("cannot list the policies")?;
+        let (done, is_done) = oneshot::channel();
+        // The channels fail only if the tracker has died, which ends the process.
+        let _ = handovers.send(Handover { stored, live, done }).await;
+        anyhow::ensure!(is_done.await?, "the cached policies are out of date");
+        Ok(())
+    };
+    let mut failures = 0u32;
+    while let Err(error) = attempt().await {
+        warn!(error = format!("{error:#}"), "cannot start to lead");
+        app.inputs.metrics.count_error(Source::Ledger);
+        failures = failures.saturating_add(1);
+        sleep(backoff(failures, LONGEST_RETRY)).await;
+    }
 }
 
 pub struct PolicyTracker {
     pub app: Arc<AppState>,
+    /// These are the cached policies. A policy set has an earlier or a suspended version of one that has to wait.
     pub policies: Policies,
     /// These resources are cached whatever the policies say.
     pub needs: Needs,
     pub ledger: Ledger,
     pub cluster_uid: Arc<str>,
-    pub deleted: DeletedPolicies,
+    pub installation: Installation,
+    pub grace: GracePeriods,
     pub pruner: Pruner,
     pub policy_sets: watch::Sender<Arc<PolicySet>>,
     /// This subscription must be older than the first list of policies.
@@ -60,71 +97,154 @@ pub struct PolicyTracker {
 
 impl PolicyTracker {
     /// Publishes the first policy set at once, and returns the task that publishes the later ones.
-    pub fn start(mut self, handovers: mpsc::Receiver<LedgerHandover>) -> Task {
+    pub fn start(mut self, stored: StoredLedger, handovers: mpsc::Receiver<Handover>) -> Task {
         // All policies go into the first set, because one that is yet to be read must not look deleted.
         while let Some(event) = self.events.try_next() {
             self.on_event(&event);
         }
-        self.publish();
+        self.resume(stored);
+        self.publish_after(&PolicySet::default());
         Box::pin(self.run(handovers))
     }
 
-    async fn run(mut self, mut handovers: mpsc::Receiver<LedgerHandover>) -> anyhow::Result<Infallible> {
-        let mut prune = tokio::time::interval(PRUNE_EVERY);
+    async fn run(mut self, mut handovers: mpsc::Receiver<Handover>) -> anyhow::Result<Infallible> {
+        let (mut prune, mut stored) = (tokio::time::interval(PRUNE_EVERY), self.app.stored_ledger.subscribe());
+        stored.mark_changed();
+        let (mut reads, mut failures) = (JoinSet::new(), 0u32);
+        // The live policies are read when a grace period is over, and also at this time.
+        let (mut read_at, mut not_before) = (None, Instant::now());
         loop {
-            let event_count = self.deleted.are_all_decided().then_some(self.events.seen);
+            let event_count = self.grace.next_end().is_none().then_some(self.events.seen);
             self.app.sync_statuses.policy_events.send_replace(event_count);
+            let next_read = read_at.or(self.grace.next_end()).filter(|_| reads.is_empty());
             let has_changed = tokio::select! {
-                Some(event) = self.events.next() => self.on_event(&event),
-                Some(LedgerHandover { stored, done }) = handovers.recv() => {
-                    self.take_over(stored);
-                    let _ = done.send(());
+                Some(event) = self.events.next() => {
+                    // The kind may have a new CRD, whose uid the ledger must get.
+                    if matches!(&event, CacheEvent::Resource { resource, .. } if self.policies.has_resource(resource)) {
+                        read_at = Some(Instant::now());
+                    }
+                    self.on_event(&event)
+                }
+                Some(Handover { stored, live, done }) = handovers.recv() => {
+                    let _ = done.send(self.take_over(stored, &live));
                     false
                 }
-                Some(checked) = self.deleted.checks.join_next() => {
-                    self.deleted.conclude(checked.context("a check died")?, &mut self.ledger)
+                () = sleep_until(next_read.unwrap_or(not_before).max(not_before)), if next_read.is_some() => {
+                    reads.spawn(LivePolicies::read(self.installation.clone(), self.policies.kinds().cloned().collect()));
+                    read_at = None;
+                    false
                 }
+                Some(live) = reads.join_next() => {
+                    let has_changed = self.conclude(live.context("a read of the policies died")?);
+                    failures = if has_changed.is_some() { 0 } else { failures.saturating_add(1) };
+                    not_before = Instant::now() + backoff(failures, LONGEST_RETRY);
+                    read_at = read_at.or(has_changed.is_none().then_some(not_before));
+                    has_changed == Some(true)
+                }
+                Ok(()) = stored.changed() => self.policy_sets.borrow().awaits_ledger,
                 _ = prune.tick() => self.prune(),
             };
             if has_changed {
-                self.publish();
+                let previous = self.policy_sets.borrow().clone();
+                self.publish_after(&previous);
             }
         }
     }
 
-    /// Merges this replica's ledger into the stored one. For a deleted policy only the stored entry counts, because
+    /// Replaces this replica's ledger with the stored one. For a deleted policy only the stored entry counts, because
     /// this replica may have missed the policy's last edit.
-    fn take_over(&mut self, stored: Ledger) {
-        let own = std::mem::replace(&mut self.ledger, stored);
+    fn resume(&mut self, StoredLedger { ledger, crd_uids }: StoredLedger) {
+        self.app.stored_ledger.send_replace(ledger.clone());
+        let own = std::mem::replace(&mut self.ledger, ledger);
         for (id, entry) in own.0.into_iter().filter(|(id, _)| self.policies.get(id).is_some()) {
-            self.ledger.0.entry(id).or_default().merge(entry);
+            self.ledger.try_add(&id, entry);
         }
-        self.deleted.forget_all();
-        self.publish();
+        self.grace.resume(&self.policies, &self.ledger, crd_uids);
     }
 
-    /// Returns true if a policy's spec is new, changed or gone. Each version is taken in turn, so that a change
-    /// to `Keep` counts even if the deletion follows at once.
+    fn take_over(&mut self, stored: StoredLedger, live: &LivePolicies) -> bool {
+        let is_current = self.is_current(live);
+        if is_current {
+            self.resume(stored);
+            self.grace.conclude(live, &self.policies, &mut self.ledger);
+            self.publish_after(&PolicySet::default());
+        }
+        is_current
+    }
+
+    /// Ends the grace periods that are over, and says whether anything has changed. Returns `None` if the cached
+    /// policies could not be confirmed.
+    fn conclude(&mut self, live: Result<LivePolicies, Error>) -> Option<bool> {
+        let live = live.inspect_err(|error| {
+            self.app.inputs.metrics.count_error(Source::Ledger);
+            warn!(error = error.to_string(), "cannot list the policies, so withdrawals wait");
+        });
+        let live = live.ok().filter(|live| self.is_current(live))?;
+        Some(self.grace.conclude(&live, &self.policies, &mut self.ledger))
+    }
+
+    /// Whether the cached policies are the live ones. A cache that differs is told so.
+    fn is_current(&self, live: &LivePolicies) -> bool {
+        let differing = live.differing(&self.policies);
+        differing.iter().for_each(|resource| self.app.inputs.caches.report_behind(resource));
+        differing.is_empty()
+    }
+
+    /// Returns true if the policies have changed. Each version is taken in turn, so that a change to `Keep` counts
+    /// even if the deletion follows at once.
     fn on_event(&mut self, event: &CacheEvent) -> bool {
-        let CacheEvent::Object { id, current, .. } = event else { return false };
-        self.policies.update(id, current.as_deref(), &self.app.namespace)
+        let CacheEvent::Object { id: object, current, .. } = event else { return false };
+        let Some(kind) = self.policies.kinds().find(|kind| kind.resource == object.resource) else { return false };
+        let id = PolicyId::new(&kind.name, &object.name);
+        let before = self.policies.get(&id).cloned();
+        let has_changed = self.policies.update(object, current.as_deref(), &self.app.namespace);
+        if self.ledger.0.contains_key(&id)
+            && before.as_ref().map(Arc::as_ptr) != self.policies.get(&id).map(Arc::as_ptr)
+        {
+            self.grace.begin(&id);
+        }
+        has_changed
     }
 
     /// Drops from the ledger what no policy names and no object has. It returns true if the ledger has changed.
     fn prune(&mut self) -> bool {
-        let inputs = &self.app.inputs;
+        let (inputs, (policy_set, version)) = (&self.app.inputs, self.app.inputs.current());
         let is_clean = |id: &PolicyId| {
             let has_none = |all: &[&Findings]| all.iter().all(|findings| findings.count(id, Category::Leftover) == 0);
-            inputs.with_findings(inputs.current().1, has_none) == Some(true) && inputs.has_synced()
+            !self.grace.covers(id) && inputs.with_findings(version, has_none) == Some(true) && inputs.has_synced()
         };
-        self.pruner.prune(&mut self.ledger, &self.policies, &self.deleted, &inputs.caches, is_clean)
+        self.pruner.prune(&mut self.ledger, &policy_set.policies, &inputs.caches, is_clean)
     }
 
-    fn publish(&mut self) {
+    /// Publishes the next policy set. A policy comes into force only once the stored ledger covers it, because
+    /// otherwise it could set what nobody may withdraw. What is in force in `previous` has passed that test.
+    fn publish_after(&mut self, previous: &PolicySet) {
+        let withdrawn = self.grace.update(&self.policies, &mut self.ledger);
+        let (mut policies, mut waiting) = (self.policies.clone(), Vec::new());
+        for policy in self.policies.iter().filter(|policy| policy.meta.is_active()) {
+            let (id, old) = (&policy.meta.id, previous.policies.get(&policy.meta.id));
+            let names = || LedgerEntry::of(&policy.meta);
+            if old.is_some_and(|old| Arc::ptr_eq(old, policy)) || self.app.stored_ledger.borrow().covers(id, &names()) {
+                continue;
+            }
+            let stand_in = if self.ledger.try_add(id, names()) {
+                waiting.push(&policy.meta);
+                // The write takes a moment, in which the webhook goes on with the version before the edit.
+                old.filter(|_| self.grace.covers(id))
+                    .cloned()
+                    .or_else(|| self.with_state(policy, State::Suspended, old))
+            } else {
+                self.with_state(policy, State::Invalid(Invalid::new("spec", LEDGER_IS_FULL)), old)
+            };
+            policies.put(id, stand_in);
+        }
         let revision = self.policy_sets.borrow().revision + 1;
-        self.deleted.update(&self.policies, &mut self.ledger, revision);
-        let withdrawn = self.deleted.to_withdraw();
-        let mut policy_set = PolicySet::new(revision, self.policies.clone(), self.ledger.clone(), &withdrawn);
+        let mut policy_set = PolicySet::new(revision, policies, self.ledger.clone(), &withdrawn);
+        waiting.iter().for_each(|policy| policy_set.ledger.add_policy(policy));
+        let is_in_grace = |id| self.grace.covers(id) && policy_set.policies.meta(id).is_some_and(|it| it.is_active());
+        let in_grace = Vec::from_iter(self.policies.metas().map(|it| &it.id).filter(|id| is_in_grace(*id)));
+        policy_set.retentions.retain(|id, _| !in_grace.contains(&id));
+        (policy_set.awaits_ledger, policy_set.crd_uids) = (!waiting.is_empty(), self.grace.crd_uids.clone());
         policy_set.cluster_uid = Some(self.cluster_uid.clone());
         policy_set.watches.needs.extend(&self.needs);
         self.ledger = policy_set.ledger.clone();
@@ -132,5 +252,20 @@ impl PolicyTracker {
         self.pruner = Pruner::default();
         self.app.inputs.caches.require(&policy_set.watches.needs);
         self.policy_sets.send_replace(Arc::new(policy_set));
+    }
+
+    /// Returns the policy in another state. That is `old` if it can be, so that nothing is reconciled again.
+    fn with_state(&self, Policy { meta, .. }: &Policy, state: State, old: Option<&Arc<Policy>>) -> Option<Arc<Policy>> {
+        let is_same = |old: &&Arc<Policy>| {
+            (&old.meta.uid, old.meta.generation, &old.meta.state) == (&meta.uid, meta.generation, &state)
+        };
+        if let Some(old) = old.filter(is_same) {
+            return Some(old.clone());
+        }
+        let kind = self.policies.kind_of(&meta.id)?;
+        let object = self.app.inputs.caches.get(&ObjectId::new(kind.resource.clone(), "", meta.id.name()))?;
+        let mut policy = (kind.compile)(&object, &self.app.namespace);
+        policy.meta.state = state;
+        Some(Arc::new(policy))
     }
 }

@@ -5,6 +5,7 @@ use tokio::sync::watch;
 
 use crate::{
     controller::{InputVersion, Inputs, SyncStatus},
+    ledger::Ledger,
     tls::ServingCerts,
 };
 
@@ -15,6 +16,8 @@ pub struct AppState {
     pub inputs: Inputs,
     pub serving_certs: ServingCerts,
     pub sync_statuses: SyncStatuses,
+    /// This is the ledger as this replica last saw it stored.
+    pub stored_ledger: watch::Sender<Ledger>,
 }
 
 /// Says whether each of Trimtab's own objects is in sync. On a replica that does not lead, they are all `Behind`.
@@ -24,8 +27,8 @@ pub struct SyncStatuses {
     pub registration: watch::Sender<SyncStatus>,
     pub certificate: watch::Sender<SyncStatus>,
     pub policy_statuses: watch::Sender<SyncStatus>,
-    /// Every replica sets this to the number of cache events that its policy set reflects. It is `None` while the
-    /// effect of a policy's deletion is still being checked.
+    /// Every replica sets this to the number of cache events that its policy set reflects. It is `None` during a
+    /// policy's grace period.
     pub policy_events: watch::Sender<Option<u64>>,
 }
 

@@ -8,35 +8,31 @@ use std::{
 };
 
 use axum::extract::State;
-use futures::FutureExt;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
     sync::{mpsc, oneshot, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Feature, Manager, Settings,
     admin::{Admin, readiness},
-    leader::Leader,
-    policy_tracker::{LedgerHandover, PolicyTracker, await_policies},
-    report::Reporter,
+    policy_tracker::{Handover, PolicyTracker, await_policies},
     run,
     state::{AppState, SyncStatuses},
 };
 use crate::{
-    controller::Leadership,
     features,
     k8s::{Caches, Health, Installation, Needs, Object, Paths, ResourceName},
-    ledger::{DeletedPolicies, Ledger, Pruner},
-    policy::{PolicyId, api::DeletionPolicy},
+    ledger::{GracePeriods, Ledger, LivePolicies, Pruner, StoredLedger},
+    policy::{PolicyId, State as PolicyState, api::DeletionPolicy},
     report::FluxRoot,
     testing::{policies_of, silent_client},
     tls::{Certificates, TlsSettings},
-    webhook::{Endpoint, WebhookSetup},
+    webhook::Endpoint,
 };
 
 const NAMESPACE: &str = "trimtab-system";
@@ -58,8 +54,13 @@ fn finish_lists(app: &AppState) {
 
 /// Caches a MetadataPolicy that sets the label `team` on one resource.
 fn put_policy(caches: &Caches, name: &str, resource: &str) {
+    put_generation(caches, name, resource, 1);
+}
+
+fn put_generation(caches: &Caches, name: &str, resource: &str, generation: i64) {
     let spec = json!({"match": {"resources": [resource]}, "labels": {"team": "a"}});
-    let manifest = json!({"kind": "MetadataPolicy", "metadata": {"name": name, "uid": name}, "spec": spec});
+    let metadata = json!({"name": name, "uid": name, "generation": generation});
+    let manifest = json!({"kind": "MetadataPolicy", "metadata": metadata, "spec": spec});
     let policy = Object::from_manifest(METADATA_POLICIES, &manifest);
     caches.put(policy.id.clone(), Some(policy), true);
 }
@@ -89,21 +90,23 @@ struct Replica {
     load_certificate: Box<dyn Fn()>,
 }
 
-fn replica(ledger: Ledger) -> Replica {
+fn replica() -> Replica {
     let Manager { client, inputs, policy_sets, .. } = Manager::new(silent_client().0);
     let (certificates, serving_certs) = watch::channel(None);
     let (events, policies) = (inputs.caches.subscribe(), policies_of([]));
     inputs.caches.require(&policies.needs());
-    let deleted = DeletedPolicies::new(Installation::without_a_deployment(client.clone()), &inputs.caches);
-    let sync_statuses = SyncStatuses::default();
-    let app = Arc::new(AppState { client, namespace: NAMESPACE.into(), inputs, serving_certs, sync_statuses });
+    let installation = Installation { client: client.clone(), namespace: NAMESPACE.into(), deployment: None };
+    let (sync_statuses, stored_ledger) = (SyncStatuses::default(), watch::Sender::default());
+    let app =
+        Arc::new(AppState { client, namespace: NAMESPACE.into(), inputs, serving_certs, sync_statuses, stored_ledger });
     let tracker = PolicyTracker {
         app: app.clone(),
         policies,
         needs: Needs::default(),
-        ledger,
+        ledger: Ledger::default(),
         cluster_uid: "uid".into(),
-        deleted,
+        installation,
+        grace: GracePeriods::default(),
         pruner: Pruner::default(),
         policy_sets,
         events,
@@ -117,23 +120,10 @@ fn replica(ledger: Ledger) -> Replica {
     Replica { app, tracker, load_certificate }
 }
 
-fn spawn(tracker: PolicyTracker) -> mpsc::Sender<LedgerHandover> {
+fn spawn(tracker: PolicyTracker, ledger: Ledger) -> mpsc::Sender<Handover> {
     let (handovers, handed_over) = mpsc::channel(1);
-    tokio::spawn(tracker.start(handed_over));
+    tokio::spawn(tracker.start(StoredLedger { ledger, ..StoredLedger::default() }, handed_over));
     handovers
-}
-
-fn leader(app: &Arc<AppState>, handovers: mpsc::Sender<LedgerHandover>) -> Leader {
-    let setup = WebhookSetup {
-        caches: app.inputs.caches.clone(),
-        endpoint: endpoint(),
-        installation: Installation::without_a_deployment(app.client.clone()),
-        serving_certs: app.serving_certs.clone(),
-    };
-    let sections = features::all(None).report(FluxRoot::default());
-    let reporter = Reporter { sections, interval: 300 * SECOND, identity: "a".into() };
-    let leadership = watch::Sender::default();
-    Leader { app: app.clone(), setup, configurations: Vec::new(), rotation: None, reporter, handovers, leadership }
 }
 
 fn admin(app: &Arc<AppState>) -> Arc<Admin> {
@@ -148,7 +138,7 @@ async fn readyz(admin: &Arc<Admin>) -> (u16, &'static str) {
 #[tokio::test(start_paused = true)]
 async fn the_start_waits_until_every_kind_of_policy_is_cached() {
     for last in policy_resources() {
-        let (Replica { app, .. }, policies) = (replica(Ledger::default()), policies_of([]));
+        let (Replica { app, .. }, policies) = (replica(), policies_of([]));
         let caches = &app.inputs.caches;
         let mut waiting = pin!(await_policies(caches, &policies));
         policies.resources().filter(|it| **it != last).for_each(|resource| finish_list(caches, resource));
@@ -168,7 +158,7 @@ async fn a_kind_of_policy_that_cannot_be_cached_stops_the_start_with_an_error_th
     for (health, expected) in
         [(Health::Absent, missing), (Health::Forbidden, forbidden), (Health::Failing("no answer".into()), failing)]
     {
-        let (Replica { app, .. }, policies) = (replica(Ledger::default()), policies_of([]));
+        let (Replica { app, .. }, policies) = (replica(), policies_of([]));
         let mut waiting = pin!(await_policies(&app.inputs.caches, &policies));
         assert!(timeout(SECOND, &mut waiting).await.is_err());
         app.inputs.caches.set_health(&METADATA_POLICIES.into(), health);
@@ -179,9 +169,9 @@ async fn a_kind_of_policy_that_cannot_be_cached_stops_the_start_with_an_error_th
 #[tokio::test(start_paused = true)]
 async fn the_first_policy_set_has_every_cached_policy_so_that_none_looks_deleted() {
     // The entry of a policy that looks deleted would be dropped at once, because it says `Keep`.
-    let Replica { app, tracker, .. } = replica(ledger(&["a", "b", "c", "deleted"], DeletionPolicy::Keep));
+    let Replica { app, tracker, .. } = replica();
     ["a", "b", "c"].iter().for_each(|name| put_policy(&app.inputs.caches, name, "configmaps"));
-    spawn(tracker);
+    spawn(tracker, ledger(&["a", "b", "c", "deleted"], DeletionPolicy::Keep));
     let (first, version) = app.inputs.current();
     assert_eq!((version.revision, first.policies.iter().count()), (1, 3));
     assert_eq!(Vec::from_iter(first.ledger.0.keys().map(PolicyId::name)), ["a", "b", "c"]);
@@ -190,12 +180,12 @@ async fn the_first_policy_set_has_every_cached_policy_so_that_none_looks_deleted
 
 #[tokio::test(start_paused = true)]
 async fn a_replica_is_not_ready_until_it_has_the_policies_their_caches_and_a_certificate() {
-    let Replica { app, tracker, load_certificate } = replica(Ledger::default());
+    let Replica { app, tracker, load_certificate } = replica();
     let (admin, caches) = (admin(&app), &app.inputs.caches);
     put_policy(caches, "a", "configmaps");
     policy_resources().iter().for_each(|resource| finish_list(caches, resource));
     assert_eq!(readyz(&admin).await, (503, "filling the caches"));
-    spawn(tracker);
+    spawn(tracker, Ledger::default());
     assert_eq!(readyz(&admin).await, (503, "filling the caches"));
     finish_lists(&app);
     assert_eq!(readyz(&admin).await, (503, "waiting for the leader to issue a certificate"));
@@ -205,9 +195,9 @@ async fn a_replica_is_not_ready_until_it_has_the_policies_their_caches_and_a_cer
 
 #[tokio::test(start_paused = true)]
 async fn a_ready_replica_stays_ready_through_the_list_for_a_new_policy_and_until_it_shuts_down() {
-    let Replica { app, tracker, load_certificate } = replica(Ledger::default());
+    let Replica { app, tracker, load_certificate } = replica();
     let admin = admin(&app);
-    spawn(tracker);
+    spawn(tracker, Ledger::default());
     finish_lists(&app);
     load_certificate();
     assert_eq!(readyz(&admin).await, (200, "ok"));
@@ -220,24 +210,55 @@ async fn a_ready_replica_stays_ready_through_the_list_for_a_new_policy_and_until
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_leader_has_the_stored_ledger_in_its_policy_set_before_its_controllers_may_write() {
-    let Replica { app, tracker, .. } = replica(ledger(&["outdated"], DeletionPolicy::Withdraw));
+async fn a_new_leader_may_write_only_with_the_live_policies_and_the_stored_ledger() {
+    let Replica { app, tracker, .. } = replica();
     put_policy(&app.inputs.caches, "a", "configmaps");
-    let leader = leader(&app, spawn(tracker));
-    let (_term, term) = watch::channel(Leadership::lasting(10 * SECOND));
-    let mut leading = pin!(leader.lead(ledger(&["a", "unseen"], DeletionPolicy::Withdraw), term));
-    // Each turn polls the leader before the tracker's task can run, so leadership that came too early is seen.
-    for _ in 0..100 {
-        assert!(leading.as_mut().now_or_never().is_none());
-        if leader.leadership.borrow().is_held() {
-            break;
-        }
-        tokio::task::yield_now().await;
-    }
-    assert!(leader.leadership.borrow().is_held());
+    let handovers = spawn(tracker, ledger(&["outdated"], DeletionPolicy::Withdraw));
+    let may_lead = async |generations: &[(&str, i64)]| {
+        let live = LivePolicies {
+            read_at: Instant::now(),
+            versions: generations.iter().map(|&(name, generation)| (id(name), (name.into(), generation))).collect(),
+            crd_uids: [(METADATA_POLICIES.into(), "crd".into())].into(),
+            is_deployment_gone: false,
+        };
+        let stored = StoredLedger { ledger: ledger(&["a", "unseen"], DeletionPolicy::Withdraw), ..Default::default() };
+        let (done, is_done) = oneshot::channel();
+        assert!(handovers.send(Handover { stored, live, done }).await.is_ok());
+        is_done.await.unwrap()
+    };
+
+    assert!(!may_lead(&[("a", 2)]).await);
+    assert!(!may_lead(&[("a", 1), ("unseen", 1)]).await);
+    assert!(!may_lead(&[]).await);
+    assert!(may_lead(&[("a", 1)]).await);
+
     let (policy_set, _) = app.inputs.current();
     assert_eq!(Vec::from_iter(policy_set.ledger.0.keys().map(PolicyId::name)), ["a", "unseen"]);
     assert!(policy_set.ledger.0[&id("a")].labels().eq(["old", "team"]));
+    // The API server never confirms the deletion.
+    sleep(600 * SECOND).await;
+    assert!(!app.inputs.current().0.retentions.contains_key(&id("unseen")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_version_of_a_policy_comes_into_force_when_the_stored_ledger_covers_it() {
+    let Replica { app, tracker, .. } = replica();
+    spawn(tracker, Ledger::default());
+    let in_the_set = async || {
+        sleep(SECOND / 10).await;
+        app.inputs.current().0.policies.meta(&id("a")).map(|it| (it.generation, it.state.clone())).unwrap()
+    };
+    let store = || app.stored_ledger.send_replace(app.inputs.current().0.ledger.clone());
+
+    put_generation(&app.inputs.caches, "a", "configmaps", 1);
+    assert_eq!(in_the_set().await, (1, PolicyState::Suspended));
+    store();
+    assert_eq!(in_the_set().await, (1, PolicyState::Active));
+
+    put_generation(&app.inputs.caches, "a", "services", 2);
+    assert_eq!(in_the_set().await, (1, PolicyState::Active));
+    store();
+    assert_eq!(in_the_set().await, (2, PolicyState::Active));
 }
 
 /// Reserves a port without listening on it. On Linux a listener can still bind it, since both allow reuse.

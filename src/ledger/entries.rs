@@ -13,6 +13,10 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
+/// The entries may take this much of the 1 MiB that a ConfigMap holds.
+const MOST_BYTES: usize = 1000 * 1024;
+/// An entry takes at most this much besides its names.
+const ENTRY_BYTES: usize = 100;
 
 /// The resources and keys that one policy names, or has named and may still have on some object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +55,22 @@ impl LedgerEntry {
         }
     }
 
-    pub fn merge(&mut self, other: Self) {
+    /// Whether this entry names all that the other does.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.resources.is_superset(&other.resources)
+            && self.labels.is_superset(&other.labels)
+            && self.annotations.is_superset(&other.annotations)
+            && self.taints.is_superset(&other.taints)
+    }
+
+    /// Returns an upper bound on what the entry takes when it is stored. The policy's name may be stored twice.
+    fn bytes(&self, id: &PolicyId) -> usize {
+        let keys = [&self.labels, &self.annotations, &self.taints].into_iter().flatten().map(|name| &**name);
+        let names = keys.chain(self.resources.iter().map(ResourceName::as_str)).chain([id.as_str(); 2]);
+        ENTRY_BYTES + names.map(|name| name.len() + r#""","#.len()).sum::<usize>()
+    }
+
+    fn merge(&mut self, other: Self) {
         self.resources.extend(other.resources);
         self.labels.extend(other.labels);
         self.annotations.extend(other.annotations);
@@ -111,6 +130,26 @@ impl Ledger {
         withdrawn.map(|(id, _)| id.clone()).collect()
     }
 
+    /// Whether the policy's entry names all that `names` does.
+    pub fn covers(&self, id: &PolicyId, names: &LedgerEntry) -> bool {
+        self.0.get(id).is_some_and(|entry| entry.covers(names))
+    }
+
+    /// Adds these names to the policy's entry. Returns false, and adds none, if the ledger could then not be stored.
+    pub fn try_add(&mut self, id: &PolicyId, names: LedgerEntry) -> bool {
+        if self.covers(id, &names) {
+            return true;
+        }
+        let mut entry = self.0.get(id).unwrap_or(&names).clone();
+        entry.merge(names);
+        let others = self.0.iter().filter(|(other, _)| *other != id).map(|(id, entry)| entry.bytes(id));
+        let fits = others.sum::<usize>() + entry.bytes(id) <= MOST_BYTES;
+        if fits {
+            self.0.insert(id.clone(), entry);
+        }
+        fits
+    }
+
     /// Adds what the policy names, and updates its deletion policy. A policy that is not in force sets no key, so
     /// its keys are not added.
     pub fn add_policy(&mut self, policy: &PolicyMeta) {
@@ -137,5 +176,20 @@ mod tests {
         assert!(!entry.names(&"nodes".into(), &Key::label("a")));
         assert_eq!(ledger.to_text(), text);
         assert!(Ledger::parse(r#"{"v":2,"policies":{}}"#).unwrap_err().contains("version 2"));
+    }
+
+    #[test]
+    fn a_ledger_takes_entries_only_for_as_long_as_it_can_be_stored() {
+        let mut entry = LedgerEntry { deletion_policy: DeletionPolicy::Withdraw, ..LedgerEntry::default() };
+        let names = Vec::from_iter((0..30).map(|n| format!("{n:0>60}")));
+        let keys = names.iter().flat_map(|it| [Key::label(&**it), Key::annotation(&**it), Key::taint(it, "NoExecute")]);
+        entry.add([&"nodes".into()], &Vec::from_iter(keys));
+        let (mut ledger, id) = (Ledger::default(), |n: usize| PolicyId::new("NodePolicy", &n.to_string()));
+
+        let taken = (0..1000).take_while(|n| ledger.try_add(&id(*n), entry.clone())).count();
+
+        assert_eq!(ledger.0.len(), taken);
+        assert!((MOST_BYTES * 9 / 10..=MOST_BYTES).contains(&ledger.to_text().len()));
+        assert!(ledger.try_add(&id(0), entry));
     }
 }

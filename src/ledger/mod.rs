@@ -1,13 +1,16 @@
 //! The ledger: a ConfigMap that lists the resources and keys which each policy has named. It outlives the
 //! policy and tenants cannot edit it, so it is what allows Trimtab to remove something.
 
-mod deleted_policies;
 mod entries;
+mod grace;
+mod live;
 mod pruning;
-pub mod storage;
+mod storage;
 
 pub use self::{
-    deleted_policies::DeletedPolicies,
     entries::{Ledger, LedgerEntry},
+    grace::GracePeriods,
+    live::{CrdUids, LivePolicies},
     pruning::Pruner,
+    storage::{NAME, StoredLedger},
 };

@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    deleted_policies::DeletedPolicies,
-    entries::{Ledger, LedgerEntry},
-};
+use super::entries::{Ledger, LedgerEntry};
 use crate::{
     k8s::{Caches, Health, ResourceName},
     policy::{Policies, PolicyId, PolicyKind},
@@ -30,7 +27,6 @@ impl Pruner {
         &mut self,
         ledger: &mut Ledger,
         policies: &Policies,
-        deleted: &DeletedPolicies,
         caches: &Caches,
         is_clean: impl Fn(&PolicyId) -> bool,
     ) -> bool {
@@ -42,7 +38,7 @@ impl Pruner {
         ledger.0.retain(|id, entry| {
             let current = policies.meta(id).filter(|meta| meta.is_active()).map(LedgerEntry::of);
             let has_evidence = |kind: &PolicyKind| kind.evidence.iter().all(|&resource| is_readable(&resource.into()));
-            if !policies.kind_of(id).is_some_and(has_evidence) || current.is_none() && !deleted.is_decided(id) {
+            if !policies.kind_of(id).is_some_and(has_evidence) || current.is_none() && policies.get(id).is_some() {
                 return true;
             }
             let pruned = entry.pruned(current, is_readable);

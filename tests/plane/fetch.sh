@@ -42,7 +42,7 @@ bounded() {
 }
 
 is_complete() {
-    for program in etcd helm $kubernetes_programs; do
+    for program in etcd etcdctl helm $kubernetes_programs; do
         [ -x "$1/bin/$program" ] || return 1
     done
 }
@@ -80,8 +80,10 @@ from_releases() {
     download "$etcd_url/v$etcd_version/SHA256SUMS" "$work/sums"
     sum=$(awk -v file="$release.tar.gz" '$2 == file { print $1 }' "$work/sums")
     download_verified "$etcd_url/v$etcd_version/$release.tar.gz" "$work/etcd.tar.gz" "$sum"
-    tar -xzf "$work/etcd.tar.gz" -O "$release/etcd" >"$staged/bin/etcd" ||
-        die "could not unpack etcd from $release.tar.gz"
+    for program in etcd etcdctl; do
+        tar -xzf "$work/etcd.tar.gz" -O "$release/$program" >"$staged/bin/$program" ||
+            die "could not unpack $program from $release.tar.gz"
+    done
 
     url=$helm_url/helm-v$helm_version-linux-$arch.tar.gz
     download "$url.sha256sum" "$work/sums"

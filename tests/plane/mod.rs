@@ -11,6 +11,7 @@ mod nodes;
 mod port;
 mod process;
 mod programs;
+mod proxy;
 mod relay;
 mod scratch;
 mod startup;
@@ -32,6 +33,7 @@ pub use self::{
     audit::AuditEvent,
     port::free_port,
     process::Process,
+    proxy::Proxy,
     relay::Relay,
 };
 
@@ -81,6 +83,23 @@ impl Plane {
     /// Kills the API server, and returns once a new one is ready on the same port with the same data.
     pub fn restart_api_server(&mut self) -> Result<()> {
         runtime()?.block_on(startup::restart_api_server(self))
+    }
+
+    /// Saves a snapshot of etcd, and returns its path.
+    pub fn save_snapshot(&self) -> Result<PathBuf> {
+        let (path, endpoint) = (self.dir().join("snapshot.db"), format!("--endpoints=127.0.0.1:{}", self.ports.etcd));
+        self.programs().etcdctl(&["snapshot", "save", &path.to_string_lossy(), &endpoint])?;
+        Ok(path)
+    }
+
+    /// Replaces etcd's data with a snapshot, and restarts etcd and the API server. The resourceVersions go back.
+    pub fn restore_snapshot(&mut self, snapshot: &Path) -> Result<()> {
+        runtime()?.block_on(startup::restore_etcd(self, snapshot))?;
+        self.restart_api_server()
+    }
+
+    fn programs(&self) -> programs::Programs<'_> {
+        programs::Programs { bin: self.bin.clone(), dir: self.dir() }
     }
 
     /// Stops everything except etcd and the API server, so that objects stay as they are written.

@@ -59,6 +59,11 @@ impl<'a> Programs<'a> {
         )
     }
 
+    pub fn etcdctl(&self, arguments: &[&str]) -> Result<()> {
+        let mut etcdctl = self.spawn("etcdctl", arguments)?;
+        if etcdctl.wait(Duration::from_secs(60))?.success() { Ok(()) } else { Err(etcdctl.failure("failed")) }
+    }
+
     pub fn api_server(&self, port: u16, etcd_port: u16) -> Result<Process> {
         audit::write_policy(self.dir)?;
         self.spawn(

@@ -1,6 +1,10 @@
 //! Starts the control plane's programs in order, each one after its dependencies are ready.
 
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -74,6 +78,26 @@ pub async fn restart_api_server(plane: &mut Plane) -> Result<()> {
     *api_server = programs.api_server(plane.ports.api, plane.ports.etcd)?;
     let client = Client::try_from(plane.access.config(STAND_IN)?)?;
     wait_for(api_server, async |_| is_ready(&client).await).await
+}
+
+/// Kills the API server and etcd, and returns once a new etcd serves the snapshot on the same port.
+pub async fn restore_etcd(plane: &mut Plane, snapshot: &Path) -> Result<()> {
+    let programs = Programs { bin: plane.bin.clone(), dir: plane.scratch.path() };
+    let [_, _, api_server, etcd] = &mut plane.processes;
+    api_server.kill();
+    etcd.kill();
+    fs::remove_dir_all(programs.dir.join("etcd"))?;
+    let peer_port = free_port();
+    programs.etcdctl(&[
+        "snapshot",
+        "restore",
+        &snapshot.to_string_lossy(),
+        "--data-dir=etcd",
+        &format!("--initial-advertise-peer-urls=http://127.0.0.1:{peer_port}"),
+        &format!("--initial-cluster=default=http://127.0.0.1:{peer_port}"),
+    ])?;
+    *etcd = programs.etcd(plane.ports.etcd, peer_port)?;
+    wait_for(etcd, async |etcd| logged(etcd, "ready to serve client")).await
 }
 
 /// Polls `check` until it passes, giving up early if `process` exits.

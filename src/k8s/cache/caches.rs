@@ -6,8 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::RwLock;
-use tokio::sync::{mpsc, watch};
+use compact_str::CompactString;
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 
 use super::{
     needs::{Need, Needs, Verb},
@@ -78,6 +82,8 @@ pub struct Caches {
     state: RwLock<State>,
     pub(super) needs: watch::Sender<Needs>,
     pub(super) epoch: watch::Sender<u64>,
+    /// The API server confirmed these resourceVersions of objects, or their absence, at these times.
+    pub(super) confirmed: Mutex<HashMap<(ObjectId, Option<CompactString>), Instant>>,
 }
 
 impl Caches {
@@ -180,8 +186,17 @@ impl Caches {
         self.update(resource, |store| {
             let changed = store.health != Health::Synced || store.listed != *keep;
             (store.health, store.listed) = (Health::Synced, keep.clone());
+            // Versions go back when etcd is restored from a snapshot.
+            let versions = store.objects().values().filter_map(|object| object.resource_version.parse().ok());
+            store.newest_version = versions.max().unwrap_or(0);
             changed
         });
+    }
+
+    /// Says that the API server has shown something which the cache lacks. The resource is listed again, unless its
+    /// watch delivers an event soon.
+    pub fn report_behind(&self, resource: &ResourceName) {
+        self.read(resource, |store| store.behind.notify_waiters());
     }
 
     /// Does what a watch does when it finds that a resource cannot be listed.

@@ -3,6 +3,7 @@
 
 mod access;
 mod caches;
+mod evidence;
 mod needs;
 mod snapshot;
 mod store;
@@ -10,6 +11,7 @@ mod watch;
 
 pub use self::{
     caches::{CacheEvent, Caches, Subscription},
+    evidence::{Evidence, Recorder},
     needs::{Needs, Verb, rbac_rule},
     snapshot::{Objects, Snapshot},
     store::Health,

@@ -17,6 +17,11 @@ pub trait Objects {
     /// Returns the objects whose controller has this uid.
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>>;
 
+    /// Returns whether it is known if this object exists. Of one that vanished with its CRD, it is not.
+    fn knows_of(&self, id: &ObjectId) -> bool {
+        self.is_synced(&id.resource)
+    }
+
     /// Returns the object only if its resource is synced, since a partly filled cache may hold an old version.
     fn get_synced(&self, id: &ObjectId) -> Option<Arc<Object>> {
         self.get(id).filter(|_| self.is_synced(&id.resource))
@@ -26,6 +31,10 @@ pub trait Objects {
 impl Objects for Caches {
     fn is_synced(&self, resource: &ResourceName) -> bool {
         self.health(resource) == Health::Synced
+    }
+
+    fn knows_of(&self, id: &ObjectId) -> bool {
+        self.read(&id.resource, |store| store.health() == Health::Synced && !store.lost.contains_key(id))
     }
 
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {

@@ -40,7 +40,14 @@ pub(super) struct Store {
     pub awaits_access_review: bool,
     /// This wakes the task that reviews Trimtab's access to the resource.
     pub access_review_requests: Arc<Notify>,
-    /// The newest resourceVersion that the watch has delivered.
+    /// The uid of the CRD under which the resource was last listed, if it has one.
+    pub crd_uid: Option<Arc<str>>,
+    /// These objects were in the store when it was emptied, each under the CRD with this uid. Nobody deleted them one
+    /// by one, so their absence under a new CRD means only that they have not been written again yet.
+    pub lost: BTreeMap<ObjectId, Arc<str>>,
+    /// This tells the watch that the API server has shown something which the store lacks.
+    pub behind: Arc<Notify>,
+    /// The newest resourceVersion that the last list and the watch after it have delivered.
     pub newest_version: u64,
     /// The last time that the API server began to answer a list or a watch.
     pub last_response: Option<Instant>,
@@ -78,6 +85,7 @@ impl Store {
     /// Inserts the object, and returns the version that it replaces.
     pub fn insert(&mut self, object: Arc<Object>) -> Option<Arc<Object>> {
         let old = self.remove(&object.id);
+        self.lost.remove(&object.id);
         if let Some(controller) = object.controller() {
             let siblings = self.by_controller.entry(controller.uid.clone()).or_default();
             siblings.insert(siblings.partition_point(|id| *id < object.id), object.id.clone());

@@ -1,7 +1,7 @@
 //! Keeps each resource's store current. It discovers, lists and watches the resource, and starts over when it must.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashSet, VecDeque},
     convert::Infallible,
     future::pending,
     sync::Arc,
@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, api::PartialObjectMeta, runtime::watcher::Event};
 use tokio::{sync::watch, task::JoinSet, time::sleep};
@@ -18,9 +18,9 @@ use tracing::{debug, warn};
 use super::{access, caches::Caches, needs::Needs, snapshot::Objects, store::Health};
 use crate::{
     k8s::{
-        Error, Kind, LONGEST_RETRY, Object, Paths, ResourceName, backoff,
+        Error, Kind, LONGEST_RETRY, Object, Paths, ResourceName, WATCH_SECONDS, backoff,
         client::{
-            discovery::{Discovered, discover},
+            discovery::{Crd, Discovered, discover},
             raw::{self, RawObject},
         },
         watch_one,
@@ -33,6 +33,13 @@ use crate::{
 const LONGEST_REDISCOVERY: Duration = Duration::from_secs(120);
 /// A watch must fail this many times in a row before the failure is logged as a warning or shown in a policy's status.
 const FAILURES_TO_REPORT: u32 = 4;
+/// An API server that has just started may not list a CRD's resource yet. While the CRD is still there, discovery must
+/// miss the resource this many times before its objects are dropped.
+const MISSES_TO_BELIEVE: u32 = 8;
+/// A watch is renewed every 20 s. If the API server has not answered for this long, the connection hangs.
+const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
+/// A watch that is overdue or behind gets this long to deliver an event, before the resource is listed again.
+const TIME_TO_CATCH_UP: Duration = Duration::from_secs(2);
 
 /// Runs a watch for each resource that is or ever was needed. It returns only if one of them dies.
 pub async fn run_watches(caches: Arc<Caches>, client: Client, metrics: Arc<Metrics>) -> anyhow::Result<Infallible> {
@@ -58,6 +65,12 @@ struct Reflector {
     client: Client,
     metrics: Arc<Metrics>,
     resource: ResourceName,
+}
+
+/// The failures of a watch since it last worked for a while.
+struct Failures {
+    count: u32,
+    last: Instant,
 }
 
 impl Reflector {
@@ -87,30 +100,38 @@ impl Reflector {
     }
 
     async fn watch_with_retries(&self, keep: &Arc<Paths>) -> Infallible {
-        let mut failures = 0;
+        let failures = &mut Failures { count: 0, last: Instant::now() };
         loop {
-            let error = match self.await_kind().await {
-                Ok(kind) if keep.is_only_metadata() => self.list_and_watch::<true>(&kind, keep, &mut failures).await,
-                Ok(kind) => self.list_and_watch::<false>(&kind, keep, &mut failures).await,
-                Err(error) => error,
+            let Err(error) = match self.await_kind().await {
+                Ok(kind) if keep.is_only_metadata() => self.list_and_watch::<true>(&kind, keep, failures).await,
+                Ok(kind) => self.list_and_watch::<false>(&kind, keep, failures).await,
+                Err(error) => Err(error),
             };
-            self.back_off(&error, &mut failures).await;
+            self.back_off(&error, failures).await;
         }
     }
 
     /// Waits until the cluster serves the resource.
     async fn await_kind(&self) -> Result<Arc<Kind>, Error> {
         let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(self.client.clone());
-        let mut crd = watch_one(crds, self.resource.as_str());
+        let mut crd_versions = watch_one(crds, self.resource.as_str());
         let mut misses = 0;
         loop {
-            match discover(&self.client, &self.resource).await? {
-                Discovered::Served(kind, _) => return Ok(Arc::new(kind)),
-                Discovered::Unsupported => self.clear(Health::Unsupported),
-                Discovered::Absent => self.clear(Health::Absent),
+            match (discover(&self.client, &self.resource).await?, self.read_crd().await?) {
+                (_, Crd::Deleting) => self.clear(Health::Absent),
+                (Discovered::Served(kind, _), crd) => {
+                    self.set_crd(crd.uid());
+                    return Ok(Arc::new(kind));
+                }
+                (Discovered::Unsupported, _) => self.clear(Health::Unsupported),
+                (Discovered::Absent, Crd::Present(uid))
+                    if misses < MISSES_TO_BELIEVE
+                        && self.caches.is_synced(&self.resource)
+                        && self.crd_uid().as_ref() == Some(&uid) => {}
+                (Discovered::Absent, _) => self.clear(Health::Absent),
             }
             misses += 1;
-            let crd_changed = async { while !matches!(crd.next().await, Some(Ok(Some(_)))) {} };
+            let crd_changed = async { while !matches!(crd_versions.next().await, Some(Ok(Some(_)))) {} };
             // Discovery lags a new CRD a little, so start again from the shortest wait.
             if tokio::time::timeout(backoff(misses, LONGEST_REDISCOVERY), crd_changed).await.is_ok() {
                 misses = 0;
@@ -123,39 +144,97 @@ impl Reflector {
         &self,
         kind: &Arc<Kind>,
         keep: &Arc<Paths>,
-        failures: &mut u32,
-    ) -> Error {
+        failures: &mut Failures,
+    ) -> Result<Infallible, Error> {
         self.caches.update(&self.resource, |store| store.kind.replace(kind.clone()).as_ref() != Some(kind));
         let mut events = raw::watch::<METADATA_ONLY>(self.recording_client(), kind);
         // A relist updates the store in place and then removes what it did not see, because a second copy of the store
         // would double its memory.
-        let mut unlisted = HashSet::new();
-        let mut last_failure = Instant::now();
-        while let Some(event) = events.next().await {
-            // A failure after a long healthy stretch starts the backoff from the beginning.
-            if event.is_err()
-                && std::mem::replace(&mut last_failure, Instant::now()).elapsed() > LONGEST_RETRY * 2
-                && self.caches.health(&self.resource) == Health::Synced
-            {
-                *failures = 0;
-            }
+        let (mut unlisted, mut is_listing) = (HashSet::new(), true);
+        let mut received = VecDeque::new();
+        loop {
+            let Some(event) = received.pop_front() else {
+                received.push_back(tokio::select! {
+                    biased;
+                    Some(event) = events.next() => event,
+                    error = self.silence(), if !is_listing => return Err(error),
+                });
+                if matches!(received[0], Ok(Event::Delete(_))) && self.crd_uid().is_some() {
+                    // One check covers every deletion that has arrived before it.
+                    let arrived = std::iter::from_fn(|| events.next().now_or_never().flatten());
+                    received.extend(arrived.take(raw::PAGE as usize));
+                    self.check_crd().await?;
+                }
+                continue;
+            };
             match event {
-                Ok(Event::Init) => unlisted = self.caches.ids(&self.resource).into_iter().collect(),
+                Ok(Event::Init) => (unlisted, is_listing) = (HashSet::from_iter(self.caches.ids(&self.resource)), true),
                 Ok(Event::InitApply(raw)) => {
                     unlisted.remove(&raw.id(&self.resource));
                     self.apply(&raw, kind, keep, true);
                 }
                 Ok(Event::InitDone) => {
+                    self.check_crd().await?;
                     std::mem::take(&mut unlisted).into_iter().for_each(|id| self.caches.put(id, None, true));
                     self.caches.finish_list(&self.resource, keep);
+                    is_listing = false;
                 }
                 Ok(Event::Apply(raw)) => self.apply(&raw, kind, keep, false),
                 Ok(Event::Delete(raw)) => self.caches.put(raw.id(&self.resource), None, false),
-                Err(error @ (Error::Forbidden(_) | Error::NotFound(_))) => return error,
+                Err(error @ (Error::Forbidden(_) | Error::NotFound(_))) => return Err(error),
                 Err(error) => self.back_off(&error, failures).await,
             }
         }
-        Error::Unavailable("the watch ended".into())
+    }
+
+    /// Returns when the watch can no longer be trusted, provided that no event arrives first. Such a watch is not
+    /// resumed, because etcd may have been restored meanwhile.
+    async fn silence(&self) -> Error {
+        let behind = self.caches.read(&self.resource, |store| store.behind.clone());
+        let overdue = async {
+            let last_response = || self.caches.read(&self.resource, |store| store.last_response);
+            sleep(TIME_TO_CATCH_UP).await;
+            while let Some(wait) = last_response().and_then(|last| LONGEST_SILENCE.checked_sub(last.elapsed())) {
+                sleep(wait).await;
+            }
+        };
+        tokio::select! {
+            () = overdue => {}
+            () = behind.notified().then(|()| sleep(TIME_TO_CATCH_UP)) => {}
+        }
+        Error::Unavailable("the watch has gone silent".into())
+    }
+
+    fn crd_uid(&self) -> Option<Arc<str>> {
+        self.caches.read(&self.resource, |store| store.crd_uid.clone())
+    }
+
+    /// A resource can be cached without the permission to read its CRD.
+    async fn read_crd(&self) -> Result<Crd, Error> {
+        match Crd::read(&self.client, &self.resource).await {
+            Err(Error::Forbidden(_)) => Ok(Crd::Missing),
+            crd => crd,
+        }
+    }
+
+    /// Empties the store if its objects belong to another CRD than this one.
+    fn set_crd(&self, uid: Option<&Arc<str>>) {
+        if self.crd_uid().is_some_and(|old| Some(&old) != uid) {
+            self.clear(Health::Syncing);
+        }
+        self.caches.edit(&self.resource, |store| {
+            store.lost.retain(|_, lost_with| Some(&*lost_with) != uid);
+            store.crd_uid = uid.cloned();
+        });
+    }
+
+    /// Fails if objects may be missing because their CRD was deleted, and not because someone deleted them.
+    async fn check_crd(&self) -> Result<(), Error> {
+        let crd = self.read_crd().await?;
+        if crd == Crd::Deleting || crd.uid() != self.crd_uid().as_ref() {
+            return Err(Error::NotFound("its CRD has been deleted or replaced".into()));
+        }
+        Ok(())
     }
 
     /// Returns a client that records in the store when the API server last answered. This is done below kube's watcher,
@@ -176,11 +255,15 @@ impl Reflector {
     }
 
     /// Counts and logs a failure, updates the store's health, and sleeps for the backoff.
-    async fn back_off(&self, error: &Error, failures: &mut u32) {
-        *failures = failures.saturating_add(1);
+    async fn back_off(&self, error: &Error, failures: &mut Failures) {
+        // A failure after a long healthy stretch starts the backoff from the beginning.
+        if failures.last.elapsed() > LONGEST_RETRY * 2 && self.caches.is_synced(&self.resource) {
+            failures.count = 0;
+        }
+        *failures = Failures { count: failures.count.saturating_add(1), last: Instant::now() };
         self.metrics.count_error(Source::Watch);
-        let persists = *failures >= FAILURES_TO_REPORT;
-        if *failures == FAILURES_TO_REPORT {
+        let persists = failures.count >= FAILURES_TO_REPORT;
+        if failures.count == FAILURES_TO_REPORT {
             warn!(resource = %self.resource, error = error.to_string(), "cannot watch");
         } else {
             debug!(resource = %self.resource, error = error.to_string(), "watch interrupted");
@@ -189,13 +272,13 @@ impl Reflector {
             let health = match error {
                 Error::Forbidden(_) => Health::Forbidden,
                 // A store that was complete stays in use through an outage. That is safe, because writes have
-                // preconditions.
+                // preconditions, and the evidence for a removal is confirmed.
                 _ if persists && store.health() != Health::Synced => Health::Failing(error.to_string()),
                 _ => return false,
             };
             std::mem::replace(&mut store.health, health) != store.health
         });
-        sleep(backoff(*failures, LONGEST_RETRY)).await;
+        sleep(backoff(failures.count, LONGEST_RETRY)).await;
     }
 
     fn apply<const METADATA_ONLY: bool>(
@@ -219,10 +302,14 @@ impl Reflector {
     /// Removes every object from the store, and gives it this health.
     fn clear(&self, health: Health) {
         // The health changes first, so that no subscriber takes the removals for real deletions.
+        let ids = self.caches.ids(&self.resource);
         self.caches.update(&self.resource, |store| {
             (store.kind, store.last_response) = (None, None);
+            if let Some(uid) = &store.crd_uid {
+                store.lost.extend(ids.iter().map(|id| (id.clone(), uid.clone())));
+            }
             std::mem::replace(&mut store.health, health) != store.health
         });
-        self.caches.ids(&self.resource).into_iter().for_each(|id| self.caches.put(id, None, true));
+        ids.into_iter().for_each(|id| self.caches.put(id, None, true));
     }
 }

@@ -1,7 +1,10 @@
-//! Asks the API server at which version it serves a resource.
+//! Asks the API server at which version it serves a resource, and under which CRD.
 
+use std::sync::Arc;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
-    Client,
+    Api, Client,
     discovery::{self, verbs},
     error::DiscoveryError,
 };
@@ -34,4 +37,34 @@ pub async fn discover(client: &Client, resource: &ResourceName) -> Result<Discov
         return Ok(Discovered::Unsupported);
     }
     Ok(Discovered::Served(Kind { resource: resource.clone(), api }, capabilities.scope))
+}
+
+/// What the cluster has as the CustomResourceDefinition of a resource.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Crd {
+    /// The resource is built in, is aggregated, or does not exist.
+    Missing,
+    /// Kubernetes is deleting the resource's objects, which a watch cannot tell from ordinary deletions.
+    Deleting,
+    /// The CRD has this uid.
+    Present(Arc<str>),
+}
+
+impl Crd {
+    pub async fn read(client: &Client, resource: &ResourceName) -> Result<Self, Error> {
+        // The group of a CRD must have a dot.
+        if !resource.group().contains('.') {
+            return Ok(Self::Missing);
+        }
+        let crds = Api::<CustomResourceDefinition>::all(client.clone());
+        Ok(match timed(crds.get_metadata_opt(resource.as_str())).await?.map(|crd| crd.metadata) {
+            None => Self::Missing,
+            Some(crd) if crd.deletion_timestamp.is_some() => Self::Deleting,
+            Some(crd) => Self::Present(crd.uid.unwrap_or_default().into()),
+        })
+    }
+
+    pub fn uid(&self) -> Option<&Arc<str>> {
+        if let Self::Present(uid) = self { Some(uid) } else { None }
+    }
 }

@@ -3,16 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use k8s_openapi::{
-    api::{apps::v1::Deployment, core::v1::Namespace},
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use kube::{
-    Api, Client,
-    api::{ObjectMeta, PartialObjectMeta},
-};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Namespace};
+use kube::{Api, Client, api::ObjectMeta};
 
-use super::{connect::timed, error::Error};
+use super::{connect::timed, discovery::Crd, error::Error};
 use crate::k8s::object::ResourceName;
 
 /// What Trimtab found out at its start about how it is installed.
@@ -38,12 +32,6 @@ impl Installation {
         Ok(Self { client, namespace: namespace.into(), deployment: found.map(|found| found.metadata) })
     }
 
-    /// This is an installation that has no Deployment, so only its CRDs can show an uninstall.
-    #[cfg(test)]
-    pub fn without_a_deployment(client: Client) -> Self {
-        Self { client, namespace: String::new(), deployment: None }
-    }
-
     /// Returns the label and annotations by which Helm recognises an object of this release. Trimtab puts them on an
     /// object of the chart that it has to recreate.
     pub fn helm_metadata(&self) -> ObjectMeta {
@@ -55,15 +43,16 @@ impl Installation {
 
     /// Returns whether this CRD or Trimtab's own Deployment is gone or is being deleted.
     pub async fn is_being_removed(&self, crd: &ResourceName) -> Result<bool, Error> {
-        let crds = Api::<CustomResourceDefinition>::all(self.client.clone());
-        if is_gone_or_deleting(timed(crds.get_metadata_opt(crd.as_str())).await?) {
-            return Ok(true);
-        }
+        Ok(Crd::read(&self.client, crd).await?.uid().is_none() || self.is_deployment_gone().await?)
+    }
+
+    /// Returns whether Trimtab's own Deployment is gone or is being deleted.
+    pub async fn is_deployment_gone(&self) -> Result<bool, Error> {
         let Some(ObjectMeta { name: Some(name), .. }) = &self.deployment else {
             return Ok(false);
         };
         let deployments = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace);
-        Ok(is_gone_or_deleting(timed(deployments.get_metadata_opt(name)).await?))
+        Ok(timed(deployments.get_metadata_opt(name)).await?.is_none_or(|it| it.metadata.deletion_timestamp.is_some()))
     }
 }
 
@@ -72,8 +61,4 @@ impl Installation {
 pub async fn cluster_uid(client: &Client) -> anyhow::Result<Arc<str>> {
     let namespace = timed(Api::<Namespace>::all(client.clone()).get_metadata("kube-public")).await;
     Ok(namespace.context("cannot read the Namespace kube-public")?.metadata.uid.unwrap_or_default().into())
-}
-
-fn is_gone_or_deleting<K>(object: Option<PartialObjectMeta<K>>) -> bool {
-    object.is_none_or(|object| object.metadata.deletion_timestamp.is_some())
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Client, Resource,
     api::{ApiResource, ObjectMeta},
@@ -12,7 +12,10 @@ use kube::{
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{connect::WATCH_SECONDS, error::Error};
+use super::{
+    connect::{WATCH_SECONDS, list_and_watch},
+    error::Error,
+};
 use crate::k8s::object::{Kind, ObjectId, ResourceName};
 
 /// The number of objects in one page of a list. It is small, because a page is in memory twice while it is read.
@@ -24,7 +27,7 @@ pub fn watch<const METADATA_ONLY: bool>(
     kind: &Kind,
 ) -> BoxStream<'static, Result<Event<RawObject<METADATA_ONLY>>, Error>> {
     let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
-    watcher::watcher(Api::all_with(client, &kind.api), config).err_into().boxed()
+    list_and_watch(Api::all_with(client, &kind.api), config).boxed()
 }
 
 /// An object's JSON text, with just enough parsed to identify it. `METADATA_ONLY` is part of the type because kube's

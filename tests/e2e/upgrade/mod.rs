@@ -65,6 +65,46 @@ fn what_this_version_stored_survives_a_rollback_and_can_be_withdrawn() {
     stored::withdraw_everything(&trimtab);
 }
 
+/// The release cannot read the word `Restore`, and keeps only what it knows of the ledger's entries.
+#[test]
+fn the_ledgers_details_survive_a_rollback_and_count_after_the_next_upgrade() {
+    let mut trimtab = Installation::running(Current);
+    let own = trimtab.within(OWN_NAMESPACE);
+    let data = || own.get("ConfigMap/trimtab-ledger")["data"].take();
+    let setting = |key: &str, deletion_policy: &str| {
+        format!("{{match: {{resources: [configmaps]}}, labels: {{{key}: a}}, deletionPolicy: {deletion_policy}}}")
+    };
+    for name in ["first", "second"] {
+        trimtab.policy(&format!("MetadataPolicy/{name}"), &setting(name, "Restore"));
+    }
+    trimtab.create("ConfigMap/notes", json!({}));
+    trimtab.await_label("ConfigMap/notes", "second", "a");
+    let stored = data()["details.json"].take();
+    let crd = trimtab.get("CustomResourceDefinition/metadatapolicies.trimtab.dev");
+    let details = yaml(stored.as_str().unwrap());
+    assert_eq!(details["restore"], json!(["MetadataPolicy/first", "MetadataPolicy/second"]));
+    assert_eq!(details["crdUids"][name(&crd)], crd["metadata"]["uid"]);
+
+    // The release withdraws a policy that says `Restore`, and writes the ledger anew.
+    trimtab.stop(Current);
+    trimtab.delete("MetadataPolicy/first");
+    trimtab.deploy(Release);
+    trimtab.await_label("ConfigMap/notes", "first", NULL);
+    trimtab.policy("MetadataPolicy/third", &setting("third", "Withdraw"));
+    trimtab.await_label("ConfigMap/notes", "third", "a");
+    eventually(|| trimtab.ledger()["MetadataPolicy/first"].take(), NULL);
+    assert_eq!([&data()["details.json"], &data()["unreadable.json"]], [&stored, &NULL]);
+
+    trimtab.stop(Release);
+    trimtab.delete("MetadataPolicy/third");
+    trimtab.deploy(Current);
+    let notes = trimtab.await_label("ConfigMap/notes", "third", NULL);
+    assert_eq!(label(&notes, "second"), "a");
+    let expected = with(details, json!({"restore": ["MetadataPolicy/second"]}));
+    eventually(|| yaml(data()["details.json"].as_str().unwrap()), expected);
+    assert_eq!(trimtab.ledger()["MetadataPolicy/second"]["deletionPolicy"], "Withdraw");
+}
+
 /// This form of the Secret does not last, so it cannot be part of the stored state.
 #[test]
 fn a_certificate_rotation_that_one_version_began_is_continued_by_the_other() {

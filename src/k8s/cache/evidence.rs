@@ -1,0 +1,104 @@
+//! Checks what a decision read from the caches against the API server, before something is removed because of it.
+//!
+//! A write is conditional on the object that it changes, but not on the others that the decision read, such as a
+//! Namespace or a policy. A watch that has gone silent leaves those out of date, and nothing else shows it.
+
+use std::{cell::RefCell, sync::Arc, time::Duration};
+
+use futures::future::try_join_all;
+use kube::Client;
+use tokio::time::Instant;
+
+use super::{caches::Caches, snapshot::Objects};
+use crate::k8s::{Error, Field, Object, ObjectId, ResourceName, writer};
+
+/// An answer is used again for this long, so that a withdrawal from many objects does not ask about their policy and
+/// their Namespace for each of them.
+const CONFIRMED_FOR: Duration = Duration::from_secs(1);
+
+/// The objects that a decision looked up, each with the version that it found.
+#[derive(Default)]
+pub struct Evidence(Vec<(ObjectId, Option<Arc<Object>>)>);
+
+/// Reads the caches, and collects the evidence.
+pub struct Recorder<'a> {
+    caches: &'a Caches,
+    evidence: RefCell<Evidence>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(caches: &'a Caches) -> Self {
+        Self { caches, evidence: RefCell::default() }
+    }
+
+    /// Returns the evidence, with the cached versions of these objects added.
+    pub fn finish(self, others: impl IntoIterator<Item = ObjectId>) -> Evidence {
+        others.into_iter().for_each(|id| drop(self.get(&id)));
+        let Evidence(mut found) = self.evidence.into_inner();
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        found.dedup_by(|a, b| a.0 == b.0);
+        Evidence(found)
+    }
+}
+
+impl Objects for Recorder<'_> {
+    fn is_synced(&self, resource: &ResourceName) -> bool {
+        self.caches.is_synced(resource)
+    }
+
+    fn knows_of(&self, id: &ObjectId) -> bool {
+        self.caches.knows_of(id)
+    }
+
+    fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        let found = self.caches.get(id);
+        self.evidence.borrow_mut().0.push((id.clone(), found.clone()));
+        found
+    }
+
+    fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {
+        self.caches.all(resource)
+    }
+
+    fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>> {
+        self.caches.controlled_by(resource, uid)
+    }
+}
+
+impl Evidence {
+    /// Succeeds if the API server has each object as the decision found it.
+    pub async fn confirm(&self, client: &Client, caches: &Caches) -> Result<(), Error> {
+        try_join_all(self.0.iter().map(|(id, found)| confirm(id, found.as_deref(), client, caches))).await.map(drop)
+    }
+}
+
+async fn confirm(id: &ObjectId, found: Option<&Object>, client: &Client, caches: &Caches) -> Result<(), Error> {
+    let (Some(kind), Some(need)) = (caches.kind(&id.resource), caches.need(&id.resource)) else { return Ok(()) };
+    let (began, version) = (Instant::now(), (id.clone(), found.map(|found| found.resource_version.clone())));
+    let is_recent = |at: &Instant| at.elapsed() < CONFIRMED_FOR;
+    // A decision takes an object of a resource that is not synced for unknown, and so relies on nothing.
+    if !caches.is_synced(&id.resource) || caches.confirmed.lock().get(&version).is_some_and(is_recent) {
+        return Ok(());
+    }
+    let live = match writer::fetch(client, &kind, id, found.map_or(&need.paths, |found| &found.kept)).await {
+        Err(Error::NotFound(_)) => None,
+        live => Some(live?),
+    };
+    if is_same(found, live.as_ref()) {
+        let mut confirmed = caches.confirmed.lock();
+        confirmed.retain(|_, at| is_recent(at));
+        confirmed.insert(version, began);
+        return Ok(());
+    }
+    if !is_same(caches.get(id).as_deref(), live.as_ref()) {
+        caches.report_behind(&id.resource);
+    }
+    Err(Error::Stale(format!("Trimtab's copy of {id} is out of date")))
+}
+
+/// Statuses are not compared, because a busy one would always be a moment ahead of the cache.
+fn is_same(cached: Option<&Object>, live: Option<&Object>) -> bool {
+    let (Some(cached), Some(live)) = (cached, live) else { return cached.is_none() && live.is_none() };
+    (&cached.uid, cached.generation) == (&live.uid, live.generation)
+        && [Field::Label, Field::Annotation].into_iter().all(|field| cached.map(field) == live.map(field))
+}

@@ -1,0 +1,80 @@
+//! An HTTP proxy to the API server on loopback, in which watches can go silent while all other requests work.
+
+use std::{fs, net::Ipv4Addr, path::PathBuf};
+
+use anyhow::Result;
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    extract::{Request, State},
+    http::{StatusCode, header::HOST},
+    response::Response,
+};
+use futures::StreamExt;
+use kube::Client;
+use serde_json::json;
+use tokio::{
+    net::TcpListener,
+    runtime::{Builder, Runtime},
+    sync::watch,
+};
+
+use super::{Plane, User};
+
+/// The resources whose watches deliver nothing.
+type Silent = &'static [&'static str];
+
+pub struct Proxy {
+    /// A client with this kubeconfig goes through the proxy, as [`User::Trimtab`].
+    pub kubeconfig: PathBuf,
+    silent: watch::Sender<Silent>,
+    _runtime: Runtime,
+}
+
+impl Proxy {
+    pub fn start(plane: &Plane) -> Result<Self> {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let client = runtime.block_on(plane.client(User::Trimtab))?;
+        let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
+        let (address, silent) = (listener.local_addr()?, watch::Sender::<Silent>::new(&[]));
+        let router = Router::new().fallback(forward).with_state((client, silent.subscribe()));
+        runtime.spawn(axum::serve(listener, router).into_future());
+
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{address}")}}],
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+            "current-context": "proxy",
+        });
+        let kubeconfig = plane.dir().join(format!("proxy-{}.kubeconfig", address.port()));
+        fs::write(&kubeconfig, config.to_string())?;
+        Ok(Self { kubeconfig, silent, _runtime: runtime })
+    }
+
+    /// Holds back the events of all watches of these resources, named by their plurals, and lets the others go on.
+    pub fn silence(&self, resources: Silent) {
+        self.silent.send_replace(resources);
+    }
+}
+
+async fn forward(
+    State((client, silent)): State<(Client, watch::Receiver<Silent>)>,
+    request: Request,
+) -> Result<Response, StatusCode> {
+    let (mut head, body) = request.into_parts();
+    head.headers.remove(HOST);
+    let is_a_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
+    let watched = head.uri.path().rsplit('/').next().filter(|_| is_a_watch).unwrap_or_default().to_owned();
+    let body = to_bytes(body, usize::MAX).await.map_err(|_| StatusCode::BAD_REQUEST)?;
+    let response = client.send(Request::from_parts(head, body.to_vec().into())).await;
+    Ok(response.map_err(|_| StatusCode::BAD_GATEWAY)?.map(|body| {
+        Body::from_stream(Body::new(body).into_data_stream().then(move |chunk| {
+            let (mut silent, watched) = (silent.clone(), watched.clone());
+            async move {
+                let _ = silent.wait_for(|silent| !silent.contains(&watched.as_str())).await;
+                chunk
+            }
+        }))
+    }))
+}
