@@ -27,7 +27,7 @@ fn a_cold_cache_is_filled_and_only_its_directory_is_printed() {
     let bin = releases.fetch();
 
     assert!(bin.starts_with(releases.cache()));
-    for program in KUBERNETES.into_iter().chain(["etcd", "helm"]) {
+    for program in KUBERNETES.into_iter().chain(["etcd", "etcdctl", "helm"]) {
         let output = Command::new(bin.join(program)).output().unwrap();
         assert_eq!(output.stdout, format!("{program}\n").as_bytes());
     }
@@ -168,21 +168,21 @@ impl Releases {
 
     fn publish_etcd(&self) {
         let release = format!("etcd-v3.4.16-linux-{ARCH}");
-        let sum = self.publish_archive(&etcd_path(), &release, "etcd");
+        let sum = self.publish_archive(&etcd_path(), &release, &["etcd", "etcdctl"]);
         let other = format!("{}  etcd-v3.4.16-darwin-amd64.zip", "0".repeat(64));
         self.publish(ETCD_SUMS, format!("{other}\n{sum}  {release}.tar.gz\n"));
     }
 
     fn publish_helm(&self) {
-        let sum = self.publish_archive(&helm_path(), &format!("linux-{ARCH}"), "helm");
+        let sum = self.publish_archive(&helm_path(), &format!("linux-{ARCH}"), &["helm"]);
         self.publish(&format!("{}.sha256sum", helm_path()), format!("{sum}  helm.tar.gz\n"));
     }
 
-    /// Publishes an archive that holds one program, and returns the archive's checksum.
-    fn publish_archive(&self, path: &str, directory: &str, program: &str) -> String {
+    /// Publishes an archive that holds these programs, and returns the archive's checksum.
+    fn publish_archive(&self, path: &str, directory: &str, programs: &[&str]) -> String {
         let home = self.home.path();
         fs::create_dir(home.join(directory)).unwrap();
-        fs::write(home.join(directory).join(program), fake(program)).unwrap();
+        programs.iter().for_each(|program| fs::write(home.join(directory).join(program), fake(program)).unwrap());
         let packed = Command::new("tar").args(["-czf", "archive", directory]).current_dir(home).status();
         assert!(packed.unwrap().success());
         self.publish(path, fs::read(home.join("archive")).unwrap());

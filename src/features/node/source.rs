@@ -31,10 +31,8 @@ impl KeySource for NodeKeys {
         if policy_set.watches.reads(&node.resource, &id.resource) {
             let (found, is_complete) = match phase {
                 // A Node that is already stored may have facts that this replica's cache does not have yet.
-                Phase::Admission { stored, .. } => {
-                    (objects.get(&id), stored.is_none() && objects.is_synced(&id.resource))
-                }
-                Phase::Repair { .. } => (objects.get_synced(&id), objects.is_synced(&id.resource)),
+                Phase::Admission { stored, .. } => (objects.get(&id), stored.is_none() && objects.knows_of(&id)),
+                Phase::Repair { .. } => (objects.get_synced(&id), objects.knows_of(&id)),
             };
             let missing = if is_complete { Related::Absent } else { Related::Unknown };
             input.target.variables.extend(facts_variable(&found.map_or(missing, Related::Known)));

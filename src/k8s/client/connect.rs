@@ -73,6 +73,24 @@ pub async fn timed<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, 
     }
 }
 
+/// Runs kube's watcher, and lists again when a watch could not reach the API server. If etcd was restored meanwhile, a
+/// resumed watch would wait for a version that lies in the future, and would never deliver what comes before it.
+pub(super) fn list_and_watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Result<Event<K>, Error>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
+    stream::unfold((start(), start), |(mut events, start)| async move {
+        let event = events.next().await?;
+        if let Err(watcher::Error::WatchStartFailed(error)) = &event
+            && !matches!(error, kube::Error::Api(status) if status.code < 500)
+        {
+            events = start();
+        }
+        Some((event.map_err(Error::from), (events, start)))
+    })
+}
+
 /// Watches one object. The stream yields each version, or `None` when the object is absent, and never ends. It backs
 /// off by itself after an error.
 pub fn watch_one<K>(api: Api<K>, name: &str) -> impl Stream<Item = Result<Option<K>, Error>> + Send + Unpin + use<K>
@@ -80,7 +98,7 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let config = watcher::Config::default().fields(&format!("metadata.name={name}")).timeout(WATCH_SECONDS);
-    let events = watcher::watcher(api, config).boxed();
+    let events = list_and_watch(api, config).boxed();
     let versions = stream::unfold((events, 0u32), |(mut events, mut failures)| async move {
         if failures > 0 {
             tokio::time::sleep(backoff(failures, LONGEST_RETRY)).await;
@@ -93,7 +111,7 @@ where
                 Ok(Event::InitDone) => break Ok(listed),
                 Ok(Event::Apply(object)) => break Ok(Some(object)),
                 Ok(Event::Delete(_)) => break Ok(None),
-                Err(error) => break Err(error.into()),
+                Err(error) => break Err(error),
             }
         };
         failures = if version.is_ok() { 0 } else { failures.saturating_add(1) };

@@ -12,7 +12,8 @@ pub mod writer;
 
 pub use self::{
     backoff::backoff,
-    connect::{ClusterArgs, LONGEST_RETRY, timed, watch_one},
+    connect::{ClusterArgs, LONGEST_RETRY, WATCH_SECONDS, timed, watch_one},
+    discovery::Crd,
     error::Error,
     events::{EventType, NewEvent},
     installation::{Installation, cluster_uid},
