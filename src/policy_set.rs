@@ -84,7 +84,12 @@ impl PolicySet {
             .map(|policy| (policy.clone(), retentions.clone().into_iter().chain([in_force(&policy.meta)]).collect()))
             .collect();
         let (watches, candidates) = (watches(&policies, &ledger), Candidates::of(&policies));
-        Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, cluster_uid: None, secret: None }
+        Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, ..Self::default() }
+    }
+
+    /// Whether the policy is in force, but has just been edited and so withdraws nothing yet.
+    pub fn is_in_grace(&self, policy: &PolicyMeta) -> bool {
+        policy.is_active() && !self.retentions.contains_key(&policy.id)
     }
 
     /// Returns the objects that hold these policies, whether or not they exist.

@@ -1,25 +1,24 @@
 //! The work that only the holder of the Lease does.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use futures::{FutureExt, future::select_all};
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    time::sleep,
-};
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{ledger::LedgerConfigMap, policy_tracker::LedgerHandover, report::Reporter, state::AppState, statuses};
+use super::{
+    ledger::LedgerConfigMap,
+    policy_tracker::{Handover, catch_up},
+    report::Reporter,
+    state::AppState,
+    statuses,
+};
 use crate::{
     controller::{LeaderElector, Leadership, changed, keep_in_sync},
-    ledger::{Ledger, storage},
-    metrics::Source,
     tls::{Issuer, Rotation},
     webhook::{Configuration, Registrar, WebhookSetup},
 };
-
-const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Leader {
     pub app: Arc<AppState>,
@@ -28,7 +27,7 @@ pub struct Leader {
     /// There is no rotation if the certificate comes from `--tls-dir`.
     pub rotation: Option<Rotation>,
     pub reporter: Reporter,
-    pub handovers: mpsc::Sender<LedgerHandover>,
+    pub handovers: mpsc::Sender<Handover>,
     /// The controllers write only while this is held.
     pub leadership: watch::Sender<Leadership>,
 }
@@ -44,7 +43,7 @@ impl Leader {
                     // If the process was paused, it must notice that its term is over before it does any more work.
                     biased;
                     () = elector.keep_renewing(&term) => {}
-                    never = async { self.lead(self.load_ledger().await, term.subscribe()).await } => match never {},
+                    never = self.lead(term.subscribe()) => match never {},
                 }
                 self.step_down();
                 warn!("lost the Lease; no longer writing");
@@ -63,25 +62,20 @@ impl Leader {
     }
 
     /// Lets the controllers write, and keeps Trimtab's own objects and the policies' statuses in sync.
-    pub(super) async fn lead(&self, stored: Ledger, mut term: watch::Receiver<Leadership>) -> Infallible {
-        // Nothing is written until the policy set has the stored ledger, because the last leader may have seen
-        // policies come and go that this replica has not. The channels fail only if the tracker has died, which
-        // ends the process.
-        let (done, is_done) = oneshot::channel();
-        let _ = self.handovers.send(LedgerHandover { stored, done }).await;
-        let _ = is_done.await;
+    async fn lead(&self, mut term: watch::Receiver<Leadership>) -> Infallible {
+        catch_up(&self.app, &self.setup.installation, &self.handovers).await;
         let pass_on_leadership = async {
             loop {
                 self.leadership.send_replace(*term.borrow_and_update());
                 changed(&mut term).await;
             }
         };
-        let AppState { client, namespace, inputs, serving_certs, sync_statuses } = &*self.app;
+        let AppState { client, namespace, inputs, serving_certs, sync_statuses, .. } = &*self.app;
         // No policy's status depends on a validating configuration, so nothing reads its sync status.
         let unread = watch::Sender::default();
         let mut tasks = vec![
             pass_on_leadership.boxed_local(),
-            keep_in_sync(LedgerConfigMap(&self.app), inputs, &sync_statuses.ledger).boxed_local(),
+            keep_in_sync(LedgerConfigMap::new(&self.app), inputs, &sync_statuses.ledger).boxed_local(),
             statuses::run(&self.app).boxed_local(),
             self.reporter.run(&self.app).boxed_local(),
         ];
@@ -98,17 +92,5 @@ impl Leader {
             tasks.push(keep_in_sync(issuer, inputs, &sync_statuses.certificate).boxed_local());
         }
         select_all(tasks).await.0
-    }
-
-    /// Reads the stored ledger, and retries until that succeeds.
-    async fn load_ledger(&self) -> Ledger {
-        loop {
-            match storage::load(&self.app.client, &self.app.namespace).await {
-                Ok(stored) => return stored,
-                Err(error) => warn!(error = format!("{error:#}"), "cannot start to lead"),
-            }
-            self.app.inputs.metrics.count_error(Source::Ledger);
-            sleep(RETRY).await;
-        }
     }
 }

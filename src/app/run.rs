@@ -18,6 +18,7 @@ use super::{
     admin::Admin,
     feature::Features,
     leader::Leader,
+    ledger,
     manager::Manager,
     policy_tracker::{PolicyTracker, await_policies},
     report::Reporter,
@@ -26,7 +27,7 @@ use super::{
 use crate::{
     controller::LeaderElector,
     k8s::{Error, Installation, cluster_uid, run_watches, timed, writer},
-    ledger::{DeletedPolicies, Pruner, storage},
+    ledger::{GracePeriods, Ledger, Pruner, StoredLedger},
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
     webhook::{Admission, Configuration, Endpoint, Server, WebhookSetup},
@@ -87,6 +88,7 @@ async fn start(
         inputs,
         serving_certs: serving_certs.clone(),
         sync_statuses: SyncStatuses::default(),
+        stored_ledger: watch::Sender::default(),
     });
 
     let admin = Admin { app: app.clone(), shutdown: shutdown.clone(), has_synced_once: false.into() };
@@ -125,15 +127,17 @@ async fn start(
         app: app.clone(),
         policies,
         needs,
-        ledger: storage::load(&client, &namespace).await?,
+        ledger: Ledger::default(),
         cluster_uid: cluster_uid(&client).await?,
-        deleted: DeletedPolicies::new(installation.clone(), &caches),
+        installation: installation.clone(),
+        grace: GracePeriods::default(),
         pruner: Pruner::default(),
         policy_sets,
         events,
     };
     let (handovers, handed_over) = mpsc::channel(1);
-    tasks.spawn(tracker.start(handed_over));
+    tasks.spawn(tracker.start(StoredLedger::load(&client, &namespace).await?, handed_over));
+    tasks.spawn(ledger::follow(app.clone()));
 
     let elector = (LeaderElector::join(&client, &namespace, &metrics).await)
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;

@@ -76,7 +76,10 @@ async fn update(
     let id = ObjectId::new(kind.resource.clone(), "", meta.id.name());
     // The cache must hold the generation that was compiled, with the last status that was written.
     let is_compiled = |object: &Arc<Object>| object.uid == meta.uid && object.generation == meta.generation;
-    let cached = caches.get(&id).filter(is_compiled).filter(|_| caches.has_seen(&id.resource, &history.version));
+    // That status never arrives if etcd has been restored since, so the wait for it ends.
+    let is_overdue = history.written.is_some_and(|(at, _)| at.elapsed() > LONGEST_GAP);
+    let has_last_status = is_overdue || caches.has_seen(&id.resource, &history.version);
+    let cached = caches.get(&id).filter(is_compiled).filter(|_| has_last_status);
     let Some(object) = cached else { return false };
     let previous = PolicyStatus::of(&object);
     // Access is not reviewed for a policy that is already Ready, so that a restart sends no reviews.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Digest, Health, Key, ObjectId, Objects, ResourceName, Verb},
+    k8s::{CacheEvent, Caches, Digest, Evidence, Field, Health, Key, ObjectId, Objects, Recorder, ResourceName, Verb},
     policy::{Category, Finding, PolicyId, api::RECORD},
     policy_set::{PolicyChanges, PolicySet},
     workloads::pods_of,
@@ -143,8 +143,9 @@ impl Reconciler for KeyReconciler {
         let (now, nothing) = (Instant::now(), WriteHistory::default());
         let history = self.histories.get(id).filter(|history| history.uid == object.uid).unwrap_or(&nothing);
         let holds = history.holds(now);
+        let recorder = Recorder::new(&self.caches);
         let (input, mut decision) =
-            self.sources.decide_repair(&object, policy_set, &*self.caches, &holds, Timestamp::now());
+            self.sources.decide_repair(&object, policy_set, &recorder, &holds, Timestamp::now());
         let recheck_at = input.recheck_at.and_then(|at| instant_of(at, input.now));
         // A write of the record alone waits while another controller keeps reverting the record.
         if decision.authors.is_empty() && holds.contains_key(&Key::annotation(RECORD)) {
@@ -156,7 +157,10 @@ impl Reconciler for KeyReconciler {
         let write = (must_write && !self.caches.is_denied(&id.resource, Verb::Patch)).then(|| {
             let pending = decision.findings.iter().filter(|finding| finding.category == Category::Pending);
             let reasons = pending.filter(is_in_force).cloned().collect();
-            Write { object, edits: decision.edits, authors: decision.authors, reasons }
+            let is_risky = decision.edits.iter().any(|(key, value)| value.is_none() || key.field == Field::Taint);
+            let policies = policy_set.objects_of(decision.authors.values());
+            let evidence = if is_risky { recorder.finish(policies) } else { Evidence::default() };
+            Write { object, edits: decision.edits, authors: decision.authors, reasons, evidence }
         });
         decision.findings.extend(history.contested(now));
         Reconciliation {
@@ -167,8 +171,13 @@ impl Reconciler for KeyReconciler {
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<KeyOutcome>> {
-        let caches = self.caches.clone();
-        write.perform(self.client.clone()).inspect(move |written| written.review_access_if_forbidden(&caches)).boxed()
+        let (client, caches) = (self.client.clone(), self.caches.clone());
+        Box::pin(async move {
+            if let Err(error) = write.evidence.confirm(&client, &caches).await {
+                return WriteResult { result: Err(error), expectation: None, outcome: None };
+            }
+            write.perform(client).inspect(|written| written.review_access_if_forbidden(&caches)).await
+        })
     }
 
     fn after_write(&mut self, id: &ObjectId, outcome: KeyOutcome) {

@@ -7,7 +7,7 @@ use kube::Client;
 use super::guard::{Hold, Holds};
 use crate::{
     controller::{Expectation, WriteResult},
-    k8s::{Digest, Edits, Error, Key, Object, patch, writer},
+    k8s::{Digest, Edits, Error, Evidence, Key, Object, patch, writer},
     policy::{Finding, PolicyId, log_changes},
 };
 
@@ -20,6 +20,8 @@ pub struct Write {
     pub authors: BTreeMap<Key, PolicyId>,
     /// These pending findings are logged once the patch has been made.
     pub reasons: Vec<Finding>,
+    /// The API server must confirm this first. It is empty unless the patch removes a key or changes a taint.
+    pub evidence: Evidence,
 }
 
 pub enum KeyOutcome {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     k8s::{ClusterArgs, Error, Listing, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed},
-    ledger::{Ledger, storage},
+    ledger::StoredLedger,
     policy::{Watches, api::OWN_GROUP},
     policy_set::PolicySet,
 };
@@ -81,10 +81,11 @@ impl PlanRequest {
         }
 
         // A tenant may not be allowed to read the ledger or the cluster's uid, and must still get a plan.
-        let ledger = storage::load(client, &self.own_namespace).await.unwrap_or_else(|error| {
-            warnings.push(format!("keys that a policy no longer names are not shown as withdrawn: {error:#}"));
-            Ledger::default()
-        });
+        let StoredLedger { ledger, .. } =
+            StoredLedger::load(client, &self.own_namespace).await.unwrap_or_else(|error| {
+                warnings.push(format!("keys that a policy no longer names are not shown as withdrawn: {error:#}"));
+                StoredLedger::default()
+            });
         let (cluster_uid, withdrawn) = (cluster_uid(client).await.ok(), ledger.to_withdraw(&policies));
         Ok(PolicySet { cluster_uid, ..PolicySet::new(1, policies, ledger, &withdrawn) })
     }

@@ -84,7 +84,7 @@ impl Policies {
             policy.meta.state = State::Active;
         }
         let id = policy.meta.id.clone();
-        self.put(&id, Some(policy));
+        self.put(&id, Some(Arc::new(policy)));
         self.meta(&id)
     }
 
@@ -103,15 +103,16 @@ impl Policies {
         if known.map(|it| (&it.uid, it.generation)) == version.map(|it| (&it.uid, it.generation)) && !is_now_approved {
             return has_other_refusals;
         }
-        self.put(&id, version.map(|version| compile(version, own_namespace)));
+        self.put(&id, version.map(|version| Arc::new(compile(version, own_namespace))));
         true
     }
 
-    fn put(&mut self, id: &PolicyId, policy: Option<Policy>) {
+    /// Replaces the compiled policy, or removes it.
+    pub fn put(&mut self, id: &PolicyId, policy: Option<Arc<Policy>>) {
         let Some((_, ranked)) = self.by_kind.iter_mut().find(|(kind, _)| *kind.name == *id.kind()) else { return };
         self.by_id.remove(id);
         ranked.retain(|policy| policy.meta.id != *id);
-        if let Some(policy) = policy.map(Arc::new) {
+        if let Some(policy) = policy {
             ranked.insert(ranked.partition_point(|other| other.meta.rank() < policy.meta.rank()), policy.clone());
             self.by_id.insert(id.clone(), policy);
         }

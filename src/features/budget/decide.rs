@@ -148,6 +148,9 @@ impl<'a> Decider<'a> {
         let (step, no_budget) = match wanted {
             // The selector may only be missing for a moment, so an existing budget stays.
             Err(NoBudget::NoSelector) => (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), None),
+            Err(NoBudget::NotGenerated) if self.context.policy_set.is_in_grace(policy) => {
+                (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), Some(NoBudget::NotGenerated))
+            }
             Err(why) => (budget.map(|budget| remove(budget, why.clone())), Some(why)),
             Ok(_) if budget.is_none() && !self.history.has_been_ready => (None, Some(NoBudget::NeverReady)),
             Ok(_) if let Some(duplicate) = duplicate => (Some(remove(duplicate, NoBudget::Duplicate)), None),

@@ -19,13 +19,13 @@ use super::{
     decide::{Decision, decide, leftover},
     history::History,
     rules::{BudgetRules, indexed_resources},
-    step::{Operation, Step},
+    step::{NoBudget, Operation, Step},
     user_budgets::defaulted_by,
     write::Write,
 };
 use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, ResourceName, Verb},
+    k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, Recorder, ResourceName, Verb},
     keys::Hold,
     policy::{Category, Finding, PolicyId, Rules},
     policy_set::{PolicyChanges, PolicySet},
@@ -185,8 +185,24 @@ impl Reconciler for BudgetReconciler {
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Write>> {
-        let caches = self.caches.clone();
-        Box::pin(write.send(self.client.clone()).inspect(move |written| written.review_access_if_forbidden(&caches)))
+        let (client, caches) = (self.client.clone(), self.caches.clone());
+        // A withdrawal rests on the workload, its Namespace and the policy.
+        let read = match &write {
+            Write::Budget(id, Step { operation: Operation::Delete { why, .. }, policy: Some(policy), .. })
+                if matches!(why, NoBudget::Unwanted | NoBudget::NotGenerated) =>
+            {
+                let policy = ObjectId::new(ResourceName::of::<BudgetPolicy>(), "", policy.name());
+                [id.clone(), policy].into_iter().chain(id.namespace_id()).collect()
+            }
+            _ => Vec::new(),
+        };
+        let evidence = Recorder::new(&caches).finish(read);
+        Box::pin(async move {
+            if let Err(error) = evidence.confirm(&client, &caches).await {
+                return WriteResult { result: Err(error), expectation: None, outcome: None };
+            }
+            write.send(client).inspect(|written| written.review_access_if_forbidden(&caches)).await
+        })
     }
 
     fn after_write(&mut self, id: &ObjectId, written: Write) {

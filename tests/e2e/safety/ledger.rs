@@ -1,1 +1,273 @@
-//! Tests that nothing is removed on a guess.
+//! Tests that Trimtab removes nothing on a guess: not on a stale cache, not in a restore, and not ahead of its ledger.
+
+use crate::{
+    fixture::*,
+    plane::{Proxy, free_port},
+};
+
+const POLICY: &str = "MetadataPolicy/p";
+const BUDGETS: &str = "BudgetPolicy/p";
+const NOTES: &str = "ConfigMap/notes";
+const BUDGET: &str = "PodDisruptionBudget/web-trimtab";
+const LEDGER: &str = "ConfigMap/trimtab-ledger";
+const WITHDRAW: &str = "deletionPolicy: Withdraw";
+
+fn setting(labels: &str) -> String {
+    format!("{{match: {{resources: [configmaps]}}, {WITHDRAW}, labels: {{{labels}}}}}")
+}
+
+fn labels(cluster: &Cluster) -> Value {
+    cluster.get(NOTES)["metadata"]["labels"].take()
+}
+
+/// Returns the budget's uid, which changes if the budget is deleted and created again.
+fn budget(cluster: &Cluster) -> Value {
+    until(|| cluster.get(BUDGET)["metadata"]["uid"].take(), Value::is_string)
+}
+
+fn deploy_web(cluster: &Cluster) {
+    let labels = json!({"app": "web"});
+    cluster.deploy("Deployment/web", with(workload(2, labels.clone()), labelled(labels)));
+}
+
+/// Starts a replica whose watches can be silenced.
+fn behind_a_proxy(cluster: &Cluster) -> (Replica, Proxy) {
+    let proxy = Proxy::start(&cluster.plane).unwrap();
+    let mut run = trimtab();
+    run.args(["run", &format!("--webhook-listen=:{}", free_port())]).env("KUBECONFIG", &proxy.kubeconfig);
+    (Replica::of(&cluster.plane, &mut run).await_ready(), proxy)
+}
+
+/// Waits for longer than a grace period. `settle` cannot be used while a cache is kept from catching up.
+fn outlast_grace(cluster: &Cluster) {
+    let renewed = || cluster.within(OWN_NAMESPACE).get("Lease/trimtab")["spec"]["renewTime"].take();
+    for _ in 0..4 {
+        let before = renewed();
+        until(renewed, |now| *now != before);
+    }
+}
+
+/// Deletes Trimtab's CRDs of these resources, and applies them again as soon as they are gone.
+fn recreate_crds(cluster: &mut Cluster, plurals: &[&str]) {
+    cluster.discard_afterwards();
+    let objects = Vec::from_iter(plurals.iter().map(|it| format!("CustomResourceDefinition/{it}.trimtab.dev")));
+    let specs = Vec::from_iter(objects.iter().map(|object| cluster.get(object)["spec"].take()));
+    objects.iter().for_each(|object| cluster.delete(object));
+    for (object, spec) in objects.iter().zip(specs) {
+        eventually(|| cluster.get(object), NULL);
+        cluster.create(object, json!({"spec": spec}));
+    }
+    cluster.kubectl("wait --for=condition=Established crd --all", &NULL);
+}
+
+#[test]
+fn a_standby_whose_policy_watches_are_silent_takes_over_and_removes_nothing() {
+    let mut cluster = Cluster::running();
+    cluster.policy(POLICY, &setting("old: a"));
+    let (standby, proxy) = behind_a_proxy(&cluster);
+    proxy.silence(&["metadatapolicies", "budgetpolicies"]);
+    cluster.policy(POLICY, &setting("old: a, added: b"));
+    cluster.policy("MetadataPolicy/unseen", &setting("unseen: c"));
+    cluster.policy(BUDGETS, WITHDRAW);
+    let notes = cluster.create(NOTES, json!({}));
+    assert_eq!(labels(&cluster), json!({"old": "a", "added": "b", "unseen": "c"}));
+    deploy_web(&cluster);
+    let before = budget(&cluster);
+
+    cluster.stop();
+    cluster.replica = Some(standby);
+
+    // The repair shows that the standby writes, although its watches are still silent.
+    cluster.create("ConfigMap/later", json!({}));
+    cluster.await_label("ConfigMap/later", "old", "a");
+    outlast_grace(&cluster);
+    proxy.silence(&[]);
+    cluster.settle();
+    assert_eq!((cluster.get(NOTES), budget(&cluster)), (notes, before));
+}
+
+#[test]
+fn a_silent_watch_of_namespaces_costs_no_label_and_no_budget() {
+    let mut cluster = Cluster::stopped();
+    let (replica, proxy) = behind_a_proxy(&cluster);
+    cluster.replica = Some(replica);
+    let select = |tier: &str| {
+        cluster.patch(&format!("Namespace/{}", cluster.namespace), labelled(json!({"tier": tier})));
+        let selector = json!({"match": {"namespaceSelector": {"matchLabels": {"tier": tier}}}});
+        cluster.submit(POLICY, &with(yaml(&setting("team: blue")), selector.clone()).to_string());
+        cluster.submit(BUDGETS, &selector.to_string());
+    };
+    select("gold");
+    cluster.create(NOTES, json!({}));
+    deploy_web(&cluster);
+    let before = budget(&cluster);
+    cluster.settle();
+    let notes = cluster.await_label(NOTES, "team", "blue");
+
+    proxy.silence(&["namespaces"]);
+    select("silver");
+
+    // The cache catches up only because Trimtab finds that it is behind, and lists the Namespaces again.
+    cluster.settle();
+    assert_eq!((cluster.get(NOTES), budget(&cluster)), (notes, before));
+    assert!(cluster.replica().metric(r#"trimtab_repairs_total{reconciler="keys",outcome="stale"}"#) > 0.0);
+}
+
+#[test]
+fn a_ledger_that_is_restored_before_its_policies_withdraws_nothing() {
+    let mut cluster = Cluster::running();
+    let own = cluster.within(OWN_NAMESPACE);
+    cluster.policy(POLICY, &setting("team: blue"));
+    cluster.policy(BUDGETS, WITHDRAW);
+    let notes = cluster.create(NOTES, json!({}));
+    deploy_web(&cluster);
+    let before = budget(&cluster);
+    cluster.stop();
+    let backup = own.get(LEDGER)["data"].take();
+
+    [POLICY, BUDGETS].iter().for_each(|policy| cluster.delete(policy));
+    own.delete(LEDGER);
+    own.create(LEDGER, json!({"data": backup}));
+    cluster.start();
+
+    cluster.settle();
+    assert_eq!((cluster.get(NOTES), budget(&cluster)), (notes, before));
+    cluster.policy(POLICY, &setting("team: blue"));
+    cluster.delete(POLICY);
+    cluster.await_label(NOTES, "team", NULL);
+}
+
+#[test]
+fn crds_that_are_deleted_and_applied_again_withdraw_nothing_and_taint_nothing() {
+    let mut cluster = Cluster::running();
+    let mine = json!({"test": cluster.namespace});
+    let until_facts = json!({
+        "match": {"selector": {"matchLabels": mine}},
+        "taints": [{"key": "waiting", "effect": "{% if not facts %}NoSchedule{% endif %}"}],
+    });
+    let is_waiting = |cluster: &Cluster, node| cluster.get(node)["spec"]["taints"].to_string().contains("waiting");
+    let publish = |cluster: &Cluster| cluster.apply("NodeFacts/old", json!({"spec": {"facts": {"zone": "a"}}}));
+    publish(&cluster);
+    cluster.create("Node/old", labelled(mine.clone()));
+    cluster.policy("NodePolicy/p", &until_facts.to_string());
+    cluster.policy(POLICY, &setting("team: blue"));
+    let notes = cluster.create(NOTES, json!({}));
+
+    recreate_crds(&mut cluster, &["metadatapolicies", "nodefacts"]);
+
+    eventually(|| cluster.ledger()[POLICY].take(), NULL);
+    cluster.create("Node/new", labelled(mine));
+    eventually(|| is_waiting(&cluster, "Node/new"), true);
+    cluster.settle();
+    assert_eq!(cluster.get(NOTES), notes);
+    assert!(!cluster.requests().iter().any(|it| it.is_write() && it.resource == "nodes" && it.name == "old"));
+    assert!(!is_waiting(&cluster, "Node/old"));
+
+    // Under the new CRDs, a deletion is a deletion again.
+    publish(&cluster);
+    cluster.delete("NodeFacts/old");
+    eventually(|| is_waiting(&cluster, "Node/old"), true);
+    cluster.policy(POLICY, &setting("team: blue"));
+    cluster.delete(POLICY);
+    cluster.await_label(NOTES, "team", NULL);
+
+    // The stored uids show a CRD that was replaced while no replica ran.
+    cluster.policy(POLICY, &setting("team: blue"));
+    cluster.await_label(NOTES, "team", "blue");
+    cluster.stop();
+    recreate_crds(&mut cluster, &["metadatapolicies"]);
+    cluster.start();
+    cluster.settle();
+    assert_eq!(labels(&cluster), json!({"team": "blue"}));
+}
+
+#[test]
+fn a_policy_does_nothing_until_the_ledger_is_stored_and_says_why() {
+    let mut cluster = Cluster::running();
+    cluster.discard_afterwards();
+    cluster.policy("MetadataPolicy/stored", &setting("stored: a"));
+    cluster.patch(&format!("Namespace/{OWN_NAMESPACE}"), labelled(json!({"test": cluster.namespace})));
+    let validator = cluster.forbid("ledger", "configmaps", "request.name == 'trimtab-ledger'");
+    deploy_web(&cluster);
+
+    let policy = cluster.policy(POLICY, &setting("team: blue"));
+    cluster.policy(BUDGETS, WITHDRAW);
+
+    assert_mentions(condition(&policy, "Ready"), &["False", "NotInstalled", "trimtab-ledger", &validator]);
+    assert_eq!(cluster.create(NOTES, json!({}))["metadata"]["labels"], json!({"stored": "a"}));
+    cluster.settle();
+    assert_eq!((labels(&cluster), cluster.get(BUDGET)), (json!({"stored": "a"}), NULL));
+
+    cluster.permit(&validator);
+    cluster.await_label(NOTES, "team", "blue");
+    budget(&cluster);
+    eventually(|| condition(&cluster.get(POLICY), "Ready")["reason"].take(), "InForce");
+}
+
+#[test]
+fn a_policy_that_is_split_in_two_hands_its_keys_and_budgets_over() {
+    let cluster = Cluster::running();
+    let for_app = |app: &str| format!("match: {{selector: {{matchLabels: {{app: {app}}}}}}}");
+    cluster.policy(POLICY, &setting("stays: old, moves: a, goes: b"));
+    cluster.policy(BUDGETS, &for_app("web"));
+    cluster.create(NOTES, json!({}));
+    deploy_web(&cluster);
+    let before = budget(&cluster);
+
+    cluster.submit(BUDGETS, &for_app("other"));
+    cluster.submit(POLICY, &setting("stays: new"));
+    let edited = cluster.await_label(NOTES, "stays", "new");
+    cluster.submit("BudgetPolicy/heir", &for_app("web"));
+    cluster.submit("MetadataPolicy/heir", &setting("moves: a"));
+
+    assert_eq!(edited["metadata"]["labels"], json!({"stays": "new", "moves": "a", "goes": "b"}));
+    cluster.settle();
+    assert_eq!((labels(&cluster), budget(&cluster)), (json!({"stays": "new", "moves": "a"}), before));
+    assert!(!cluster.replica().process.log().contains("remove label moves"));
+}
+
+#[test]
+fn a_policy_that_does_not_fit_in_the_ledger_is_invalid_and_holds_up_no_other() {
+    let mut cluster = Cluster::stopped();
+    let names = |count| Vec::from_iter((0..count).map(|n| format!("{}.example.com/{n:0>60}", "a".repeat(24))));
+    // Trimtab never prunes the entry of a kind that it does not know.
+    let entries = json!({"v": 1, "policies": {"LaterPolicy/large": {"resources": ["pods"], "labels": names(10_200)}}});
+    let data = json!({"ledger.json": entries.to_string(), "unreadable.json": "x".repeat(28_400)});
+    cluster.within(OWN_NAMESPACE).create(LEDGER, json!({"data": data}));
+    cluster.start();
+
+    let many = Vec::from_iter(names(60).iter().map(|name| format!("{name}: a"))).join(", ");
+    let large = cluster.policy("MetadataPolicy/large", &setting(&many));
+    let small = cluster.policy(POLICY, &setting("team: blue"));
+
+    assert_mentions(condition(&large, "Ready"), &["Invalid", "do not fit in the ledger"]);
+    assert_eq!(condition(&small, "Ready")["reason"], "InForce");
+    assert_eq!(cluster.create(NOTES, json!({}))["metadata"]["labels"], json!({"team": "blue"}));
+    cluster.delete(POLICY);
+    cluster.await_label(NOTES, "team", NULL);
+}
+
+#[test]
+fn it_goes_on_after_etcd_is_restored_from_a_snapshot() {
+    let mut cluster = Cluster::running();
+    cluster.discard_afterwards();
+    cluster.policy(POLICY, &setting("team: blue"));
+    cluster.create(NOTES, json!({}));
+    cluster.settle();
+    cluster.plane.stop_controllers();
+    let snapshot = cluster.plane.save_snapshot().unwrap();
+    // The versions get so far ahead of the snapshot that they do not come back within the test.
+    (0..500).for_each(|n| drop(cluster.patch(NOTES, annotated(json!({"n": n.to_string()})))));
+    cluster.policy(POLICY, &setting("team: green"));
+    cluster.policy("MetadataPolicy/lost", &setting("lost: a"));
+    cluster.settle();
+
+    cluster.plane.restore_snapshot(&snapshot).unwrap();
+
+    cluster.policy(POLICY, &setting("team: red, after: b"));
+    eventually(|| labels(&cluster), json!({"team": "red", "after": "b"}));
+    cluster.patch_unseen(NOTES, labelled(json!({"after": null})));
+    cluster.await_label(NOTES, "after", "b");
+    eventually(|| cluster.ledger()["MetadataPolicy/lost"].take(), NULL);
+    assert_eq!(cluster.ledger()[POLICY]["labels"], json!(["after", "team"]));
+}
