@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use crate::{
     k8s::{Needs, ObjectId, ResourceName},
     ledger::{CrdUids, Ledger, LedgerEntry},
@@ -22,6 +24,8 @@ pub struct PolicySet {
     pub crd_uids: CrdUids,
     /// Some policy is not in force yet, or only in an earlier version, because the stored ledger does not cover it.
     pub awaits_ledger: bool,
+    /// Trimtab has worked in this cluster since this time, so a CRD of its own that is younger has been replaced.
+    pub installed_at: Option<Timestamp>,
     pub retentions: Retentions,
     pub watches: Watches,
     pub candidates: Candidates,
@@ -75,7 +79,7 @@ impl PolicySet {
         let mut retentions: Retentions = withdrawn.iter().map(|id| withdraw(id, LedgerEntry::default())).collect();
         retentions.extend(policies.iter().filter_map(|policy| match policy.meta.state {
             State::Active => Some(in_force(&policy.meta)),
-            State::Suspended | State::Unapproved | State::Invalid(_) => {
+            State::Suspended | State::Unapproved | State::AwaitsLedger | State::Invalid(_) => {
                 Some((policy.meta.id.clone(), Retention::Hold(policy.clone())))
             }
             State::DryRun => None,

@@ -66,7 +66,8 @@ impl Singleton for LedgerConfigMap<'_> {
     }
 
     async fn reconcile(&mut self, live: Option<&ConfigMap>, policy_set: &PolicySet) -> Result<Reconciled, Error> {
-        let wanted = StoredLedger { ledger: policy_set.ledger.clone(), crd_uids: policy_set.crd_uids.clone() };
+        let wanted =
+            StoredLedger { ledger: policy_set.ledger.clone(), crd_uids: policy_set.crd_uids.clone(), created: None };
         let reconciled = match wanted.into_config_map(live) {
             Some(config_map) => self.store(&config_map).await.map(|()| Reconciled::Written)?,
             // The statuses wait for the next policy set, in which the policies that waited are in force.

@@ -3,6 +3,8 @@
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
+use jiff::Timestamp;
+use serde_json::Value;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::JoinSet,
@@ -13,7 +15,7 @@ use tracing::warn;
 use super::{manager::Task, state::AppState};
 use crate::{
     k8s::{
-        CacheEvent, Caches, Error, Health, Installation, LONGEST_RETRY, Needs, ObjectId, Objects, Subscription,
+        CacheEvent, Caches, Error, Health, Installation, LONGEST_RETRY, Needs, Object, ObjectId, Objects, Subscription,
         backoff, rbac_rule,
     },
     ledger::{GracePeriods, Ledger, LedgerEntry, LivePolicies, Pruner, StoredLedger},
@@ -81,13 +83,14 @@ pub async fn catch_up(app: &AppState, installation: &Installation, handovers: &m
 
 pub struct PolicyTracker {
     pub app: Arc<AppState>,
-    /// These are the cached policies. A policy set has an earlier or a suspended version of one that has to wait.
+    /// These are the cached policies. A policy set has a stand-in for one that has to wait for the ledger.
     pub policies: Policies,
     /// These resources are cached whatever the policies say.
     pub needs: Needs,
     pub ledger: Ledger,
     pub cluster_uid: Arc<str>,
     pub installation: Installation,
+    pub installed_at: Timestamp,
     pub grace: GracePeriods,
     pub pruner: Pruner,
     pub policy_sets: watch::Sender<Arc<PolicySet>>,
@@ -153,7 +156,7 @@ impl PolicyTracker {
 
     /// Replaces this replica's ledger with the stored one. For a deleted policy only the stored entry counts, because
     /// this replica may have missed the policy's last edit.
-    fn resume(&mut self, StoredLedger { ledger, crd_uids }: StoredLedger) {
+    fn resume(&mut self, StoredLedger { ledger, crd_uids, .. }: StoredLedger) {
         self.app.stored_ledger.send_replace(ledger.clone());
         let own = std::mem::replace(&mut self.ledger, ledger);
         for (id, entry) in own.0.into_iter().filter(|(id, _)| self.policies.get(id).is_some()) {
@@ -193,10 +196,15 @@ impl PolicyTracker {
     /// Returns true if the policies have changed. Each version is taken in turn, so that a change to `Keep` counts
     /// even if the deletion follows at once.
     fn on_event(&mut self, event: &CacheEvent) -> bool {
-        let CacheEvent::Object { id: object, current, .. } = event else { return false };
+        let CacheEvent::Object { id: object, previous, current, listed, .. } = event else { return false };
         let Some(kind) = self.policies.kinds().find(|kind| kind.resource == object.resource) else { return false };
         let id = PolicyId::new(&kind.name, &object.name);
         let before = self.policies.get(&id).cloned();
+        // After etcd has been restored, a generation's number can come back with another spec.
+        let spec = |version: &Option<Arc<Object>>| version.as_ref().map(|it| it.spec_and_status::<Value, Value>().0);
+        if *listed && current.is_some() && spec(previous) != spec(current) {
+            self.policies.put(&id, None);
+        }
         let has_changed = self.policies.update(object, current.as_deref(), &self.app.namespace);
         if self.ledger.0.contains_key(&id)
             && before.as_ref().map(Arc::as_ptr) != self.policies.get(&id).map(Arc::as_ptr)
@@ -232,7 +240,7 @@ impl PolicyTracker {
                 // The write takes a moment, in which the webhook goes on with the version before the edit.
                 old.filter(|_| self.grace.covers(id))
                     .cloned()
-                    .or_else(|| self.with_state(policy, State::Suspended, old))
+                    .or_else(|| self.with_state(policy, State::AwaitsLedger, old))
             } else {
                 self.with_state(policy, State::Invalid(Invalid::new("spec", LEDGER_IS_FULL)), old)
             };
@@ -246,6 +254,7 @@ impl PolicyTracker {
         policy_set.retentions.retain(|id, _| !in_grace.contains(&id));
         (policy_set.awaits_ledger, policy_set.crd_uids) = (!waiting.is_empty(), self.grace.crd_uids.clone());
         policy_set.cluster_uid = Some(self.cluster_uid.clone());
+        policy_set.installed_at = Some(self.installed_at);
         policy_set.watches.needs.extend(&self.needs);
         self.ledger = policy_set.ledger.clone();
         // A write that was admitted under the last set may still land, so the wait before pruning starts over.

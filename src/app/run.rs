@@ -4,6 +4,7 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::{FutureExt, future::try_join};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 use tokio::{
@@ -123,6 +124,7 @@ async fn start(
         Server { admission, validators: validators.clone(), metrics: metrics.clone(), shutdown: shutdown.clone() };
 
     let installation = observe_installation(&client, &namespace, &endpoint).await?;
+    let stored = StoredLedger::load(&client, &namespace).await?;
     let tracker = PolicyTracker {
         app: app.clone(),
         policies,
@@ -130,13 +132,14 @@ async fn start(
         ledger: Ledger::default(),
         cluster_uid: cluster_uid(&client).await?,
         installation: installation.clone(),
+        installed_at: stored.created.unwrap_or_else(Timestamp::now),
         grace: GracePeriods::default(),
         pruner: Pruner::default(),
         policy_sets,
         events,
     };
     let (handovers, handed_over) = mpsc::channel(1);
-    tasks.spawn(tracker.start(StoredLedger::load(&client, &namespace).await?, handed_over));
+    tasks.spawn(tracker.start(stored, handed_over));
     tasks.spawn(ledger::follow(app.clone()));
 
     let elector = (LeaderElector::join(&client, &namespace, &metrics).await)

@@ -91,8 +91,11 @@ async fn update(
         return false;
     }
     let Some(status) = desired_status(app, meta, version, &previous) else { return false };
+    // In a grace period the counts lack the withdrawals. Only the refusals go out, since admission acts on them.
+    let is_complete = !policy_set.is_in_grace(meta);
+    let status = if is_complete { status } else { PolicyStatus { refusals: status.refusals, ..previous.clone() } };
     if status == previous {
-        return true;
+        return is_complete;
     }
     // Every replica acts on the refusals and the approval, so they do not wait for the gap.
     let acted_on = |it: &PolicyStatus| (it.conditions.clone(), it.refusals.clone(), it.approved_generation);
@@ -119,7 +122,7 @@ async fn update(
         info!(policy = meta.id.as_str(), reason = event.reason, note = event.note, "status");
         events::publish(&app.client, &object, &event).await;
     }
-    true
+    is_complete
 }
 
 /// Returns the status that the policy should have, or `None` while something that it depends on is under way.

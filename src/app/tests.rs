@@ -106,6 +106,7 @@ fn replica() -> Replica {
         ledger: Ledger::default(),
         cluster_uid: "uid".into(),
         installation,
+        installed_at: jiff::Timestamp::UNIX_EPOCH,
         grace: GracePeriods::default(),
         pruner: Pruner::default(),
         policy_sets,
@@ -251,7 +252,7 @@ async fn a_version_of_a_policy_comes_into_force_when_the_stored_ledger_covers_it
     let store = || app.stored_ledger.send_replace(app.inputs.current().0.ledger.clone());
 
     put_generation(&app.inputs.caches, "a", "configmaps", 1);
-    assert_eq!(in_the_set().await, (1, PolicyState::Suspended));
+    assert_eq!(in_the_set().await, (1, PolicyState::AwaitsLedger));
     store();
     assert_eq!(in_the_set().await, (1, PolicyState::Active));
 
@@ -259,6 +260,18 @@ async fn a_version_of_a_policy_comes_into_force_when_the_stored_ledger_covers_it
     assert_eq!(in_the_set().await, (1, PolicyState::Active));
     store();
     assert_eq!(in_the_set().await, (2, PolicyState::Active));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_generation_that_is_listed_again_with_another_spec_is_compiled_again() {
+    let Replica { app, tracker, .. } = replica();
+    put_policy(&app.inputs.caches, "a", "configmaps");
+    spawn(tracker, Ledger::default());
+    put_policy(&app.inputs.caches, "a", "services");
+    sleep(SECOND).await;
+    assert!(
+        app.inputs.current().0.policies.meta(&id("a")).unwrap().resources.contains(&ResourceName::from("services"))
+    );
 }
 
 /// Reserves a port without listening on it. On Linux a listener can still bind it, since both allow reuse.

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     k8s::{Digest, Edits, Field, Key, validation::ANNOTATION_BYTES},
     policy::{
-        Category, Finding, Policies, PolicyId, PolicyMeta,
+        Category, Finding, MatchResult, Policies, PolicyId, PolicyMeta, Target,
         api::{Mode, RECORD},
     },
     policy_set::{Retention, Retentions},
@@ -49,6 +49,7 @@ pub fn merge<'a>(
     let mut merger = Merger {
         draft: Draft::new(input, &record, stored),
         guard: Guard::new(input, phase),
+        target: &input.target,
         policies,
         retentions,
         annotation_bytes: 0,
@@ -78,6 +79,7 @@ type Winners<'a> = BTreeMap<&'a Key, (&'a DesiredKeys<'a>, &'a DesiredValue<'a>)
 struct Merger<'a> {
     draft: Draft<'a>,
     guard: Guard<'a>,
+    target: &'a Target<'a>,
     policies: &'a Policies,
     retentions: &'a Retentions,
     /// This is an upper bound on the size of the draft's annotations.
@@ -165,7 +167,11 @@ impl Merger<'_> {
     fn grant(&mut self, key: &Key, keys: &DesiredKeys, wanted: &DesiredValue) {
         let PolicyMeta { id: policy, adopt, .. } = keys.policy;
         if *wanted == DesiredValue::Unknown {
-            return;
+            // A key that its owner has stopped naming is handed over even so.
+            let is_given_up =
+                |owner: &PolicyId| self.policies.meta(owner).is_none_or(|it| it.is_active() && !it.keys.contains(key));
+            let entry = self.draft.record.entries.get_mut(key).filter(|it| keys.matched && is_given_up(&it.policy));
+            return entry.into_iter().for_each(|entry| entry.policy = policy.clone());
         } else if self.looping.contains(key) {
             return self.refuse(policy, key, LOOP);
         }
@@ -229,6 +235,8 @@ impl Merger<'_> {
         }
         if self.looping.contains(key) {
             self.note(policy, Category::Unresolved, key, format!("{key}: {LOOP}"));
+        } else if let Some(heir) = self.waiting_heir(key, policy) {
+            self.note(policy, Category::Unresolved, key, format!("{key} stays until {heir} is in force"));
         } else if *origin == Origin::Shared || self.guard.pinned_because(key, *origin).is_some() {
             if !matches!(self.guard.veto(key, None, true), Some(Veto::Later)) {
                 self.draft.disown(key);
@@ -236,6 +244,16 @@ impl Merger<'_> {
         } else if self.is_allowed(key, None, policy) {
             self.draft.remove(key, policy);
         }
+    }
+
+    /// Finds another policy that may take the key over as soon as it is in force.
+    fn waiting_heir(&self, key: &Key, owner: &PolicyId) -> Option<PolicyId> {
+        let mut heirs = self.policies.metas().filter(|it| it.is_waiting() && it.id != *owner && it.keys.contains(key));
+        let heir = heirs.find(|it| {
+            it.resources.contains(&self.draft.object.id.resource)
+                && !matches!(self.draft.evaluate(it, self.target), MatchResult::Differs(_))
+        });
+        heir.map(|heir| heir.id.clone())
     }
 
     /// Asks the guard whether the key may get this value, and reports why not.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,8 @@ const CONFIG_MAP_BYTES: usize = 1024 * 1024;
 pub struct StoredLedger {
     pub ledger: Ledger,
     pub crd_uids: CrdUids,
+    /// The API server sets this when the ConfigMap is created.
+    pub created: Option<Timestamp>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -67,12 +70,13 @@ impl StoredLedger {
                 entry.deletion_policy = DeletionPolicy::Restore;
             }
         }
-        Ok(Self { ledger, crd_uids: details.crd_uids })
+        let created = config_map.metadata.creation_timestamp.as_ref().map(|it| it.0);
+        Ok(Self { ledger, crd_uids: details.crd_uids, created })
     }
 
     /// Returns the ConfigMap with this ledger in it, or `None` if it has that already.
     pub fn into_config_map(self, live: Option<&ConfigMap>) -> Option<ConfigMap> {
-        let (Self { mut ledger, crd_uids }, mut config_map) = (self, live.cloned().unwrap_or_default());
+        let (Self { mut ledger, crd_uids, .. }, mut config_map) = (self, live.cloned().unwrap_or_default());
         let mut details = Details { restore: BTreeSet::new(), crd_uids, uid: config_map.metadata.uid.clone() };
         for (id, entry) in ledger.0.iter_mut().filter(|(_, entry)| entry.deletion_policy == DeletionPolicy::Restore) {
             details.restore.insert(id.clone());
@@ -100,7 +104,7 @@ mod tests {
     fn stored(deletion_policy: &str) -> StoredLedger {
         let entry = format!(r#"{{"resources":["pods"],"deletionPolicy":"{deletion_policy}"}}"#);
         let ledger = Ledger::parse(&format!(r#"{{"v":1,"policies":{{"MetadataPolicy/p":{entry}}}}}"#)).unwrap();
-        StoredLedger { ledger, crd_uids: [("metadatapolicies.trimtab.dev".into(), "crd".into())].into() }
+        StoredLedger { ledger, crd_uids: [("metadatapolicies.trimtab.dev".into(), "crd".into())].into(), created: None }
     }
 
     fn with_entries(mut config_map: ConfigMap, text: String) -> ConfigMap {

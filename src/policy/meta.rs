@@ -54,6 +54,8 @@ pub enum State {
     Suspended,
     /// The policy has `maxChanges`, and acts as if suspended until this generation has been counted or approved.
     Unapproved,
+    /// The policy acts as if suspended until the stored ledger names its keys and resources.
+    AwaitsLedger,
     Invalid(Invalid),
 }
 
@@ -92,6 +94,11 @@ impl PolicyMeta {
 
     pub fn is_active(&self) -> bool {
         self.state == State::Active
+    }
+
+    /// Whether the policy is meant to be in force, and has yet to get there.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Unapproved | State::AwaitsLedger)
     }
 }
 

@@ -93,6 +93,7 @@ pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus,
             let message = format!("it would change {pending} objects, and maxChanges is {most}");
             ConditionValue::new(false, "NeedsApproval", format!("{message}; {}", approval_command(policy)))
         }
+        (State::AwaitsLedger, []) => ConditionValue::new(false, "NotInstalled", "the ledger is yet to be stored"),
         (State::Suspended, []) => ConditionValue::new(true, "Suspended", "Changes nothing, and holds what it owns"),
         (State::DryRun, []) => {
             ConditionValue::new(true, "DryRun", "Changes nothing; status.pending counts what it would")

@@ -60,6 +60,13 @@ impl<'a> Context<'a> {
         Winner::among(&self.policy_set.policies, &self.target(&workload.object))
     }
 
+    /// Finds a policy that may take the workload over as soon as it is in force.
+    pub fn waiting_heir(&self, workload: &Workload) -> Option<&PolicyMeta> {
+        let target = self.target(&workload.object);
+        let mut heirs = self.policy_set.policies.of::<BudgetRules>().filter(|(policy, _)| policy.is_waiting());
+        heirs.find(|(it, rules)| !matches!(rules.evaluate(it, &target), MatchResult::Differs(_))).map(|(it, _)| it)
+    }
+
     /// Whether pdb-controller created the budget, and a policy is about to adopt it.
     pub fn will_adopt(&self, budget: &Budget) -> bool {
         let CreatedBy::PdbController(workload) = &budget.created_by else { return false };

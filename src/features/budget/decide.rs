@@ -83,6 +83,19 @@ impl<'a> Decider<'a> {
                 Some(holder) => (Some(holder), hold()),
                 None => (Some(policy), self.apply(policy, rules)),
             },
+            (Winner::Nobody, Some(retention)) if let Some(heir) = self.context.waiting_heir(self.workload) => {
+                let owner = ours.and_then(Budget::policy).filter(|_| matches!(retention, Retention::Withdraw { .. }));
+                let message = format!("its budget stays until {} is in force", heir.id);
+                let findings = Vec::from_iter(owner.map(|owner| Finding::new(&owner, Category::Unresolved, message)));
+                (None, Decision { findings, ..hold() })
+            }
+            // A deletion that waits for approval counts against `maxChanges`.
+            (Winner::Nobody, Some(Retention::Hold(owner))) if owner.meta.is_waiting() => {
+                let step = ours.map(|budget| delete(budget, NoBudget::Unwanted));
+                let findings =
+                    Vec::from_iter(step.map(|it| Finding::new(&owner.meta.id, Category::Pending, it.reason)));
+                (None, Decision { findings, ..hold() })
+            }
             (Winner::Nobody, Some(Retention::Withdraw { .. })) => {
                 (None, Decision { step: ours.map(|budget| delete(budget, NoBudget::Unwanted)), ..Decision::default() })
             }

@@ -110,6 +110,19 @@ impl RecentWrites {
     }
 }
 
+/// Lists the objects that the deletion of a workload's budget rests on.
+fn evidence_for(workload: &ObjectId, step: &Step) -> Vec<ObjectId> {
+    let Operation::Delete { why, .. } = &step.operation else { return Vec::new() };
+    match why {
+        NoBudget::CoveredBy(other) => vec![workload.beside(ResourceName::BUDGETS, other)],
+        _ => {
+            let policy =
+                step.policy.as_ref().map(|it| ObjectId::new(ResourceName::of::<BudgetPolicy>(), "", it.name()));
+            [workload.clone()].into_iter().chain(workload.namespace_id()).chain(policy).collect()
+        }
+    }
+}
+
 impl Reconciler for BudgetReconciler {
     const NAME: &'static str = "budgets";
     type Write = Write;
@@ -186,14 +199,8 @@ impl Reconciler for BudgetReconciler {
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Write>> {
         let (client, caches) = (self.client.clone(), self.caches.clone());
-        // A withdrawal rests on the workload, its Namespace and the policy.
         let read = match &write {
-            Write::Budget(id, Step { operation: Operation::Delete { why, .. }, policy: Some(policy), .. })
-                if matches!(why, NoBudget::Unwanted | NoBudget::NotGenerated) =>
-            {
-                let policy = ObjectId::new(ResourceName::of::<BudgetPolicy>(), "", policy.name());
-                [id.clone(), policy].into_iter().chain(id.namespace_id()).collect()
-            }
+            Write::Budget(workload, step) => evidence_for(workload, step),
             _ => Vec::new(),
         };
         let evidence = Recorder::new(&caches).finish(read);

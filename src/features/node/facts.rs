@@ -1,14 +1,17 @@
 //! The NodeFacts resource. Doc comments here are what `kubectl explain` shows.
 
+use jiff::{SignedDuration, Timestamp};
 use kube::CustomResource;
 use minijinja::value::Serde;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::policy::Related;
+use crate::policy::{Related, Target};
 
 pub const NODE_FACTS: &str = "nodefacts.trimtab.dev";
+/// After the CRD has been replaced, the agents get this long to publish their facts again.
+const TIME_TO_REPUBLISH: SignedDuration = SignedDuration::from_mins(10);
 
 /// What the node's agent has found out.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +35,17 @@ fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
+/// Returns the time until which a Node's missing facts count as unknown, because they may have gone with an earlier CRD.
+pub fn awaited_until(
+    node: &Target,
+    crd_created: Option<Timestamp>,
+    installed_at: Option<Timestamp>,
+) -> Option<Timestamp> {
+    let crd_created = crd_created?;
+    let was_replaced = installed_at? < crd_created && node.object.created? <= crd_created;
+    crd_created.checked_add(TIME_TO_REPUBLISH).ok().filter(|until| was_replaced && node.now < *until)
+}
+
 /// Makes the templates' variable `facts` from a Node's NodeFacts. It returns `None` if the facts are not known.
 pub fn facts_variable(node_facts: &Related) -> Option<(&'static str, minijinja::Value)> {
     let facts = match node_facts {
@@ -42,4 +56,21 @@ pub fn facts_variable(node_facts: &Related) -> Option<(&'static str, minijinja::
         _ => return None,
     };
     Some(("facts", Serde(facts.unwrap_or(json!({}))).into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{NOW, object};
+
+    #[test]
+    fn facts_are_awaited_for_ten_minutes_if_their_crd_is_younger_than_both_trimtab_and_the_node() {
+        let ago = |minutes| NOW - SignedDuration::from_mins(minutes);
+        let awaited = |node_age, crd_age, trimtab_age| {
+            let node = object(&json!({"kind": "Node", "metadata": {"name": "a", "creationTimestamp": ago(node_age)}}));
+            awaited_until(&Target::within(&node, Related::Absent, NOW), Some(ago(crd_age)), Some(ago(trimtab_age)))
+        };
+        assert_eq!(awaited(60, 3, 60), Some(ago(-7)));
+        assert_eq!([awaited(60, 10, 60), awaited(2, 3, 60), awaited(60, 3, 2)], [None; 3]);
+    }
 }

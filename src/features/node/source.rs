@@ -5,7 +5,7 @@ use parking_lot::RwLock;
 
 use super::{
     decide::desired_keys,
-    facts::{NODE_FACTS, facts_variable},
+    facts::{NODE_FACTS, awaited_until, facts_variable},
     positions::Positions,
 };
 use crate::{
@@ -29,10 +29,13 @@ impl KeySource for NodeKeys {
         }
         let id = node.beside(NODE_FACTS, &node.name);
         if policy_set.watches.reads(&node.resource, &id.resource) {
+            let awaited = awaited_until(&input.target, objects.crd_created(&id.resource), policy_set.installed_at);
+            input.recheck_at = input.recheck_at.into_iter().chain(awaited).min();
+            let is_known = objects.is_synced(&id.resource) && awaited.is_none();
             let (found, is_complete) = match phase {
                 // A Node that is already stored may have facts that this replica's cache does not have yet.
-                Phase::Admission { stored, .. } => (objects.get(&id), stored.is_none() && objects.knows_of(&id)),
-                Phase::Repair { .. } => (objects.get_synced(&id), objects.knows_of(&id)),
+                Phase::Admission { stored, .. } => (objects.get(&id), stored.is_none() && is_known),
+                Phase::Repair { .. } => (objects.get_synced(&id), is_known),
             };
             let missing = if is_complete { Related::Absent } else { Related::Unknown };
             input.target.variables.extend(facts_variable(&found.map_or(missing, Related::Known)));

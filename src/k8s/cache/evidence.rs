@@ -6,11 +6,12 @@
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use kube::Client;
 use tokio::time::Instant;
 
 use super::{caches::Caches, snapshot::Objects};
-use crate::k8s::{Error, Field, Object, ObjectId, ResourceName, writer};
+use crate::k8s::{Error, Object, ObjectId, Paths, ResourceName, writer};
 
 /// An answer is used again for this long, so that a withdrawal from many objects does not ask about their policy and
 /// their Namespace for each of them.
@@ -46,8 +47,8 @@ impl Objects for Recorder<'_> {
         self.caches.is_synced(resource)
     }
 
-    fn knows_of(&self, id: &ObjectId) -> bool {
-        self.caches.knows_of(id)
+    fn crd_created(&self, resource: &ResourceName) -> Option<Timestamp> {
+        self.caches.crd_created(resource)
     }
 
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
@@ -96,9 +97,12 @@ async fn confirm(id: &ObjectId, found: Option<&Object>, client: &Client, caches:
     Err(Error::Stale(format!("Trimtab's copy of {id} is out of date")))
 }
 
-/// Statuses are not compared, because a busy one would always be a moment ahead of the cache.
 fn is_same(cached: Option<&Object>, live: Option<&Object>) -> bool {
     let (Some(cached), Some(live)) = (cached, live) else { return cached.is_none() && live.is_none() };
-    (&cached.uid, cached.generation) == (&live.uid, live.generation)
-        && [Field::Label, Field::Annotation].into_iter().all(|field| cached.map(field) == live.map(field))
+    // A status that is kept whole, as a policy's is, changes too often to be compared.
+    if cached.kept.covers(&Paths::of(&["status"])) {
+        (&cached.uid, cached.generation, cached.labels()) == (&live.uid, live.generation, live.labels())
+    } else {
+        !cached.differs_from(live)
+    }
 }

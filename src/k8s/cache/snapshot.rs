@@ -2,11 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
+
 use super::{
     caches::Caches,
     store::{Health, Store},
 };
-use crate::k8s::object::{Object, ObjectId, ResourceName};
+use crate::k8s::{
+    client::discovery::Crd,
+    object::{Object, ObjectId, ResourceName},
+};
 
 /// Read access to objects, so that a decision works alike on the caches and in `trimtab plan`.
 pub trait Objects {
@@ -17,9 +22,9 @@ pub trait Objects {
     /// Returns the objects whose controller has this uid.
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>>;
 
-    /// Returns whether it is known if this object exists. Of one that vanished with its CRD, it is not.
-    fn knows_of(&self, id: &ObjectId) -> bool {
-        self.is_synced(&id.resource)
+    /// Returns when the resource's CRD was created, if it has one and that is known.
+    fn crd_created(&self, _: &ResourceName) -> Option<Timestamp> {
+        None
     }
 
     /// Returns the object only if its resource is synced, since a partly filled cache may hold an old version.
@@ -33,8 +38,8 @@ impl Objects for Caches {
         self.health(resource) == Health::Synced
     }
 
-    fn knows_of(&self, id: &ObjectId) -> bool {
-        self.read(&id.resource, |store| store.health() == Health::Synced && !store.lost.contains_key(id))
+    fn crd_created(&self, resource: &ResourceName) -> Option<Timestamp> {
+        self.read(resource, |store| if let Crd::Present { created, .. } = store.crd { created } else { None })
     }
 
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {

@@ -9,7 +9,10 @@ use std::{
 use tokio::sync::Notify;
 
 use super::needs::{Need, Verb};
-use crate::k8s::object::{Kind, Object, ObjectId, Paths};
+use crate::k8s::{
+    client::discovery::Crd,
+    object::{Kind, Object, ObjectId, Paths},
+};
 
 /// Whether a resource's cache can be used, and if not, why.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,11 +43,8 @@ pub(super) struct Store {
     pub awaits_access_review: bool,
     /// This wakes the task that reviews Trimtab's access to the resource.
     pub access_review_requests: Arc<Notify>,
-    /// The uid of the CRD under which the resource was last listed, if it has one.
-    pub crd_uid: Option<Arc<str>>,
-    /// These objects were in the store when it was emptied, each under the CRD with this uid. Nobody deleted them one
-    /// by one, so their absence under a new CRD means only that they have not been written again yet.
-    pub lost: BTreeMap<ObjectId, Arc<str>>,
+    /// The objects were listed under this CRD.
+    pub crd: Crd,
     /// This tells the watch that the API server has shown something which the store lacks.
     pub behind: Arc<Notify>,
     /// The newest resourceVersion that the last list and the watch after it have delivered.
@@ -85,7 +85,6 @@ impl Store {
     /// Inserts the object, and returns the version that it replaces.
     pub fn insert(&mut self, object: Arc<Object>) -> Option<Arc<Object>> {
         let old = self.remove(&object.id);
-        self.lost.remove(&object.id);
         if let Some(controller) = object.controller() {
             let siblings = self.by_controller.entry(controller.uid.clone()).or_default();
             siblings.insert(siblings.partition_point(|id| *id < object.id), object.id.clone());

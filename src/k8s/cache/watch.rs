@@ -120,11 +120,11 @@ impl Reflector {
             match (discover(&self.client, &self.resource).await?, self.read_crd().await?) {
                 (_, Crd::Deleting) => self.clear(Health::Absent),
                 (Discovered::Served(kind, _), crd) => {
-                    self.set_crd(crd.uid());
+                    self.set_crd(crd);
                     return Ok(Arc::new(kind));
                 }
                 (Discovered::Unsupported, _) => self.clear(Health::Unsupported),
-                (Discovered::Absent, Crd::Present(uid))
+                (Discovered::Absent, Crd::Present { uid, .. })
                     if misses < MISSES_TO_BELIEVE
                         && self.caches.is_synced(&self.resource)
                         && self.crd_uid().as_ref() == Some(&uid) => {}
@@ -206,7 +206,7 @@ impl Reflector {
     }
 
     fn crd_uid(&self) -> Option<Arc<str>> {
-        self.caches.read(&self.resource, |store| store.crd_uid.clone())
+        self.caches.read(&self.resource, |store| store.crd.uid().cloned())
     }
 
     /// A resource can be cached without the permission to read its CRD.
@@ -218,14 +218,11 @@ impl Reflector {
     }
 
     /// Empties the store if its objects belong to another CRD than this one.
-    fn set_crd(&self, uid: Option<&Arc<str>>) {
-        if self.crd_uid().is_some_and(|old| Some(&old) != uid) {
+    fn set_crd(&self, crd: Crd) {
+        if self.crd_uid().is_some_and(|old| Some(&old) != crd.uid()) {
             self.clear(Health::Syncing);
         }
-        self.caches.edit(&self.resource, |store| {
-            store.lost.retain(|_, lost_with| Some(&*lost_with) != uid);
-            store.crd_uid = uid.cloned();
-        });
+        self.caches.edit(&self.resource, |store| store.crd = crd);
     }
 
     /// Fails if objects may be missing because their CRD was deleted, and not because someone deleted them.
@@ -302,14 +299,10 @@ impl Reflector {
     /// Removes every object from the store, and gives it this health.
     fn clear(&self, health: Health) {
         // The health changes first, so that no subscriber takes the removals for real deletions.
-        let ids = self.caches.ids(&self.resource);
         self.caches.update(&self.resource, |store| {
             (store.kind, store.last_response) = (None, None);
-            if let Some(uid) = &store.crd_uid {
-                store.lost.extend(ids.iter().map(|id| (id.clone(), uid.clone())));
-            }
             std::mem::replace(&mut store.health, health) != store.health
         });
-        ids.into_iter().for_each(|id| self.caches.put(id, None, true));
+        self.caches.ids(&self.resource).into_iter().for_each(|id| self.caches.put(id, None, true));
     }
 }

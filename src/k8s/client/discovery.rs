@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client,
@@ -40,14 +41,17 @@ pub async fn discover(client: &Client, resource: &ResourceName) -> Result<Discov
 }
 
 /// What the cluster has as the CustomResourceDefinition of a resource.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Crd {
     /// The resource is built in, is aggregated, or does not exist.
+    #[default]
     Missing,
     /// Kubernetes is deleting the resource's objects, which a watch cannot tell from ordinary deletions.
     Deleting,
-    /// The CRD has this uid.
-    Present(Arc<str>),
+    Present {
+        uid: Arc<str>,
+        created: Option<Timestamp>,
+    },
 }
 
 impl Crd {
@@ -60,11 +64,14 @@ impl Crd {
         Ok(match timed(crds.get_metadata_opt(resource.as_str())).await?.map(|crd| crd.metadata) {
             None => Self::Missing,
             Some(crd) if crd.deletion_timestamp.is_some() => Self::Deleting,
-            Some(crd) => Self::Present(crd.uid.unwrap_or_default().into()),
+            Some(crd) => Self::Present {
+                uid: crd.uid.unwrap_or_default().into(),
+                created: crd.creation_timestamp.map(|it| it.0),
+            },
         })
     }
 
     pub fn uid(&self) -> Option<&Arc<str>> {
-        if let Self::Present(uid) = self { Some(uid) } else { None }
+        if let Self::Present { uid, .. } = self { Some(uid) } else { None }
     }
 }

@@ -50,6 +50,17 @@ impl Cluster {
         }
     }
 
+    /// Returns the same cluster with only this policy, which waits for approval if it has `maxChanges`.
+    pub fn then_unapproved(&self, name: &str, spec: Value) -> Self {
+        let spec = with(json!({"match": {"resources": ["configmaps"]}}), spec);
+        let manifest = json!({"kind": "MetadataPolicy", "metadata": {"name": name}, "spec": spec});
+        let policy = Object::from_manifest("metadatapolicies.trimtab.dev", &manifest);
+        let (mut policies, ledger) = (testing::policies_of([]), self.policy_set.ledger.clone());
+        policies.update(&policy.id, Some(&policy), "trimtab-system");
+        let withdrawn = ledger.0.keys().cloned().collect();
+        Self { policy_set: PolicySet::new(1, policies, ledger, &withdrawn), around: self.around.clone() }
+    }
+
     /// Adds an object that decisions can look up, such as a Namespace.
     pub fn knowing(mut self, manifest: &Value) -> Self {
         self.around.insert(0, object(manifest));

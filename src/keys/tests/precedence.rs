@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::fixture::{Cluster, config_map};
-use crate::{policy::Category, testing::with};
+use crate::{
+    policy::{Category, api::RECORD},
+    testing::with,
+};
 
 fn team(value: &str, more: Value) -> Value {
     with(json!({"labels": {"team": value}}), more)
@@ -30,6 +33,30 @@ fn a_policy_that_replaces_another_inherits_its_keys_in_place() {
     let inherited = new.repair(&old.admit(&config_map(Value::Null)).manifest);
     assert_eq!(inherited.messages(Category::Pending), "record label team");
     assert_eq!(new.then(&[]).repair(&inherited.manifest).label("team"), None);
+}
+
+#[test]
+fn a_key_is_handed_over_while_its_new_value_is_unknown() {
+    let old = Cluster::new(&[("old", team("a", json!({})))]);
+    let kept = ("old", json!({"labels": {"other": "a"}}));
+    let split = old.then(&[kept, ("new", team("{{ namespace.metadata.labels.team }}", json!({})))]);
+    let inherited = split.repair(&old.admit(&config_map(Value::Null)).manifest);
+    assert_eq!(inherited.label("team"), Some("a"));
+    assert!(inherited.annotation(RECORD).unwrap().contains("MetadataPolicy/new"));
+    assert!(split.repair(&inherited.manifest).is_quiet());
+}
+
+#[test]
+fn a_key_stays_for_a_matching_policy_that_waits_for_approval() {
+    let old = Cluster::new(&[("old", team("a", json!({})))]);
+    let ours = old.admit(&config_map(Value::Null)).manifest;
+    let waiting = team("b", json!({"maxChanges": 0}));
+    let outcome = old.then_unapproved("new", waiting.clone()).repair(&ours);
+    assert!(outcome.is_quiet());
+    assert_eq!(outcome.messages(Category::Unresolved), "label team stays until MetadataPolicy/new is in force");
+
+    let elsewhere = with(waiting, json!({"match": {"selector": {"matchLabels": {"app": "other"}}}}));
+    assert_eq!(old.then_unapproved("new", elsewhere).repair(&ours).label("team"), None);
 }
 
 #[test]

@@ -38,10 +38,10 @@ fn behind_a_proxy(cluster: &Cluster) -> (Replica, Proxy) {
     (Replica::of(&cluster.plane, &mut run).await_ready(), proxy)
 }
 
-/// Waits for longer than a grace period. `settle` cannot be used while a cache is kept from catching up.
-fn outlast_grace(cluster: &Cluster) {
+/// Lets time pass. Each renewal of the Lease takes 2 s.
+fn await_renewals(cluster: &Cluster, count: usize) {
     let renewed = || cluster.within(OWN_NAMESPACE).get("Lease/trimtab")["spec"]["renewTime"].take();
-    for _ in 0..4 {
+    for _ in 0..count {
         let before = renewed();
         until(renewed, |now| *now != before);
     }
@@ -80,7 +80,8 @@ fn a_standby_whose_policy_watches_are_silent_takes_over_and_removes_nothing() {
     // The repair shows that the standby writes, although its watches are still silent.
     cluster.create("ConfigMap/later", json!({}));
     cluster.await_label("ConfigMap/later", "old", "a");
-    outlast_grace(&cluster);
+    // This outlasts a grace period. `settle` cannot be used while a cache is kept from catching up.
+    await_renewals(&cluster, 3);
     proxy.silence(&[]);
     cluster.settle();
     assert_eq!((cluster.get(NOTES), budget(&cluster)), (notes, before));
@@ -146,12 +147,14 @@ fn crds_that_are_deleted_and_applied_again_withdraw_nothing_and_taint_nothing() 
         "taints": [{"key": "waiting", "effect": "{% if not facts %}NoSchedule{% endif %}"}],
     });
     let is_waiting = |cluster: &Cluster, node| cluster.get(node)["spec"]["taints"].to_string().contains("waiting");
-    let publish = |cluster: &Cluster| cluster.apply("NodeFacts/old", json!({"spec": {"facts": {"zone": "a"}}}));
-    publish(&cluster);
+    let facts = json!({"spec": {"facts": {"zone": "a"}}});
+    cluster.apply("NodeFacts/old", facts.clone());
     cluster.create("Node/old", labelled(mine.clone()));
     cluster.policy("NodePolicy/p", &until_facts.to_string());
     cluster.policy(POLICY, &setting("team: blue"));
     let notes = cluster.create(NOTES, json!({}));
+    // Creation times are whole seconds.
+    await_renewals(&cluster, 2);
 
     recreate_crds(&mut cluster, &["metadatapolicies", "nodefacts"]);
 
@@ -160,13 +163,12 @@ fn crds_that_are_deleted_and_applied_again_withdraw_nothing_and_taint_nothing() 
     eventually(|| is_waiting(&cluster, "Node/new"), true);
     cluster.settle();
     assert_eq!(cluster.get(NOTES), notes);
-    assert!(!cluster.requests().iter().any(|it| it.is_write() && it.resource == "nodes" && it.name == "old"));
-    assert!(!is_waiting(&cluster, "Node/old"));
 
     // Under the new CRDs, a deletion is a deletion again.
-    publish(&cluster);
-    cluster.delete("NodeFacts/old");
-    eventually(|| is_waiting(&cluster, "Node/old"), true);
+    cluster.apply("NodeFacts/new", facts);
+    eventually(|| is_waiting(&cluster, "Node/new"), false);
+    cluster.delete("NodeFacts/new");
+    eventually(|| is_waiting(&cluster, "Node/new"), true);
     cluster.policy(POLICY, &setting("team: blue"));
     cluster.delete(POLICY);
     cluster.await_label(NOTES, "team", NULL);
@@ -179,6 +181,7 @@ fn crds_that_are_deleted_and_applied_again_withdraw_nothing_and_taint_nothing() 
     cluster.start();
     cluster.settle();
     assert_eq!(labels(&cluster), json!({"team": "blue"}));
+    assert!(!cluster.requests().iter().any(|it| it.is_write() && it.resource == "nodes" && it.name == "old"));
 }
 
 #[test]
@@ -223,6 +226,76 @@ fn a_policy_that_is_split_in_two_hands_its_keys_and_budgets_over() {
     assert_eq!(edited["metadata"]["labels"], json!({"stays": "new", "moves": "a", "goes": "b"}));
     cluster.settle();
     assert_eq!((labels(&cluster), budget(&cluster)), (json!({"stays": "new", "moves": "a"}), before));
+    let log = cluster.replica().process.log();
+    assert!(log.contains("remove label goes") && !log.contains("remove label moves"));
+}
+
+#[test]
+fn one_apply_that_splits_a_node_policy_strips_no_node_even_where_facts_are_missing() {
+    let cluster = Cluster::running();
+    let mine = json!({"test": cluster.namespace});
+    let policy = |name: &str, spec: Value| {
+        let common = json!({"match": {"selector": {"matchLabels": mine}}, "deletionPolicy": "Withdraw"});
+        manifest(&format!("NodePolicy/{name}"), json!({"spec": with(common, spec)}))
+    };
+    let apply =
+        |items: &[Value]| cluster.kubectl("apply -f -", &json!({"apiVersion": "v1", "kind": "List", "items": items}));
+    let stays = json!({"labels": {"pool": "edge"}});
+    let moves = json!({"labels": {"zone": "{{ facts.zone }}"}, "taints": [{"key": "edge", "effect": "NoSchedule"}]});
+    let nodes = ["Node/with-facts", "Node/without-facts"];
+    apply(&[policy("all", with(stays.clone(), moves.clone()))]);
+    for node in nodes {
+        cluster.apply(&node.replace("Node", "NodeFacts"), json!({"spec": {"facts": {"zone": "a"}}}));
+        cluster.create(node, labelled(mine.clone()));
+        cluster.await_label(node, "zone", "a");
+    }
+    cluster.delete("NodeFacts/without-facts");
+
+    apply(&[policy("all", stays), policy("heir", moves)]);
+
+    cluster.settle();
+    for node in nodes.map(|node| cluster.get(node)) {
+        assert_eq!(label(&node, "zone"), "a");
+        assert_mentions(&node["spec"]["taints"], &["edge"]);
+        let record = yaml(annotation(&node, RECORD).as_str().unwrap());
+        assert!(record["owners"]["NodePolicy/heir"]["labels"]["zone"].is_string(), "{record}");
+    }
+    let log = cluster.replica().process.log();
+    assert!(!log.contains("remove label") && !log.contains("remove taint"));
+}
+
+#[test]
+fn withdrawals_count_against_max_changes_and_wait_for_an_heir_that_needs_approval() {
+    let cluster = Cluster::running();
+    let capped = |spec: &str| with(yaml(spec), json!({"maxChanges": 0})).to_string();
+    let approve = |policy: &str| {
+        let generation = cluster.get(policy)["metadata"]["generation"].to_string();
+        cluster.patch(policy, annotated(json!({"trimtab.dev/approve": generation})));
+    };
+    cluster.policy(POLICY, &setting("stays: a, moves: a, goes: a"));
+    cluster.policy(BUDGETS, WITHDRAW);
+    let notes = cluster.create(NOTES, json!({}));
+    deploy_web(&cluster);
+    let before = budget(&cluster);
+
+    let waiting = [
+        ("MetadataPolicy/heir", setting("moves: b")),
+        (POLICY, setting("stays: a")),
+        (BUDGETS, "match: {selector: {matchLabels: {app: other}}}".into()),
+    ];
+    for (policy, spec) in waiting {
+        assert_eq!(condition(&cluster.policy(policy, &capped(&spec)), "Ready")["reason"], "NeedsApproval", "{policy}");
+    }
+    cluster.settle();
+    assert_eq!((cluster.get(NOTES), budget(&cluster)), (notes, before));
+
+    [POLICY, BUDGETS].into_iter().for_each(approve);
+    cluster.await_label(NOTES, "goes", NULL);
+    eventually(|| cluster.get(BUDGET), NULL);
+    assert_eq!(labels(&cluster), json!({"stays": "a", "moves": "a"}));
+    assert_mentions(cluster.await_status(POLICY, "unresolved", 1), &["label moves stays until MetadataPolicy/heir"]);
+    approve("MetadataPolicy/heir");
+    cluster.await_label(NOTES, "moves", "b");
     assert!(!cluster.replica().process.log().contains("remove label moves"));
 }
 

@@ -105,6 +105,49 @@ fn the_ledgers_details_survive_a_rollback_and_count_after_the_next_upgrade() {
     assert_eq!(trimtab.ledger()["MetadataPolicy/second"]["deletionPolicy"], "Withdraw");
 }
 
+/// The release ignores the fields that limit a policy, so a policy that has them is suspended for the rollback.
+#[test]
+fn a_limited_policy_that_is_suspended_for_a_rollback_goes_on_after_the_next_upgrade() {
+    const POLICY: &str = "MetadataPolicy/limited";
+    let mut trimtab = Installation::running(Current);
+    let spec = |team: &str, suspend: bool| {
+        let limits = "maxChanges: 0, admission: false, allowDisruption: true, deletionPolicy: Withdraw";
+        format!(
+            "{{match: {{resources: [configmaps], percent: 50}}, labels: {{team: {team}}}, suspend: {suspend}, {limits}}}"
+        )
+    };
+    let teams = |trimtab: &Installation| Vec::from_iter(trimtab.list("ConfigMap").iter().map(|it| label(it, "team")));
+    let await_reason = |trimtab: &Installation, reason: &str| {
+        until(|| trimtab.observed(POLICY), |it| condition(it, "Ready")["reason"] == reason)["status"].take()
+    };
+    (0..40).for_each(|n| drop(trimtab.create(&format!("ConfigMap/notes-{n}"), json!({}))));
+    trimtab.submit(POLICY, &spec("blue", false));
+    assert_eq!(await_reason(&trimtab, "NeedsApproval")["holds"][0]["cause"], "Approval");
+    trimtab.patch(POLICY, annotated(json!({"trimtab.dev/approve": "1"})));
+    assert_eq!(await_reason(&trimtab, "InForce")["approvedGeneration"], 1);
+    trimtab.await_status(POLICY, "pending", 0);
+    let before = teams(&trimtab);
+    assert!(before.contains(&json!("blue")) && before.contains(&NULL));
+
+    // The release finds a status with fields that it does not know, and has to replace it.
+    trimtab.submit(POLICY, &spec("green", false));
+    let held = await_reason(&trimtab, "NeedsApproval")["held"].take();
+    trimtab.stop(Current);
+    trimtab.submit(POLICY, &spec("green", true));
+    trimtab.deploy(Release);
+    await_reason(&trimtab, "Suspended");
+    trimtab.await_idle();
+    assert_eq!(teams(&trimtab), before);
+
+    trimtab.stop(Release);
+    trimtab.deploy(Current);
+    trimtab.submit(POLICY, &spec("green", false));
+    assert_eq!(await_reason(&trimtab, "NeedsApproval")["held"], held);
+    assert_eq!(teams(&trimtab), before);
+    trimtab.delete(POLICY);
+    until(|| teams(&trimtab), |teams| teams.iter().all(Value::is_null));
+}
+
 /// This form of the Secret does not last, so it cannot be part of the stored state.
 #[test]
 fn a_certificate_rotation_that_one_version_began_is_continued_by_the_other() {
