@@ -6,9 +6,11 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use crate::{
-    k8s::{Needs, ResourceName},
-    ledger::{Ledger, LedgerEntry},
+    k8s::{Needs, ObjectId, ResourceName},
+    ledger::{CrdUids, Ledger, LedgerEntry},
     policy::{Candidates, Policies, Policy, PolicyId, PolicyMeta, State, Watches},
 };
 
@@ -18,6 +20,12 @@ pub struct PolicySet {
     pub revision: u64,
     pub policies: Policies,
     pub ledger: Ledger,
+    /// The ledger's entries were made under these CRDs.
+    pub crd_uids: CrdUids,
+    /// Some policy is not in force yet, or only in an earlier version, because the stored ledger does not cover it.
+    pub awaits_ledger: bool,
+    /// Trimtab has worked in this cluster since this time, so a CRD of its own that is younger has been replaced.
+    pub installed_at: Option<Timestamp>,
     pub retentions: Retentions,
     pub watches: Watches,
     pub candidates: Candidates,
@@ -30,8 +38,9 @@ pub struct PolicySet {
     pub secret: Option<Arc<str>>,
 }
 
-/// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, or
-/// was deleted with `Keep`, has no retention: what it owns stays until another policy takes it over.
+/// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, is
+/// in its grace period, or was deleted with `Keep`, has no retention: what it owns stays until another policy takes it
+/// over.
 #[derive(Clone, Debug)]
 pub enum Retention {
     /// They are removed if `ledger` names them. `current` is what the policy's spec names, which is nothing for a
@@ -70,7 +79,7 @@ impl PolicySet {
         let mut retentions: Retentions = withdrawn.iter().map(|id| withdraw(id, LedgerEntry::default())).collect();
         retentions.extend(policies.iter().filter_map(|policy| match policy.meta.state {
             State::Active => Some(in_force(&policy.meta)),
-            State::Suspended | State::Unapproved | State::Invalid(_) => {
+            State::Suspended | State::Unapproved | State::AwaitsLedger | State::Invalid(_) => {
                 Some((policy.meta.id.clone(), Retention::Hold(policy.clone())))
             }
             State::DryRun => None,
@@ -79,7 +88,18 @@ impl PolicySet {
             .map(|policy| (policy.clone(), retentions.clone().into_iter().chain([in_force(&policy.meta)]).collect()))
             .collect();
         let (watches, candidates) = (watches(&policies, &ledger), Candidates::of(&policies));
-        Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, cluster_uid: None, secret: None }
+        Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, ..Self::default() }
+    }
+
+    /// Whether the policy is in force, but has just been edited and so withdraws nothing yet.
+    pub fn is_in_grace(&self, policy: &PolicyMeta) -> bool {
+        policy.is_active() && !self.retentions.contains_key(&policy.id)
+    }
+
+    /// Returns the objects that hold these policies, whether or not they exist.
+    pub fn objects_of<'a>(&self, ids: impl IntoIterator<Item = &'a PolicyId>) -> Vec<ObjectId> {
+        let object = |id: &PolicyId| Some(ObjectId::new(self.policies.kind_of(id)?.resource.clone(), "", id.name()));
+        ids.into_iter().filter_map(object).collect()
     }
 
     /// Compares policies by address, because a policy is compiled again only when its spec changes.

@@ -76,7 +76,10 @@ async fn update(
     let id = ObjectId::new(kind.resource.clone(), "", meta.id.name());
     // The cache must hold the generation that was compiled, with the last status that was written.
     let is_compiled = |object: &Arc<Object>| object.uid == meta.uid && object.generation == meta.generation;
-    let cached = caches.get(&id).filter(is_compiled).filter(|_| caches.has_seen(&id.resource, &history.version));
+    // That status never arrives if etcd has been restored since, so the wait for it ends.
+    let is_overdue = history.written.is_some_and(|(at, _)| at.elapsed() > LONGEST_GAP);
+    let has_last_status = is_overdue || caches.has_seen(&id.resource, &history.version);
+    let cached = caches.get(&id).filter(is_compiled).filter(|_| has_last_status);
     let Some(object) = cached else { return false };
     let previous = PolicyStatus::of(&object);
     // Access is not reviewed for a policy that is already Ready, so that a restart sends no reviews.
@@ -88,8 +91,11 @@ async fn update(
         return false;
     }
     let Some(status) = desired_status(app, meta, version, &previous) else { return false };
+    // In a grace period the counts lack the withdrawals. Only the refusals go out, since admission acts on them.
+    let is_complete = !policy_set.is_in_grace(meta);
+    let status = if is_complete { status } else { PolicyStatus { refusals: status.refusals, ..previous.clone() } };
     if status == previous {
-        return true;
+        return is_complete;
     }
     // Every replica acts on the refusals and the approval, so they do not wait for the gap.
     let acted_on = |it: &PolicyStatus| (it.conditions.clone(), it.refusals.clone(), it.approved_generation);
@@ -116,7 +122,7 @@ async fn update(
         info!(policy = meta.id.as_str(), reason = event.reason, note = event.note, "status");
         events::publish(&app.client, &object, &event).await;
     }
-    true
+    is_complete
 }
 
 /// Returns the status that the policy should have, or `None` while something that it depends on is under way.

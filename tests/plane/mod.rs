@@ -11,6 +11,7 @@ mod nodes;
 mod port;
 mod process;
 mod programs;
+mod proxy;
 mod relay;
 mod scratch;
 mod startup;
@@ -32,6 +33,7 @@ pub use self::{
     audit::AuditEvent,
     port::free_port,
     process::Process,
+    proxy::Proxy,
     relay::Relay,
 };
 
@@ -86,6 +88,23 @@ impl Plane {
     /// Restarts the API server with more flags. Paths in them are relative to [`Self::dir`].
     pub fn restart_api_server_with(&mut self, flags: &[&str]) -> Result<()> {
         runtime()?.block_on(startup::restart_api_server(self, flags))
+    }
+
+    /// Saves a snapshot of etcd, and returns its path.
+    pub fn save_snapshot(&self) -> Result<PathBuf> {
+        let (path, endpoint) = (self.dir().join("snapshot.db"), format!("--endpoints=127.0.0.1:{}", self.ports.etcd));
+        self.programs().etcdctl(&["snapshot", "save", &path.to_string_lossy(), &endpoint])?;
+        Ok(path)
+    }
+
+    /// Replaces etcd's data with a snapshot, and restarts etcd and the API server. The resourceVersions go back.
+    pub fn restore_snapshot(&mut self, snapshot: &Path) -> Result<()> {
+        runtime()?.block_on(startup::restore_etcd(self, snapshot))?;
+        self.restart_api_server()
+    }
+
+    fn programs(&self) -> programs::Programs<'_> {
+        programs::Programs { bin: self.bin.clone(), dir: self.dir() }
     }
 
     /// Stops everything except etcd and the API server, so that objects stay as they are written.

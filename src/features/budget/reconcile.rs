@@ -19,13 +19,13 @@ use super::{
     decide::{Decision, decide, leftover},
     history::History,
     rules::{BudgetRules, indexed_resources},
-    step::{Operation, Step},
+    step::{NoBudget, Operation, Step},
     user_budgets::defaulted_by,
     write::Write,
 };
 use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, ResourceName, Verb},
+    k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, Recorder, ResourceName, Verb},
     keys::Hold,
     policy::{Category, Finding, PolicyId, Rules},
     policy_set::{PolicyChanges, PolicySet},
@@ -110,6 +110,19 @@ impl RecentWrites {
     }
 }
 
+/// Lists the objects that the deletion of a workload's budget rests on.
+fn evidence_for(workload: &ObjectId, step: &Step) -> Vec<ObjectId> {
+    let Operation::Delete { why, .. } = &step.operation else { return Vec::new() };
+    match why {
+        NoBudget::CoveredBy(other) => vec![workload.beside(ResourceName::BUDGETS, other)],
+        _ => {
+            let policy =
+                step.policy.as_ref().map(|it| ObjectId::new(ResourceName::of::<BudgetPolicy>(), "", it.name()));
+            [workload.clone()].into_iter().chain(workload.namespace_id()).chain(policy).collect()
+        }
+    }
+}
+
 impl Reconciler for BudgetReconciler {
     const NAME: &'static str = "budgets";
     type Write = Write;
@@ -185,8 +198,18 @@ impl Reconciler for BudgetReconciler {
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Write>> {
-        let caches = self.caches.clone();
-        Box::pin(write.send(self.client.clone()).inspect(move |written| written.review_access_if_forbidden(&caches)))
+        let (client, caches) = (self.client.clone(), self.caches.clone());
+        let read = match &write {
+            Write::Budget(workload, step) => evidence_for(workload, step),
+            _ => Vec::new(),
+        };
+        let evidence = Recorder::new(&caches).finish(read);
+        Box::pin(async move {
+            if let Err(error) = evidence.confirm(&client, &caches).await {
+                return WriteResult { result: Err(error), expectation: None, outcome: None };
+            }
+            write.send(client).inspect(|written| written.review_access_if_forbidden(&caches)).await
+        })
     }
 
     fn after_write(&mut self, id: &ObjectId, written: Write) {

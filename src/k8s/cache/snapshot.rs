@@ -2,11 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
+
 use super::{
     caches::Caches,
     store::{Health, Store},
 };
-use crate::k8s::object::{Object, ObjectId, ResourceName};
+use crate::k8s::{
+    client::discovery::Crd,
+    object::{Object, ObjectId, ResourceName},
+};
 
 /// Read access to objects, so that a decision works alike on the caches and in `trimtab plan`.
 pub trait Objects {
@@ -17,6 +22,11 @@ pub trait Objects {
     /// Returns the objects whose controller has this uid.
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>>;
 
+    /// Returns when the resource's CRD was created, if it has one and that is known.
+    fn crd_created(&self, _: &ResourceName) -> Option<Timestamp> {
+        None
+    }
+
     /// Returns the object only if its resource is synced, since a partly filled cache may hold an old version.
     fn get_synced(&self, id: &ObjectId) -> Option<Arc<Object>> {
         self.get(id).filter(|_| self.is_synced(&id.resource))
@@ -26,6 +36,10 @@ pub trait Objects {
 impl Objects for Caches {
     fn is_synced(&self, resource: &ResourceName) -> bool {
         self.health(resource) == Health::Synced
+    }
+
+    fn crd_created(&self, resource: &ResourceName) -> Option<Timestamp> {
+        self.read(resource, |store| if let Crd::Present { created, .. } = store.crd { created } else { None })
     }
 
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {

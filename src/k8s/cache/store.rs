@@ -9,7 +9,10 @@ use std::{
 use tokio::sync::Notify;
 
 use super::needs::{Need, Verb};
-use crate::k8s::object::{Kind, Object, ObjectId, Paths};
+use crate::k8s::{
+    client::discovery::Crd,
+    object::{Kind, Object, ObjectId, Paths},
+};
 
 /// Whether a resource's cache can be used, and if not, why.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,7 +43,11 @@ pub(super) struct Store {
     pub awaits_access_review: bool,
     /// This wakes the task that reviews Trimtab's access to the resource.
     pub access_review_requests: Arc<Notify>,
-    /// The newest resourceVersion that the watch has delivered.
+    /// The objects were listed under this CRD.
+    pub crd: Crd,
+    /// This tells the watch that the API server has shown something which the store lacks.
+    pub behind: Arc<Notify>,
+    /// The newest resourceVersion that the last list and the watch after it have delivered.
     pub newest_version: u64,
     /// The last time that the API server began to answer a list or a watch.
     pub last_response: Option<Instant>,
