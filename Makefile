@@ -1,5 +1,5 @@
 # The commands for developing Trimtab. .ci/run shows which of them must pass before a change lands.
-.PHONY: demo test bench soak lint manifests check-alerts check-crates check-image check-package
+.PHONY: demo test bench soak fuzz lint manifests check-alerts check-crates check-image check-package
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
@@ -28,6 +28,11 @@ SECONDS ?= 600
 soak:
 	@tests/plane/fetch.sh >/dev/null
 	TRIMTAB_SOAK_SEED=$(SEED) TRIMTAB_SOAK_SECONDS=$(SECONDS) cargo test --locked --test e2e -- --ignored --nocapture soak::
+
+# Runs the fuzz tests with TIMES as many cases as `make test` does. SEED chooses the cases.
+TIMES ?= 50
+fuzz:
+	TRIMTAB_FUZZ_SEED=$(SEED) TRIMTAB_FUZZ_TIMES=$(TIMES) cargo test --locked --lib -- fuzz
 
 lint:
 	cargo fmt --check

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    k8s::{Needs, ResourceName},
+    k8s::{Needs, Paths, ResourceName},
     ledger::{Ledger, LedgerEntry},
     policy::{Candidates, Policies, Policy, PolicyId, PolicyMeta, State, Watches},
 };
@@ -107,6 +107,8 @@ fn watches(policies: &Policies, ledger: &Ledger) -> Watches {
     let mut watch = |id, entry: &LedgerEntry, needs| {
         if let Some(kind) = policies.kind_of(id) {
             watches.needs.extend(&needs);
+            let annotations = Paths::of_annotations(entry.annotations());
+            entry.resources.iter().for_each(|resource| watches.needs.add(resource.clone(), &annotations, &[]));
             (kind.watch)(&mut watches, &entry.resources, entry.labels().next().is_some(), needs);
         }
     };

@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
     time::{Duration, Instant},
@@ -48,12 +49,25 @@ impl Config {
             Some(InterfaceName(name)) if !matches!(name.as_str(), "" | "auto") => Ok(name.clone()),
             _ => {
                 // The IPv6 file is missing on a machine where IPv6 is disabled.
-                let [v4, v6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(fs::read_to_string);
+                let [v4, v6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(read_zero_routes);
                 default_route(&v4.context("cannot read /proc/net/route")?, &v6.unwrap_or_default())
                     .context("there is no default route; name an `interface`")
             }
         }
     }
+}
+
+/// Returns the lines of a routing table that can be default routes, which have only zeros in their second column. The
+/// whole table of a machine that speaks BGP can be larger than the agent's memory.
+fn read_zero_routes(table: impl AsRef<Path>) -> io::Result<String> {
+    let mut routes = String::new();
+    for line in BufReader::new(File::open(table)?).lines() {
+        let line = line?;
+        if matches!(line.split_whitespace().nth(1), Some("00000000" | "00")) {
+            routes.extend([line.as_str(), "\n"]);
+        }
+    }
+    Ok(routes)
 }
 
 /// Returns the interface of the usable default route with the lowest metric. IPv4 routes take precedence.
@@ -150,6 +164,18 @@ mod tests {
         assert_eq!(default_route(v4, &v6).as_deref(), Some("bond0"));
         assert_eq!(default_route("", &v6).as_deref(), Some("eth6"));
         assert_eq!(default_route("", &unreachable), None);
+    }
+
+    #[test]
+    fn only_default_routes_are_kept_of_a_large_table() {
+        let zero = "0".repeat(32);
+        let v4 = "eth0 00000000 0100000A 0003 0 0 90 00000000 0 0 0\n";
+        let v6 = format!("{zero} 00 {zero} 00 {zero} 0000000a 1 0 00000003 eth6\n");
+        let others =
+            format!("eth1 0000010A 0100000A 0003 0 0 0 00FFFFFF 0 0 0\n{zero} 40 {zero} 00 {zero} 0 1 0 1 a\n");
+        let table = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&table, others.repeat(1000) + v4 + &v6).unwrap();
+        assert_eq!(read_zero_routes(&table).unwrap(), format!("{v4}{v6}"));
     }
 
     #[test]

@@ -44,6 +44,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    let _flush = logging::FlushOnExit;
     let outcome = match Command::parse() {
         Command::Run(args) => args.run(),
         Command::Plan(args) => return args.run().unwrap_or_else(|error| fail(&error, plan::EXIT_ERROR)),
@@ -58,6 +59,6 @@ pub fn main() -> ExitCode {
 
 /// Prints the error with its causes, escaped because they may quote text from a cluster or a file.
 fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
-    eprintln!("error: {}", Vec::from_iter(format!("{error:#}").lines().map(printable)).join("\n"));
+    logging::print_last(&format!("error: {}", Vec::from_iter(format!("{error:#}").lines().map(printable)).join("\n")));
     code.into()
 }

@@ -164,7 +164,7 @@ impl Merger<'_> {
     /// Applies the winner's value to a key, as far as the policy's mode and the key's ownership allow.
     fn grant(&mut self, key: &Key, keys: &DesiredKeys, wanted: &DesiredValue) {
         let PolicyMeta { id: policy, adopt, .. } = keys.policy;
-        if *wanted == DesiredValue::Unknown {
+        if *wanted == DesiredValue::Unknown || !self.draft.object.knows(key) {
             return;
         } else if self.looping.contains(key) {
             return self.refuse(policy, key, LOOP);

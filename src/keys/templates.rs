@@ -7,12 +7,14 @@ use super::{
 use crate::{
     k8s::{Field, Key, LAST_APPLIED, Strings, validation},
     policy::{
-        IGNORE, MatchResult, PolicyMeta, Template,
+        IGNORE, MatchResult, PolicyMeta, Template, Variables,
         api::{Invalid, Mode, RECORD},
     },
 };
 
 const RESERVED_ANNOTATIONS: [&str; 3] = [RECORD, IGNORE, LAST_APPLIED];
+/// The limit on all of a policy's values for one object. It is four times what the object's annotations may take.
+const MOST_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct KeyTemplates {
@@ -57,14 +59,26 @@ impl KeyTemplates {
     /// Returns the keys that the policy wants on the object, or `None` if the policy does not match it.
     pub fn desired<'a>(&'a self, policy: &'a PolicyMeta, round: &Round) -> Option<DesiredKeys<'a>> {
         let result = round.draft.evaluate(policy, round.input);
-        let templates = self.templates.iter();
         let values = match result {
             MatchResult::Differs(_) => return None,
-            MatchResult::Unknown => templates.map(|(key, _)| (key, DesiredValue::Unknown)).collect(),
-            MatchResult::Matches => templates
-                .filter_map(|(key, template)| Some((key, DesiredValue::render(template, key.field, round.variables)?)))
-                .collect(),
+            MatchResult::Unknown => self.templates.iter().map(|(key, _)| (key, DesiredValue::Unknown)).collect(),
+            MatchResult::Matches => self.render(round.variables),
         };
         Some(DesiredKeys { policy, mode: self.mode, matched: result == MatchResult::Matches, values })
+    }
+
+    fn render(&self, variables: &Variables) -> Vec<(&Key, DesiredValue<'_>)> {
+        let mut bytes = 0;
+        let rendered = self.templates.iter().filter_map(|(key, template)| {
+            if bytes > MOST_BYTES {
+                return Some((key, DesiredValue::Unresolved("the policy's other values take more than 1 MiB".into())));
+            }
+            let value = DesiredValue::render(template, key.field, variables)?;
+            if let DesiredValue::Value(text) = &value {
+                bytes += text.len();
+            }
+            Some((key, value))
+        });
+        rendered.collect()
     }
 }

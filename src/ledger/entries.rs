@@ -78,6 +78,10 @@ impl LedgerEntry {
         Some(Self { resources, ..self.clone() })
     }
 
+    pub fn annotations(&self) -> impl Iterator<Item = &str> {
+        self.annotations.iter().map(|name| &**name)
+    }
+
     pub fn labels(&self) -> impl Iterator<Item = &str> {
         self.labels.iter().map(|name| &**name)
     }

@@ -3,7 +3,10 @@
 
 mod gauges;
 
-use std::{sync::atomic::AtomicU64, time::Duration};
+use std::{
+    sync::{LazyLock, atomic::AtomicU64},
+    time::Duration,
+};
 
 use prometheus_client::{
     encoding::text::encode,
@@ -22,6 +25,9 @@ pub use self::gauges::Gauges;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 type ByResource<M> = Family<[(&'static str, String); 1], M>;
+
+/// This counter is global, because the logger starts before anything else.
+pub static DROPPED_LOG_LINES: LazyLock<Counter> = LazyLock::new(Counter::default);
 
 /// How a review ended.
 #[derive(Clone, Copy)]
@@ -92,6 +98,7 @@ impl Default for Metrics {
         let mut registry = Registry::with_prefix("trimtab");
         let r = &mut registry;
         r.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        r.register("log_lines_dropped", "Lines lost because the log was not read in time", DROPPED_LOG_LINES.clone());
         let admissions: Family<Labels<1>, Counter> = add(r, "admissions", "Admission reviews answered");
         let admission_duration = Histogram::new(exponential_buckets(0.0001, 2.0, 15));
         r.register("admission_duration_seconds", "From a review's header to its answer", admission_duration.clone());

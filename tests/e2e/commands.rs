@@ -96,7 +96,7 @@ fn flags_come_from_the_environment_and_a_missing_namespace_is_created() {
 
     assert_eq!(label(&cluster.create("ConfigMap/notes", json!({})), "team"), "blue");
     assert!(cluster.within(&namespace).get("Secret/trimtab-tls").is_object());
-    assert_mentions(process.log(), &[" INFO started"]);
+    until(|| process.log(), |log| log.contains(" INFO started"));
 }
 
 #[test]

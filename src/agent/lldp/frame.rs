@@ -94,10 +94,13 @@ fn text(value: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, sample::Index};
+    use proptest::{collection::vec, prelude::*};
 
     use super::*;
-    use crate::testing::check;
+    use crate::testing::{
+        check,
+        fuzz::{damaged, fuzz},
+    };
 
     fn field(kind: u8, value: &[u8]) -> Vec<u8> {
         [&(u16::from(kind) << 9 | value.len() as u16).to_be_bytes(), value].concat()
@@ -158,23 +161,21 @@ mod tests {
     }
 
     #[test]
-    fn no_frame_crashes_the_parser_or_gives_a_long_fact() {
-        let damage = vec((any::<Index>(), any::<u8>()), 0..4);
-        check(4096, (damage, vec(any::<u8>(), 0..40), any::<Index>()), |(damage, noise, cut), reach| {
-            let mut frame =
-                [mandatory_fields(), field(SYSTEM_NAME, &noise), field(SYSTEM_DESCRIPTION, &noise), noise].concat();
-            for (place, byte) in damage {
-                *place.get_mut(&mut frame) = byte;
-            }
-            for frame in [&frame, &frame[..cut.index(frame.len())], &frame[cut.index(frame.len())..]] {
+    fn no_fuzzed_frame_crashes_the_parser_or_gives_a_long_fact() {
+        let names = [field(SYSTEM_NAME, b"tor-7"), field(SYSTEM_DESCRIPTION, &[0xff; 300]), vec![0; 2]].concat();
+        let addresses = [field(CHASSIS_ID, &[5, 1, 192, 0, 2, 1]), field(PORT_ID, &[7, 1, 0xff]), field(3, &[0, 0])];
+        let examples = [[mandatory_fields(), names].concat(), addresses.concat()];
+        fuzz(
+            10_000,
+            |rng| damaged(rng, &examples),
+            |frame, reach| {
                 let parsed = Announcement::parse(frame);
                 reach.note("accepted", parsed.is_some());
                 reach.note("dropped", parsed.is_none());
-                let Some(Announcement { neighbour: it, .. }) = parsed else { continue };
+                let Some(Announcement { neighbour: it, .. }) = parsed else { return };
                 let facts = [Some(it.chassis_id), Some(it.port_id), it.hostname, it.description];
-                prop_assert!(facts.iter().flatten().all(|fact| (1..=3 * frame.len()).contains(&fact.len())));
-            }
-            Ok(())
-        });
+                assert!(facts.iter().flatten().all(|fact| (1..=3 * 511).contains(&fact.len())));
+            },
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! An object of any kind, cut down to its metadata and the paths that someone reads.
 
+mod annotations;
 mod condition;
 mod digest;
 mod id;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::{
+    annotations::MIRROR,
     condition::{ConditionValue, Conditions},
     digest::Digest,
     id::ObjectId,
@@ -37,9 +39,6 @@ use self::{json::Borrowed, managers::Managers, taints::Taints};
 
 /// This annotation repeats the whole object, including a Secret's data, so it is never kept.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-/// This annotation is on a kubelet's copy of a static Pod, which only the file on the node can change.
-pub const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// One entry of `ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +76,8 @@ pub struct Object {
     pub taints: Option<Box<Taints>>,
     /// The size of the [`LAST_APPLIED`] annotation, which counts against Kubernetes' limit although it is not kept.
     last_applied_bytes: u32,
+    /// The size of the other annotations that are not kept, because nothing reads them.
+    unread_annotation_bytes: u32,
     /// The paths that `fields` was cut down to. Any other path is unknown here, which does not mean that it is absent.
     pub kept: Arc<Paths>,
     /// The kept paths as JSON text, which takes a tenth of the memory that a parsed tree does.
@@ -84,10 +85,16 @@ pub struct Object {
 }
 
 impl Object {
+    /// Reads an object that may stay in memory for long, so it has only the annotations that something reads.
     pub fn parse(json: &str, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
-        Self::of(&serde_json::from_str(json)?, kind, keep)
+        let mut object = Self::of(&serde_json::from_str(json)?, kind, keep)?;
+        if let Some(annotations) = &mut object.annotations {
+            object.unread_annotation_bytes = annotations::drop_unread(annotations, keep) as u32;
+        }
+        Ok(object)
     }
 
+    /// Reads an object with all of its annotations but [`LAST_APPLIED`].
     pub fn of(manifest: &Manifest, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
         let metadata = &manifest.metadata;
         let last_applied = metadata.annotations.as_ref().and_then(|annotations| annotations.get(LAST_APPLIED));
@@ -110,12 +117,13 @@ impl Object {
             annotations,
             taints: node_spec.map(|spec| Taints::parse(spec.get()).map(Box::new)).transpose()?,
             last_applied_bytes: last_applied.map_or(0, |value| (LAST_APPLIED.len() + value.len()) as u32),
+            unread_annotation_bytes: 0,
             kept: keep.clone(),
             fields: cut_down(manifest, kind, keep)?.into(),
         })
     }
 
-    /// Returns the labels, annotations or taints. A missing map is read as empty.
+    /// Returns the labels, the taints or the annotations that are kept. A missing map is read as empty.
     pub fn strings(&self, field: Field) -> &StringMap {
         static NONE: LazyLock<StringMap> = LazyLock::new(StringMap::default);
         self.map(field).unwrap_or(&NONE)
@@ -134,7 +142,9 @@ impl Object {
         self.strings(Field::Label)
     }
 
+    /// Returns an annotation that is always kept, or that the caller's [`Paths`] name.
     pub fn annotation(&self, name: &str) -> Option<&str> {
+        debug_assert!(self.knows(&Key::annotation(name)), "the annotation {name} is read, but it is not kept");
         self.strings(Field::Annotation).get(name)
     }
 
@@ -142,10 +152,19 @@ impl Object {
         self.strings(key.field).get(&key.name)
     }
 
-    /// Returns the size of the annotations, as Kubernetes counts it against its limit.
+    /// Returns false for an annotation that the object may have although [`Self::get`] does not find it.
+    pub fn knows(&self, key: &Key) -> bool {
+        key.field != Field::Annotation
+            || self.unread_annotation_bytes == 0
+            || self.get(key).is_some()
+            || annotations::is_read(&key.name, &self.kept)
+    }
+
+    /// Returns the size of all annotations, kept or not, as Kubernetes counts it against its limit.
     pub fn annotation_bytes(&self) -> usize {
-        let kept = self.strings(Field::Annotation).iter().map(|(name, value)| name.len() + value.len());
-        self.last_applied_bytes as usize + kept.sum::<usize>()
+        self.last_applied_bytes as usize
+            + self.unread_annotation_bytes as usize
+            + self.strings(Field::Annotation).bytes()
     }
 
     pub fn controller(&self) -> Option<&Owner> {
@@ -194,8 +213,9 @@ impl Object {
         });
         json_patch::merge(&mut manifest, &serde_json::json!({"metadata": metadata}));
         json_patch::patch(&mut manifest, operations)?;
-        let patched = Self::parse(&manifest.to_string(), &self.kind, &self.kept)?;
-        Ok(Self { managers: self.managers.clone(), last_applied_bytes: self.last_applied_bytes, ..patched })
+        let patched = Self::of(&serde_json::from_str(&manifest.to_string())?, &self.kind, &self.kept)?;
+        let Self { last_applied_bytes, unread_annotation_bytes, .. } = *self;
+        Ok(Self { managers: self.managers.clone(), last_applied_bytes, unread_annotation_bytes, ..patched })
     }
 
     /// Replaces each part that equals the other object's with a shared pointer to it. This saves much memory, because
@@ -227,6 +247,7 @@ impl Object {
             || self.deleting != other.deleting
             || self.labels != other.labels
             || self.annotations != other.annotations
+            || self.unread_annotation_bytes != other.unread_annotation_bytes
             || self.owners != other.owners
             || self.kept != other.kept
             || self.fields.get() != other.fields.get()
@@ -269,6 +290,42 @@ mod tests {
         let keep = Arc::new(Paths::of(&["spec.replicas", "spec.missing.deeper", "metadata.uid"]));
         let object = Object::parse(&manifest.to_string(), &kind, &keep).unwrap();
         assert_eq!(object.fields::<Value>().unwrap(), json!({"metadata": {"uid": "u"}, "spec": {"replicas": 2}}));
+    }
+
+    fn pod(annotations: Value, keep: &[&str]) -> Object {
+        let kind = Arc::new(Kind::new("pods".into(), "v1", "Pod"));
+        let manifest = json!({"metadata": {"annotations": annotations}}).to_string();
+        Object::parse(&manifest, &kind, &Arc::new(Paths::of(keep))).unwrap()
+    }
+
+    #[test]
+    fn only_the_annotations_that_something_reads_are_kept_and_all_are_counted() {
+        let record = r#"{"annotations":{"recorded":"86f7e437"}}"#;
+        let all = json!({"trimtab.dev/managed": record, MIRROR: "", "recorded": "a", "named": "a", "other": "a"});
+        let (some, whole) = (pod(all.clone(), &["metadata.annotations.named"]), pod(all, &["metadata"]));
+        let names = |pod: &Object| Vec::from_iter(pod.strings(Field::Annotation).keys()).join(" ");
+        assert_eq!(names(&some), format!("{MIRROR} named recorded trimtab.dev/managed"));
+        assert_eq!(names(&whole), format!("{MIRROR} named other recorded trimtab.dev/managed"));
+        assert_eq!(some.annotation_bytes(), whole.annotation_bytes());
+        assert_eq!(some.patched(&[]).unwrap().annotation_bytes(), whole.annotation_bytes());
+    }
+
+    #[test]
+    fn an_annotation_that_is_not_kept_is_unknown_and_outlives_a_patch() {
+        let pod = pod(json!({"other": "a"}), &["metadata.annotations.named"]);
+        let known = ["other", "missing", "named", "trimtab.dev/ignore"].map(|name| pod.knows(&Key::annotation(name)));
+        assert_eq!(known, [false, false, true, true]);
+
+        let mut stored = json!({"metadata": {"annotations": {"other": "a"}}});
+        let edits = [(Key::annotation("named"), Some("b".into()))].into();
+        json_patch::patch(&mut stored, &patch::operations(&pod, &edits)).unwrap();
+        assert_eq!(stored["metadata"]["annotations"], json!({"named": "b", "other": "a"}));
+    }
+
+    #[test]
+    fn only_the_size_of_an_unread_annotation_matters_because_it_decides_whether_ours_fit() {
+        let [long, as_long, short] = ["aa", "bb", "a"].map(|value| pod(json!({"other": value}), &[]));
+        assert!(!long.differs_from(&as_long) && long.differs_from(&short));
     }
 
     #[test]

@@ -29,6 +29,13 @@ impl Paths {
         paths
     }
 
+    /// Builds the set that has the annotations with these names.
+    pub fn of_annotations<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut paths = Self::default();
+        names.into_iter().for_each(|name| paths.insert(["metadata", "annotations", name]));
+        paths
+    }
+
     pub fn insert<'a>(&mut self, path: impl IntoIterator<Item = &'a str>) {
         let mut node = self;
         for step in path {
@@ -76,8 +83,7 @@ impl Paths {
             top.retain(|name, below| match (name.as_str(), below) {
                 ("apiVersion" | "kind", _) => false,
                 ("metadata", Self::Within(metadata)) => {
-                    metadata
-                        .retain(|name, _| !matches!(name.as_str(), "name" | "namespace" | "labels" | "annotations"));
+                    metadata.retain(|name, _| !matches!(name.as_str(), "name" | "namespace" | "labels"));
                     !metadata.is_empty()
                 }
                 _ => true,

@@ -48,6 +48,11 @@ impl StringMap {
         self.iter().map(|(key, _)| key)
     }
 
+    /// Returns the length of all keys and values together.
+    pub fn bytes(&self) -> usize {
+        self.0.text.len()
+    }
+
     pub fn to_map(&self) -> Strings {
         self.iter().map(|(key, value)| (key.into(), value.into())).collect()
     }

@@ -1,13 +1,17 @@
 //! Tests what templates see, and how they print it.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use super::fixture::{Cluster, Outcome, config_map, pod, replica_set};
+use super::fixture::{Cluster, Outcome, annotated, config_map, pod, replica_set};
 use crate::{
     features::metadata::MetadataRules,
-    k8s::LAST_APPLIED,
+    k8s::{LAST_APPLIED, Object, Paths},
+    keys::{Decision, Holds, Input, Phase},
     policy::{Category, Template},
-    testing::{NOW, controlled_by, with},
+    policy_set::PolicySet,
+    testing::{NOW, controlled_by, decide_keys, object, policies, with},
 };
 
 fn admit(source: &str, manifest: &Value) -> Outcome {
@@ -65,8 +69,35 @@ fn booleans_print_as_yaml_spells_them() {
         "{{ [object.spec.on, false] | join('-') }}",
         "{{ object.spec.items | join(d='-', attribute='on') }}",
         "{{ object.spec.items | join('-', 'on') }}",
+        "{{ true ~ '-' ~ false }}",
+        "{{ '%s-%s' | format(object.spec.on, false) }}",
+        "{{ '%(on)s-%(off)s' | format(object.spec) }}",
+        "{{ '%(a)s-%(b)s' | safe | format(a=true, b=false) }}",
+        "{{ 'a-b' | replace('a', true) | replace('b', false) }}",
+        "{{ object.spec.on | replace('x', 'y') }}-{{ false | trim }}",
+        "{{ true | safe }}-{{ false | e }}",
+        "{{ true | urlencode }}-{{ false | indent }}",
+        "{{ true | pprint }}-{{ false | tojson }}",
+        "{{ [true, false] | map('trim') | join('-') }}",
+        "{{ ['', '-false'] | join(true) }}",
+        "{{ true is startingwith('t') }}-{{ 'True' is endingwith(true) }}",
     ] {
         assert_eq!(render(source).as_deref(), Ok("true-false"), "{source}");
+    }
+}
+
+#[test]
+fn booleans_in_lists_and_maps_print_as_yaml_spells_them_and_text_is_left_alone() {
+    for (source, text) in [
+        ("{{ object.spec.items }}", "[{'on': true}, {'on': false}]"),
+        ("{{ {true: (false, 'True')} | string }}", "{true: (false, 'True')}"),
+        ("{{ [[true]] | join }} {{ [true] ~ '' }} {{ '%s' | format([true]) }}", "[true] [true] [true]"),
+        ("{{ {'a': true} | items }} {{ {'a': true} | urlencode }}", "[('a', true)] a=true"),
+        ("{{ [true] | pprint }}", "[\n    true,\n]"),
+        ("{{ '%d%% %5s %03d' | format(true, true, 7) }} {{ '%(a)d %(a)s' | format(a=true) }}", "1%  true 007 1 true"),
+        ("{{ [true, true] | sum }} {{ true | int }} {{ 'a\nb' | indent(1, false) }}", "2 1 a\n b"),
+    ] {
+        assert_eq!(render(source).as_deref(), Ok(text), "{source}");
     }
 }
 
@@ -118,6 +149,28 @@ fn a_name_that_is_yet_to_be_generated_is_waited_for_without_a_warning() {
 }
 
 #[test]
+fn an_annotation_that_the_cache_has_not_kept_is_neither_read_as_absent_nor_overwritten() {
+    let spec = json!({
+        "match": {"resources": ["configmaps"]},
+        "labels": {"tier": "{{ object.metadata.annotations.tier | default('none') }}"},
+        "annotations": {"owner": "ours"},
+    });
+    let policy_set = PolicySet::new(1, policies("MetadataPolicy", [("p", spec)]), Default::default(), &[].into());
+    let set_by_a_repair = |annotations: Value, keep: &Arc<Paths>| {
+        let manifest = annotated(config_map(Value::Null), annotations);
+        let cached = Object::parse(&manifest.to_string(), &object(&manifest).kind, keep).unwrap();
+        let input = Input::gather(&cached, &policy_set, NOW, |_| None);
+        let Decision { edits, authors, .. } = decide_keys(&input, &policy_set, Phase::Repair { holds: &Holds::new() });
+        Vec::from_iter(authors.keys().flat_map(|key| edits[key].clone()))
+    };
+    let needed = &policy_set.watches.needs.0[&"configmaps".into()].paths;
+    let theirs = json!({"tier": "gold", "owner": "theirs", "other": "a"});
+    assert!(set_by_a_repair(theirs.clone(), &Arc::default()).is_empty());
+    assert_eq!(set_by_a_repair(theirs, needed), ["gold"]);
+    assert_eq!(set_by_a_repair(json!({"other": "a"}), needed), ["none", "ours"]);
+}
+
+#[test]
 fn a_pods_workload_is_found_through_its_replica_set() {
     let metadata = json!({"name": "web", "namespace": "shop", "uid": "deployment"});
     let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata});
@@ -136,6 +189,7 @@ fn what_does_not_exist_is_refused_at_compile_time() {
         ("{{ object.kind is nice }}", "unknown test `nice`"),
         ("{{ debug() }}", "unknown function `debug`"),
         ("{{ object.kind.lower() }}", "unknown method `lower`"),
+        ("{% for a in [1] %}{{ loop.changed(*[a]) }}{% endfor %}", "without the `*`"),
         ("{% include 'other' %}", "syntax error"),
         ("{{ object.kind", "syntax error"),
     ] {

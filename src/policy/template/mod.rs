@@ -1,7 +1,10 @@
 //! The value of one label, annotation or taint: a literal, or a template that is bounded and strict.
 
 mod engine;
+mod filters;
+mod fuel;
 mod reads;
+mod text;
 mod variables;
 
 use std::{borrow::Cow, collections::BTreeMap};
@@ -16,6 +19,8 @@ use crate::k8s::Paths;
 const LONGEST_OUTPUT: usize = 128 * 1024;
 /// This limits how deep an expression can be, and with that the stack that compiling it takes.
 const LONGEST_SOURCE: usize = 4096;
+/// An error can quote a value of any size, and goes into statuses and warnings.
+const LONGEST_DETAIL: usize = 256;
 
 #[derive(Debug)]
 pub enum Template {
@@ -38,6 +43,12 @@ impl Template {
         let template = engine.get_template(engine::NAME).map_err(describe)?;
         let inputs = reads::of(&engine, &template, variables)?;
         Ok(Self::Program { engine, inputs })
+    }
+
+    /// Lists the filters that templates may use.
+    #[cfg(test)]
+    pub fn filters() -> Vec<&'static str> {
+        filters::names()
     }
 
     /// Returns what a cache must keep of this variable, or `None` if the template does not read it.
@@ -98,6 +109,7 @@ fn list_undefined(path: &str, value: &Value, reads: &Paths, undefined: &mut Vec<
 }
 
 fn describe(error: Error) -> String {
-    let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+    let detail = error.detail().map(|detail| format!(": {}", &detail[..detail.floor_char_boundary(LONGEST_DETAIL)]));
+    let detail = detail.unwrap_or_default();
     format!("{}{detail} (line {})", error.kind(), error.line().unwrap_or(1))
 }

@@ -10,6 +10,7 @@ use minijinja::{
     machinery::{Instruction, get_compiled_template},
 };
 
+use super::filters;
 use crate::k8s::Paths;
 
 /// A path is cut at this depth, and everything below the cut counts as read. No real field is this deep, and the
@@ -33,8 +34,8 @@ pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Resu
             || engine.globals().any(|(global, _)| global == name)
             || code.iter().any(|instruction| matches!(instruction, Instruction::StoreLocal(local) if *local == name))
     };
-    let exists = |name: &str, test: &str| {
-        let answer = engine.compile_expression(test).and_then(|test| test.eval(context! { name }));
+    let is_a_test = |name: &str| {
+        let answer = engine.compile_expression("name is test").and_then(|test| test.eval(context! { name }));
         answer.is_ok_and(|answer| answer.is_true())
     };
     let mut reads = BTreeMap::<String, Reads>::new();
@@ -49,15 +50,16 @@ pub fn of(engine: &Environment, template: &Template, variables: &[&str]) -> Resu
             Instruction::CallFunction(name, _) if !is_defined(name) => {
                 return Err(format!("unknown function `{name}`"));
             }
-            Instruction::ApplyFilter(name, ..) if !exists(name, "name is filter") => {
+            Instruction::ApplyFilter(name, ..) if filters::metered(name).is_none() => {
                 return Err(format!("unknown filter `{name}`"));
             }
-            Instruction::PerformTest(name, ..) if !exists(name, "name is test") => {
+            Instruction::PerformTest(name, ..) if !is_a_test(name) => {
                 return Err(format!("unknown test `{name}`"));
             }
             Instruction::CallMethod(name, _) if !matches!(name, "cycle" | "changed") => {
                 return Err(format!("unknown method `{name}`; values have filters instead, as in `value | lower`"));
             }
+            Instruction::CallMethod("changed", None) => return Err("write `loop.changed(list)` without the `*`".into()),
             _ => {}
         }
     }

@@ -23,7 +23,8 @@ fn a_new_policy_covers_older_objects_and_says_so() {
     assert_eq!(status["examples"]["matched"][0]["object"], format!("configmaps/{}/notes", cluster.namespace));
     eventually(|| cluster.events(&policy), ["Normal InForce In force"]);
     assert_mentions(cluster.kubectl("get trimtab", &NULL), &["MATCHED", "InForce"]);
-    assert_mentions(cluster.replica().process.log(), &[r#""policy":"MetadataPolicy/p","reason":"set label team""#]);
+    let change = r#""policy":"MetadataPolicy/p","reason":"set label team""#;
+    until(|| cluster.replica().process.log(), |log| log.contains(change));
 }
 
 #[test]

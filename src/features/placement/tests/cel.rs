@@ -1,7 +1,10 @@
 //! Tests of CEL predicates: what they can express, what is refused, and their cost limits.
 
 use super::world::*;
-use crate::features::placement::decide::{STACK_BYTES, explain::Explanation};
+use crate::{
+    features::placement::decide::{STACK_BYTES, explain::Explanation},
+    testing::fuzz::{damaged_text, fuzz},
+};
 
 fn spec(expressions: &[&str]) -> Value {
     json!({"predicates": [{"requiredClusterSelector": {"celSelector": {"celExpressions": expressions}}}]})
@@ -145,4 +148,25 @@ fn one_costly_expression_is_no_match_and_an_exceeded_budget_is_misconfigured() {
     let explanation = explain(&world, &[&format!("{long}.replace('', {long} + {long}) != ''")]);
     assert!(explanation.misconfigured.unwrap().contains("too much work"));
     assert_eq!(explanation.selected.len(), 12);
+}
+
+#[test]
+fn no_fuzzed_expression_passes_a_limit() {
+    let examples = [
+        "[1, 2, 3].map(a, [a, a] + [4, 5]).map(b, b + b).all(c, c.exists(d, d in c))",
+        "'a,b'.replace('', 'cd').replace('c', 'ee').split('').join('ff').matches('(a{9}|.){2}')",
+        "'%.9f %s'.format([1.5, managedCluster]).substring(1, 9).charAt(2) != '[[1]]'.parseJSON()[0][0]",
+        "quantity('16Gi').add(1).isInteger() && semver('v1.31', true).major() * 2 / 1 % 3 > -1",
+        "timestamp('2027-01-15T08:00:00Z') + duration('1h') > timestamp(0) || managedCluster.scores('demo')[0].value > 1",
+    ];
+    let world = of_one_cluster();
+    fuzz(
+        1500,
+        |rng| damaged_text(rng, &examples),
+        |expression, reach| {
+            let explanation = explain(&world, &[expression.as_str()]);
+            reach.note("refused", explanation.misconfigured.is_some());
+            reach.note("matched", !explanation.selected.is_empty());
+        },
+    );
 }

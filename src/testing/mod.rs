@@ -1,5 +1,7 @@
 //! Helpers that the unit tests of all features share.
 
+pub mod fuzz;
+
 use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
@@ -114,6 +116,12 @@ impl Reach {
     pub fn note(&self, situation: &'static str, came_up: bool) {
         *self.0.borrow_mut().entry(situation).or_default() += u32::from(came_up);
     }
+
+    #[track_caller]
+    fn assert_enough(self) {
+        let counts = self.0.into_inner();
+        assert!(counts.values().all(|count| *count >= 5), "the cases hardly reach some situation: {counts:?}");
+    }
 }
 
 /// Checks a property on random cases, which are the same on every run. `PROPTEST_CASES` overrides their number.
@@ -125,6 +133,5 @@ pub fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value, &
     if let Err(failure) = TestRunner::new(config).run(&strategy, |case| property(case, &reach)) {
         panic!("{failure}");
     }
-    let counts = reach.0.into_inner();
-    assert!(counts.values().all(|count| *count >= 5), "the cases hardly reach some situation: {counts:?}");
+    reach.assert_enough();
 }
