@@ -166,7 +166,9 @@ impl Merger<'_> {
     /// Applies the winner's value to a key, as far as the policy's mode and the key's ownership allow.
     fn grant(&mut self, key: &Key, keys: &DesiredKeys, wanted: &DesiredValue) {
         let PolicyMeta { id: policy, adopt, .. } = keys.policy;
-        if *wanted == DesiredValue::Unknown {
+        if !self.draft.object.knows(key) {
+            return;
+        } else if *wanted == DesiredValue::Unknown {
             // A key that its owner has stopped naming is handed over even so.
             let is_given_up =
                 |owner: &PolicyId| self.policies.meta(owner).is_none_or(|it| it.is_active() && !it.keys.contains(key));
