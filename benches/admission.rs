@@ -93,16 +93,9 @@ impl Rivals {
     }
 
     /// Runs wrk, and returns the reviews per second and the 99th percentile of latency in milliseconds.
-    fn wrk(&self, port: u16) -> [f64; 2] {
+    fn wrk(&self, url: &str) -> [f64; 2] {
         let mut wrk = Command::new("wrk");
-        wrk.current_dir(&self.dir).args([
-            "-t1",
-            "-c16",
-            "-d4s",
-            "-s",
-            "post.lua",
-            &format!("https://127.0.0.1:{port}/mutate"),
-        ]);
+        wrk.current_dir(&self.dir).args(["-t1", "-c16", "-d4s", "-s", "post.lua", url]);
         let printed = String::from_utf8(wrk.output().expect("wrk is installed").stdout).unwrap();
         let figures = Vec::from_iter(printed.lines().last().unwrap().split('\t').map(|it| it.parse::<f64>().unwrap()));
         let [requests, micros, p99, 0.0] = figures[..] else { panic!("wrk met errors:\n{printed}") };
@@ -113,7 +106,10 @@ impl Rivals {
     /// Returns the median ratio of Trimtab's throughput to the baseline's.
     fn race(&self, what: &str) -> f64 {
         let before = self.trimtab.metric(PATCHED);
-        let rounds = [(); ROUNDS].map(|()| [self.baseline_port, self.cluster.webhook_port].map(|port| self.wrk(port)));
+        let registered = self.cluster.get(CONFIGURATION)["webhooks"][1]["clientConfig"]["url"].take();
+        let baseline = format!("https://127.0.0.1:{}/mutate", self.baseline_port);
+        let urls = [baseline.as_str(), registered.as_str().unwrap()];
+        let rounds = [(); ROUNDS].map(|()| urls.map(|url| self.wrk(url)));
         let answered: f64 = rounds.iter().map(|[_, [rate, _]]| rate * 4.0).sum();
         assert!(self.trimtab.metric(PATCHED) - before > answered * 0.95, "Trimtab did not patch what wrk sent");
         for (side, name) in ["fixed patch", what].into_iter().enumerate() {
@@ -169,8 +165,8 @@ pub fn latency() {
 
     // Trimtab's webhooks for updates and Pods have a match condition.
     // Putting the fixed patch behind the same condition shows what it costs the API server.
-    let [mut lookalike, baseline] =
-        [CONFIGURATION, "MutatingWebhookConfiguration/baseline"].map(|it| rivals.cluster.get(it)["webhooks"][0].take());
+    let [mut lookalike, baseline] = [(CONFIGURATION, 1), ("MutatingWebhookConfiguration/baseline", 0)]
+        .map(|(it, entry)| rivals.cluster.get(it)["webhooks"][entry].take());
     assert_eq!(lookalike["matchConditions"][0]["name"], "not-by-trimtab");
     lookalike["clientConfig"] = baseline["clientConfig"].clone();
     lookalike["namespaceSelector"] = only_in("lookalike");

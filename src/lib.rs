@@ -10,6 +10,7 @@ mod import;
 mod k8s;
 mod keys;
 mod ledger;
+mod leftovers;
 mod metrics;
 mod plan;
 mod policy;

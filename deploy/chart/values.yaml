@@ -45,6 +45,7 @@ tls:
   # and rotates its own certificate.
   existingSecret: ""
   # A CA certificate in PEM. If it is set, the webhook serves only clients that have a certificate from this CA.
+  # Otherwise it serves only clients that know the secret path in its configuration.
   clientCA: ""
 
 # The agent is a DaemonSet that publishes each node's facts, for NodePolicies. See docs/agent.md.

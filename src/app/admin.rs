@@ -45,7 +45,7 @@ impl Admin {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(Arc::new(self));
-        serve_http(socket, MOST_CONNECTIONS, router, |plain| ready(Ok(plain)), pending()).await;
+        serve_http(socket, MOST_CONNECTIONS, router, |_: &str| true, |plain| ready(Ok(plain)), pending()).await;
         anyhow::bail!("the admin server stopped")
     }
 }

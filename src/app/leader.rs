@@ -16,7 +16,7 @@ use crate::{
     ledger::{Ledger, storage},
     metrics::Source,
     tls::{Issuer, Rotation},
-    webhook::{Configuration, Registrar, WebhookSetup},
+    webhook::{Registrar, Validation, WebhookSetup},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct Leader {
     pub app: Arc<AppState>,
     pub setup: WebhookSetup,
-    pub configurations: Vec<Configuration>,
+    pub validations: Vec<Validation>,
     /// There is no rotation if the certificate comes from `--tls-dir`.
     pub rotation: Option<Rotation>,
     pub reporter: Reporter,
@@ -77,22 +77,16 @@ impl Leader {
             }
         };
         let AppState { client, namespace, inputs, serving_certs, sync_statuses } = &*self.app;
-        // No policy's status depends on a validating configuration, so nothing reads its sync status.
-        let unread = watch::Sender::default();
+        let registrar = Registrar::new(&self.setup, &sync_statuses.refused_rules);
+        let registered = registrar.registered.subscribe();
         let mut tasks = vec![
             pass_on_leadership.boxed_local(),
             keep_in_sync(LedgerConfigMap(&self.app), inputs, &sync_statuses.ledger).boxed_local(),
             statuses::run(&self.app).boxed_local(),
             self.reporter.run(&self.app).boxed_local(),
+            keep_in_sync(registrar, inputs, &sync_statuses.registration).boxed_local(),
         ];
-        let mut registered = Vec::new();
-        for configuration in &self.configurations {
-            let registrar = Registrar::new(configuration, &self.setup);
-            registered.push(registrar.registered.subscribe());
-            let is_mutating = matches!(configuration, Configuration::Mutating(_));
-            let status = if is_mutating { &sync_statuses.registration } else { &unread };
-            tasks.push(keep_in_sync(registrar, inputs, status).boxed_local());
-        }
+        tasks.extend(self.validations.iter().map(|validation| validation.keep(&self.setup, inputs).boxed_local()));
         if let Some(rotation) = &self.rotation {
             let issuer = Issuer { client, namespace, rotation, serving_certs, registered, known: None };
             tasks.push(keep_in_sync(issuer, inputs, &sync_statuses.certificate).boxed_local());

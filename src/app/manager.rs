@@ -10,7 +10,7 @@ use crate::{
     controller::{Controller, Inputs, Leadership, Reconciler},
     k8s::Needs,
     policy_set::PolicySet,
-    webhook::{Mutator, Validator},
+    webhook::{Mutator, Validation},
 };
 
 /// A task never ends. A process with a dead task would only look healthy, so the process stops if one does.
@@ -23,7 +23,7 @@ pub struct Manager {
     /// These resources are cached whatever the policies say.
     pub needs: Needs,
     pub mutators: Vec<Arc<dyn Mutator>>,
-    pub validators: Vec<Arc<dyn Validator>>,
+    pub validations: Vec<Validation>,
     pub(super) controllers: Vec<Task>,
     pub(super) policy_sets: watch::Sender<Arc<PolicySet>>,
     pub(super) leadership: watch::Sender<Leadership>,
@@ -31,10 +31,10 @@ pub struct Manager {
 
 impl Manager {
     pub(super) fn new(client: Client) -> Self {
-        let (needs, mutators, validators, controllers, leadership) = Default::default();
+        let (needs, mutators, validations, controllers, leadership) = Default::default();
         let policy_sets = watch::Sender::default();
         let inputs = Inputs::new(Arc::default(), Arc::default(), policy_sets.subscribe());
-        Self { client, inputs, needs, mutators, validators, controllers, policy_sets, leadership }
+        Self { client, inputs, needs, mutators, validations, controllers, policy_sets, leadership }
     }
 
     pub fn add_controller<R: Reconciler>(&mut self, reconciler: R) {

@@ -11,6 +11,7 @@ use crate::{
     ledger::{DeletedPolicies, Ledger, Pruner},
     policy::{Category, Findings, Policies, PolicyId},
     policy_set::PolicySet,
+    webhook::Tokens,
 };
 
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
@@ -51,6 +52,7 @@ pub struct PolicyTracker {
     pub needs: Needs,
     pub ledger: Ledger,
     pub cluster_uid: Arc<str>,
+    pub tokens: watch::Receiver<Tokens>,
     pub deleted: DeletedPolicies,
     pub pruner: Pruner,
     pub policy_sets: watch::Sender<Arc<PolicySet>>,
@@ -84,6 +86,7 @@ impl PolicyTracker {
                 Some(checked) = self.deleted.checks.join_next() => {
                     self.deleted.conclude(checked.context("a check died")?, &mut self.ledger)
                 }
+                Ok(()) = self.tokens.changed() => true,
                 _ = prune.tick() => self.prune(),
             };
             if has_changed {
@@ -126,6 +129,7 @@ impl PolicyTracker {
         let withdrawn = self.deleted.to_withdraw();
         let mut policy_set = PolicySet::new(revision, self.policies.clone(), self.ledger.clone(), &withdrawn);
         policy_set.cluster_uid = Some(self.cluster_uid.clone());
+        policy_set.secret = Some(self.tokens.borrow().signing_key.clone());
         policy_set.watches.needs.extend(&self.needs);
         self.ledger = policy_set.ledger.clone();
         // A write that was admitted under the last set may still land, so the wait before pruning starts over.

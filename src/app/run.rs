@@ -29,7 +29,7 @@ use crate::{
     ledger::{DeletedPolicies, Pruner, storage},
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
-    webhook::{Admission, Configuration, Endpoint, Server, WebhookSetup},
+    webhook::{Admission, Endpoint, InvalidPolicies, KeyLoader, Server, WebhookSetup, follow_plain_path},
 };
 
 pub struct Settings {
@@ -77,7 +77,8 @@ async fn start(
     let (policies, sections) = (features.no_policies(), features.report(settings.flux_root));
     let mut manager = Manager::new(client);
     features.set_up(&mut manager);
-    let Manager { client, inputs, needs, mutators, validators, controllers, policy_sets, leadership } = manager;
+    manager.mutators.push(Arc::new(InvalidPolicies { own_namespace: namespace.clone() }));
+    let Manager { client, inputs, needs, mutators, validations, controllers, policy_sets, leadership } = manager;
     let (caches, metrics) = (inputs.caches.clone(), inputs.metrics.clone());
     let loader = Loader { settings: tls.clone(), serving_certs: watch::Sender::default(), metrics: metrics.clone() };
     let serving_certs = loader.serving_certs.subscribe();
@@ -98,6 +99,13 @@ async fn start(
     await_policies(&caches, &policies).await?;
 
     ensure_namespace(&client, &namespace).await?;
+    let (tokens, follow_key) = KeyLoader::start(Api::namespaced(client.clone(), &namespace), metrics.clone()).await?;
+    tasks.spawn(follow_key);
+    let verifies_clients = tls.verifies_clients();
+    let (plain_path, serves_plain_path) = watch::channel(verifies_clients);
+    if !verifies_clients {
+        tasks.spawn(follow_plain_path(client.clone(), plain_path));
+    }
     let rotation = match settings.certificates {
         Certificates::Directory(dir) => {
             loader.load_directory(&dir).with_context(|| format!("cannot use --tls-dir {}", dir.display()))?;
@@ -117,8 +125,13 @@ async fn start(
         client: client.clone(),
         caches: caches.clone(),
     };
-    let server =
-        Server { admission, validators: validators.clone(), metrics: metrics.clone(), shutdown: shutdown.clone() };
+    let server = Server {
+        admission,
+        tokens: tokens.clone(),
+        serves_plain_path,
+        metrics: metrics.clone(),
+        shutdown: shutdown.clone(),
+    };
 
     let installation = observe_installation(&client, &namespace, &endpoint).await?;
     let tracker = PolicyTracker {
@@ -127,6 +140,7 @@ async fn start(
         needs,
         ledger: storage::load(&client, &namespace).await?,
         cluster_uid: cluster_uid(&client).await?,
+        tokens: tokens.clone(),
         deleted: DeletedPolicies::new(installation.clone(), &caches),
         pruner: Pruner::default(),
         policy_sets,
@@ -141,11 +155,9 @@ async fn start(
     let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), settings.shutdown_delay));
     info!(webhook = %webhook_listen, admin = %admin_listen, namespace, "started");
 
-    let setup = WebhookSetup { caches, endpoint, installation, serving_certs };
-    let mut configurations = Vec::from_iter(validators.into_iter().map(Configuration::Validating));
-    configurations.push(Configuration::Mutating(mutators));
+    let setup = WebhookSetup { caches, endpoint, installation, mutators, serving_certs, tokens, verifies_clients };
     let reporter = Reporter { sections, interval: settings.report_interval, identity: elector.identity.clone() };
-    Ok((Leader { app, setup, configurations, rotation, reporter, handovers, leadership }, elector, webhook))
+    Ok((Leader { app, setup, validations, rotation, reporter, handovers, leadership }, elector, webhook))
 }
 
 async fn observe_installation(client: &Client, namespace: &str, endpoint: &Endpoint) -> Result<Installation, Error> {

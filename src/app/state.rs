@@ -6,6 +6,7 @@ use tokio::sync::watch;
 use crate::{
     controller::{InputVersion, Inputs, SyncStatus},
     tls::ServingCerts,
+    webhook::RefusedRules,
 };
 
 pub struct AppState {
@@ -22,6 +23,8 @@ pub struct AppState {
 pub struct SyncStatuses {
     pub ledger: watch::Sender<SyncStatus>,
     pub registration: watch::Sender<SyncStatus>,
+    /// The registration is in sync without the rules for these resources.
+    pub refused_rules: watch::Sender<RefusedRules>,
     pub certificate: watch::Sender<SyncStatus>,
     pub policy_statuses: watch::Sender<SyncStatus>,
     /// Every replica sets this to the number of cache events that its policy set reflects. It is `None` while the

@@ -36,7 +36,7 @@ use crate::{
     report::FluxRoot,
     testing::{policies_of, silent_client},
     tls::{Certificates, TlsSettings},
-    webhook::{Endpoint, WebhookSetup},
+    webhook::{Endpoint, Tokens, WebhookSetup},
 };
 
 const NAMESPACE: &str = "trimtab-system";
@@ -78,6 +78,10 @@ fn endpoint() -> Endpoint {
     Endpoint::Service { name: "trimtab".into(), port: 443 }
 }
 
+fn tokens() -> watch::Receiver<Tokens> {
+    watch::channel(Tokens::derive(b"key", "uid")).1
+}
+
 fn tls_settings() -> TlsSettings {
     TlsSettings::new("trimtab".into(), None).unwrap()
 }
@@ -103,6 +107,7 @@ fn replica(ledger: Ledger) -> Replica {
         needs: Needs::default(),
         ledger,
         cluster_uid: "uid".into(),
+        tokens: tokens(),
         deleted,
         pruner: Pruner::default(),
         policy_sets,
@@ -128,12 +133,15 @@ fn leader(app: &Arc<AppState>, handovers: mpsc::Sender<LedgerHandover>) -> Leade
         caches: app.inputs.caches.clone(),
         endpoint: endpoint(),
         installation: Installation::without_a_deployment(app.client.clone()),
+        mutators: Vec::new(),
         serving_certs: app.serving_certs.clone(),
+        tokens: tokens(),
+        verifies_clients: false,
     };
     let sections = features::all(None).report(FluxRoot::default());
     let reporter = Reporter { sections, interval: 300 * SECOND, identity: "a".into() };
     let leadership = watch::Sender::default();
-    Leader { app: app.clone(), setup, configurations: Vec::new(), rotation: None, reporter, handovers, leadership }
+    Leader { app: app.clone(), setup, validations: Vec::new(), rotation: None, reporter, handovers, leadership }
 }
 
 fn admin(app: &Arc<AppState>) -> Arc<Admin> {

@@ -4,6 +4,7 @@ mod agent;
 mod completions;
 mod crds;
 mod import;
+mod leftovers;
 mod logging;
 mod output;
 mod plan;
@@ -31,6 +32,8 @@ enum Command {
     Plan(plan::Args),
     /// Print the cluster's report: what is protected, and which nodes can be drained
     Report(report::Args),
+    /// List what is left of Trimtab after an uninstall or a deleted policy, and clear it on request
+    Leftovers(leftovers::Args),
     /// On each node: publish that node's facts
     Agent(agent::Args),
     /// Print the CRDs, for `kubectl apply --server-side -f -`
@@ -48,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => args.run(),
         Command::Plan(args) => return args.run().unwrap_or_else(|error| fail(&error, plan::EXIT_ERROR)),
         Command::Report(args) => args.run(),
+        Command::Leftovers(args) => args.run(),
         Command::Agent(args) => args.run(),
         Command::Crds(args) => args.run(),
         Command::Import(tool) => tool.run(),

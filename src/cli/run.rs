@@ -40,7 +40,7 @@ pub struct Args {
     /// Holds Trimtab's own objects; created if absent [default: the pod's, else trimtab-system]
     #[arg(long, env = "TRIMTAB_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
     namespace: Option<String>,
-    /// Serves POST /mutate. A bare :PORT is on all addresses in a pod, and on loopback outside one
+    /// Serves the webhook. A bare :PORT is on all addresses in a pod, and on loopback outside one
     #[arg(long, env = "TRIMTAB_WEBHOOK_LISTEN", value_name = "ADDRESS", default_value = ":9443", value_parser = address)]
     webhook_listen: SocketAddr,
     /// The Service, in that namespace, through which the API server calls. Give Trimtab's Deployment the same name
@@ -76,7 +76,7 @@ pub struct Args {
     #[arg(long, env = "TRIMTAB_CERTIFICATE_LIFETIME", value_name = "DURATION", help_heading = "TLS")]
     #[arg(default_value = "8760h", value_parser = duration(10, 10 * 8760 * 3600))]
     certificate_lifetime: Duration,
-    /// Serve only clients that have a certificate from a CA in this PEM file
+    /// Serve only clients that have a certificate from a CA in this PEM file, at /mutate with no token
     #[arg(long, env = "TRIMTAB_CLIENT_CA", value_name = "FILE", help_heading = "TLS")]
     client_ca: Option<PathBuf>,
     #[command(flatten)]

@@ -12,7 +12,7 @@ pub struct PlacementArgs {
     /// Schedule Open Cluster Management's Placements, in place of its placement controller
     #[arg(long, env = "TRIMTAB_PLACEMENT")]
     placement: bool,
-    /// The same on a hub without OCM, where Trimtab also checks who may bind and join cluster sets
+    /// The same on a hub without OCM, where Trimtab also sets the conditions of sets and the times of taints
     #[arg(long, env = "TRIMTAB_PLACEMENT_ALONE")]
     placement_alone: bool,
 }

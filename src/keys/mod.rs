@@ -28,7 +28,7 @@ pub use self::{
     input::{Disruption, Input},
     plan::KeyPlanner,
     reconcile::KeyReconciler,
-    record::owners,
+    record::{Origin, Record, Seal, owners},
     source::{KeySource, Round},
     templates::KeyTemplates,
     watch::watch_keys,

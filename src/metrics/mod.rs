@@ -128,6 +128,11 @@ impl Metrics {
         self.admission_duration.observe(took.as_secs_f64());
     }
 
+    /// Counts a caller that did not know the webhook's path. It adds nothing to the reviews' durations.
+    pub fn count_denied(&self) {
+        self.admissions[ReviewOutcome::Denied as usize].inc();
+    }
+
     pub fn count_error(&self, source: Source) {
         self.errors[source as usize].inc();
     }

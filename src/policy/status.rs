@@ -27,6 +27,8 @@ pub struct Observed<'a> {
     pub stalls: Vec<Stall>,
     /// The policy names these resources, and the cluster does not have them.
     pub missing: Vec<&'a ResourceName>,
+    /// The API server refuses the webhook's rules for these resources of the policy, with these messages.
+    pub refused_rules: Vec<(ResourceName, String)>,
     pub findings: &'a [&'a Findings],
 }
 
@@ -99,7 +101,7 @@ pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus,
         }
         (State::Active, []) => match status.holds.iter().find_map(|hold| Some((hold, hold.cause.stalls_as()?))) {
             Some((hold, reason)) => ConditionValue::new(false, reason, hold.describe()),
-            None => ConditionValue::new(true, "InForce", in_force_message(&status)),
+            None => ConditionValue::new(true, "InForce", in_force_message(&status, observed)),
         },
     };
     let stalled = ConditionValue::new(!ready.holds, ready.reason, if ready.holds { "" } else { &ready.message });
@@ -122,7 +124,7 @@ impl HoldStatus {
     }
 }
 
-fn in_force_message(status: &PolicyStatus) -> String {
+fn in_force_message(status: &PolicyStatus, observed: &Observed) -> String {
     let mut message = String::from("In force");
     if !status.missing_resources.is_empty() {
         message += &format!("; the cluster has no {} (as plural.group)", status.missing_resources.join(", "));
@@ -132,6 +134,10 @@ fn in_force_message(status: &PolicyStatus) -> String {
     }
     if status.contested > 0 {
         message += "; backing off where another controller keeps reverting it: see status.examples.contested";
+    }
+    if let Some((_, cause)) = observed.refused_rules.first() {
+        let resources = Vec::from_iter(observed.refused_rules.iter().map(|(resource, _)| resource.as_str())).join(", ");
+        message += &format!("; only repairs cover {resources}, because the webhook's rule is refused: {cause:.400}");
     }
     message
 }

@@ -33,8 +33,8 @@ pub struct Issuer<'a> {
     pub namespace: &'a str,
     pub rotation: &'a Rotation,
     pub serving_certs: &'a ServingCerts,
-    /// Each of these is the CA bundle that one webhook configuration was last seen with.
-    pub registered: Vec<watch::Receiver<Option<Vec<u8>>>>,
+    /// This is the CA bundle that the webhook configuration was last seen with.
+    pub registered: watch::Receiver<Option<Vec<u8>>>,
     /// The Secret has had these files, with their CA bundle registered, since this time.
     pub known: Option<(Files, Instant)>,
 }
@@ -42,7 +42,7 @@ pub struct Issuer<'a> {
 impl Issuer<'_> {
     /// Returns whether these files and their CA bundle have been in place for long enough that everyone has seen them.
     fn has_propagated(&mut self, stored: Files) -> bool {
-        let is_registered = self.registered.iter().all(|bundle| bundle.borrow().as_ref() == stored.get(CA));
+        let is_registered = self.registered.borrow().as_ref() == stored.get(CA);
         self.known.take_if(|(files, _)| *files != stored || !is_registered);
         let pause = PROPAGATION_DELAY.min(self.rotation.lifetime / 8);
         is_registered && self.known.get_or_insert((stored, Instant::now())).1.elapsed() >= pause

@@ -7,7 +7,7 @@ mod serving;
 
 pub use self::{
     issuer::Issuer,
-    loader::{Certificates, Loader},
+    loader::{Certificates, Loader, SECRET as CERTIFICATE_SECRET},
     rotation::Rotation,
     serving::{CA, ServingCerts, TlsSettings},
 };

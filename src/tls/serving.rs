@@ -47,6 +47,10 @@ impl TlsSettings {
         Ok(Self { host, clients })
     }
 
+    pub fn verifies_clients(&self) -> bool {
+        self.clients.client_auth_mandatory()
+    }
+
     /// Builds a TLS configuration from the files. If they include a CA, the certificate is verified as the API server
     /// will verify it.
     pub fn read(&self, files: Files, now: Timestamp) -> anyhow::Result<ServingCert> {

@@ -1,5 +1,5 @@
-//! Builds the entries of the webhook configurations. The mutating one covers only what the policies match, so that
-//! other writes are not slowed down.
+//! Builds the entries of the webhook configuration. They cover only what the policies match, so that other writes are
+//! not slowed down.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,10 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
-use super::handlers::{MUTATE_PATH, Rule, Validator};
+use super::{handlers::Rule, secret::PLAIN_PATH};
 use crate::{
     k8s::{CONTROLLER_MANAGER, MIRROR, Operator, REPAIR_MANAGER, Requirement, ResourceName, Selector},
-    policy::system_namespaces,
+    policy::{api::OWN_GROUP, system_namespaces},
 };
 
 /// This is the name of the MutatingWebhookConfiguration.
@@ -20,6 +20,8 @@ const EXCLUDED_RESOURCES: [&str; 3] = ["leases.coordination.k8s.io", "events", "
 /// The most selectors in one match condition. With more, evaluating it would cost the API server more than the calls
 /// that it saves.
 const MOST_ALTERNATIVES: usize = 64;
+/// The most bytes in one match condition. The API server refuses an expression of over 100,000 characters.
+const LONGEST_CONDITION: usize = 64 * 1024;
 
 /// Where the API server finds the webhook.
 #[derive(Clone, Debug)]
@@ -42,6 +44,7 @@ impl Endpoint {
 pub struct ClientConfig<'a> {
     pub namespace: &'a str,
     pub endpoint: &'a Endpoint,
+    pub path: &'a str,
     /// `None` leaves the bundle to someone else, such as cert-manager's injector.
     pub ca_bundle: Option<&'a [u8]>,
 }
@@ -72,9 +75,9 @@ struct EntryRule<'a> {
 }
 
 impl ClientConfig<'_> {
-    /// Returns the `webhooks` of the mutating configuration. Settings that the Helm chart owns are carried over from
+    /// Returns the `webhooks` of the configuration. Settings that the Helm chart owns are carried over from
     /// `live`. `version` returns the API version to register for a resource, or `None` to leave the resource out.
-    pub fn mutating_webhooks(
+    pub fn webhooks(
         &self,
         rules: Vec<Rule>,
         created_by_trimtab: &[&str],
@@ -89,71 +92,60 @@ impl ClientConfig<'_> {
             merged.object_selectors.insert(rule.object_selector);
         }
         // An operation on a resource is in one entry only, so that no write is reviewed twice.
-        let mut groups = BTreeMap::<(Selector, Writers), Vec<EntryRule>>::new();
+        let mut groups = BTreeMap::<(bool, Selector, Writers), Vec<EntryRule>>::new();
         for (resource, MergedRule { operations, namespace_selectors, object_selectors }) in &merged_rules {
             let Some(version) = version(resource).filter(|_| !EXCLUDED_RESOURCES.contains(&resource.as_str())) else {
                 continue;
             };
             // Creating a Pod pays for a match condition anyway, the one that excludes mirror Pods.
             let checks_creates = *resource == ResourceName::PODS || created_by_trimtab.contains(&resource.as_str());
+            // Every policy is reviewed. They get an entry of their own, so that the others keep their `objectSelector`.
+            let is_own = resource.group() == OWN_GROUP;
             let (by_anyone, by_others) =
-                operations.iter().partition::<Vec<&str>, _>(|it| checks_creates || **it != "CREATE");
+                operations.iter().partition::<Vec<&str>, _>(|it| is_own || checks_creates || **it != "CREATE");
             for (writers, operations) in [(Writers::MayBeTrimtab, by_anyone), (Writers::OnlyOthers, by_others)] {
                 if !operations.is_empty() {
                     let rule = EntryRule { resource, version: version.clone(), operations, object_selectors };
-                    groups.entry((common_selector(namespace_selectors), writers)).or_default().push(rule);
+                    groups.entry((is_own, common_selector(namespace_selectors), writers)).or_default().push(rule);
                 }
             }
         }
-        // One entry always remains, even with no rules, because it holds the settings that the chart owns.
-        if groups.is_empty() {
-            groups.insert((Selector::default(), Writers::MayBeTrimtab), Vec::new());
-        }
-        let entries = groups.iter().zip(1..).map(|(((namespaces, writers), rules), number)| {
-            let mut entry = self.entry(number, &live[0]);
+        let entries = groups.iter().zip(2..).map(|(((_, namespaces, writers), rules), number)| {
+            let mut entry = self.entry(&format!("defaults-{number}"), self.path, &live[0]);
             let outside =
                 Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, system_namespaces(self.namespace));
             let objects = common_selector(rules.iter().flat_map(|rule| rule.object_selectors));
             entry["namespaceSelector"] = json!(LabelSelector::from(&namespaces.and([outside])));
             entry["objectSelector"] = json!(LabelSelector::from(&objects));
+            entry["rules"] = rules.iter().map(EntryRule::json).collect();
             let conditions = match_conditions(*writers, rules, &objects);
             // The API server drops an empty list, so an entry with one would never compare equal to the stored entry.
-            for (name, list) in
-                [("matchConditions", conditions), ("rules", rules.iter().map(EntryRule::json).collect())]
-            {
-                if list.is_empty() {
-                    entry.as_object_mut().map(|entry| entry.remove(name));
-                } else {
-                    entry[name] = list.into();
-                }
+            if !conditions.is_empty() {
+                entry["matchConditions"] = conditions.into();
             }
             entry
         });
-        entries.collect()
+        // The first entry is the chart's, and only holds the settings. It has no rules, so it is never called. If it
+        // had the token in its path, Helm would find a conflict with the chart's path in every upgrade and rollback.
+        [self.entry("defaults", PLAIN_PATH, &live[0])].into_iter().chain(entries).collect()
     }
 
-    /// Returns an entry without its selectors and rules, starting from the live one.
-    fn entry(&self, number: usize, live: &Value) -> Value {
-        let defaults = json!({"matchPolicy": "Equivalent", "reinvocationPolicy": "IfNeeded", "timeoutSeconds": 2});
-        let mut entry = if live.is_object() { live.clone() } else { defaults };
-        entry["name"] =
-            if number == 1 { "defaults.trimtab.dev".into() } else { format!("defaults-{number}.trimtab.dev").into() };
-        // With any other failure policy, an outage of Trimtab would block writes.
+    /// Returns an entry that has no rules, with the settings of the live one.
+    fn entry(&self, name: &str, path: &str, live: &Value) -> Value {
+        let mut entry = json!({"matchPolicy": "Equivalent", "reinvocationPolicy": "IfNeeded", "timeoutSeconds": 2});
+        let settings = live.as_object().into_iter().flatten();
+        for (field, value) in settings.filter(|(field, _)| !["rules", "matchConditions"].contains(&field.as_str())) {
+            entry[field] = value.clone();
+        }
+        entry["name"] = format!("{name}.trimtab.dev").into();
+        // With any other failure policy, an outage of Trimtab would block writes, and the error would show the token.
         entry["failurePolicy"] = "Ignore".into();
         entry["admissionReviewVersions"] = json!(["v1"]);
         entry["sideEffects"] = "None".into();
-        entry["clientConfig"] = self.with_path(MUTATE_PATH, live);
+        entry["clientConfig"] = self.with_path(path, live);
+        entry["namespaceSelector"] = json!({});
+        entry["objectSelector"] = json!({});
         entry
-    }
-
-    /// Returns the `webhooks` of this validator's configuration.
-    pub fn validating_webhooks(&self, validator: &dyn Validator, live: &Value) -> Value {
-        let entries = validator.webhooks().into_iter().enumerate().map(|(place, mut entry)| {
-            entry["timeoutSeconds"] = live[place]["timeoutSeconds"].as_u64().unwrap_or(10).into();
-            entry["clientConfig"] = self.with_path(validator.path(), &live[place]);
-            entry
-        });
-        entries.collect()
     }
 
     fn with_path(&self, path: &str, live: &Value) -> Value {
@@ -216,8 +208,11 @@ fn match_conditions(writers: Writers, rules: &[EntryRule], common: &Selector) ->
         .iter()
         .flat_map(|rule| rule.object_selectors.iter().map(|selector| cel_alternative(rule.resource, selector)));
     let alternatives: Vec<_> = alternatives.collect();
-    if alternatives.len() <= MOST_ALTERNATIVES && !rules.iter().all(|rule| rule.object_selectors.contains(common)) {
-        conditions.push(("selected-by-a-policy", alternatives.join(" || ")));
+    let expression = alternatives.join(" || ");
+    // The webhook checks the selectors too, so it is safe to go without this condition.
+    let is_cheap = alternatives.len() <= MOST_ALTERNATIVES && expression.len() <= LONGEST_CONDITION;
+    if is_cheap && !rules.iter().all(|rule| rule.object_selectors.contains(common)) {
+        conditions.push(("selected-by-a-policy", expression));
     }
     conditions.into_iter().map(|(name, expression)| json!({"name": name, "expression": expression})).collect()
 }
@@ -247,24 +242,26 @@ mod tests {
     #[test]
     fn a_rule_is_registered_with_its_own_operations_and_subresource() {
         let endpoint = Endpoint::Service { name: "trimtab".into(), port: 443 };
-        let client_config = ClientConfig { namespace: "own", endpoint: &endpoint, ca_bundle: None };
+        let client_config = ClientConfig { namespace: "own", endpoint: &endpoint, path: "/mutate/0", ca_bundle: None };
         let rules = vec![
             Rule { operations: &["CREATE"], ..Rule::for_writes("pods/eviction") },
             Rule::for_writes("services"),
             Rule::for_writes(ResourceName::BUDGETS),
         ];
-        let webhooks =
-            client_config.mutating_webhooks(rules, &[ResourceName::BUDGETS], |_| Some("v1".into()), &Value::Null);
+        let webhooks = client_config.webhooks(rules, &[ResourceName::BUDGETS], |_| Some("v1".into()), &Value::Null);
         let rules_of = |entry: &Value| {
             let rules = entry["rules"].as_array().unwrap().iter();
             Value::from_iter(rules.map(|rule| json!([rule["resources"][0], rule["operations"]])))
         };
-        assert_eq!(webhooks[0]["matchConditions"][0]["name"], "not-by-trimtab");
+        let paths = [0, 1, 2].map(|place| &webhooks[place]["clientConfig"]["service"]["path"]);
+        assert_eq!(paths, ["/mutate", "/mutate/0", "/mutate/0"]);
+        assert_eq!(webhooks[0]["rules"], Value::Null);
+        assert_eq!(webhooks[1]["matchConditions"][0]["name"], "not-by-trimtab");
         assert_eq!(
-            rules_of(&webhooks[0]),
+            rules_of(&webhooks[1]),
             json!([["poddisruptionbudgets", ["CREATE", "UPDATE"]], ["services", ["UPDATE"]]])
         );
-        assert_eq!(rules_of(&webhooks[1]), json!([["pods/eviction", ["CREATE"]], ["services", ["CREATE"]]]));
+        assert_eq!(rules_of(&webhooks[2]), json!([["pods/eviction", ["CREATE"]], ["services", ["CREATE"]]]));
         assert_eq!(ResourceName::from("deployments/scale.apps").without_subresource(), "deployments.apps");
     }
 }

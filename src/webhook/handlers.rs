@@ -4,17 +4,13 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use json_patch::PatchOperation;
-use serde_json::Value;
 
 use super::lookup::Lookup;
 use crate::{
     k8s::{Caches, Edits, Object, Paths, ResourceName, Selector},
-    metrics::ReviewOutcome,
     policy::Finding,
     policy_set::PolicySet,
 };
-
-pub const MUTATE_PATH: &str = "/mutate";
 
 /// All mutators share one MutatingWebhookConfiguration, which fails open, and one patch for each review.
 pub trait Mutator: Send + Sync {
@@ -31,19 +27,6 @@ pub trait Mutator: Send + Sync {
     fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>>;
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()>;
-}
-
-/// A validator has a ValidatingWebhookConfiguration and a path of its own.
-pub trait Validator: Send + Sync {
-    fn configuration_name(&self) -> &'static str;
-
-    fn path(&self) -> &'static str;
-
-    /// Returns the entries of the configuration, without their `clientConfig`.
-    fn webhooks(&self) -> Vec<Value>;
-
-    /// Returns the AdmissionReview to answer with. It fails only if the body is not a review at all.
-    fn validate<'a>(&'a self, body: &'a [u8]) -> BoxFuture<'a, serde_json::Result<(ReviewOutcome, String)>>;
 }
 
 /// The writes that a mutator wants the API server to send to the webhook.

@@ -1,20 +1,29 @@
-//! The admission webhooks: the server, the handling of a review, and the registration with the API server.
+//! The admission webhook: the server, the handling of a review, and the registration with the API server.
 
 mod admission;
+mod chart_object;
 mod configuration;
 mod handlers;
+mod invalid_policies;
 mod listener;
 mod lookup;
 mod peer_quota;
+mod plain_path;
 mod registrar;
 mod review;
+mod secret;
 mod server;
+mod validation;
 
 pub use self::{
     admission::Admission,
     configuration::{CONFIGURATION, Endpoint},
-    handlers::{Mutator, Review, Rule, Validator},
+    handlers::{Mutator, Review, Rule},
+    invalid_policies::InvalidPolicies,
     listener::serve_http,
-    registrar::{Configuration, Registrar, WebhookSetup},
+    plain_path::follow_plain_path,
+    registrar::{RefusedRules, Registrar, WebhookSetup},
+    secret::{KEY_SECRET, KeyLoader, Tokens},
     server::Server,
+    validation::Validation,
 };

@@ -1,4 +1,4 @@
-//! Serves `POST /mutate` and each validator's path over TLS, with limits on the time and the memory that reviews take.
+//! Serves reviews over TLS, to the API server alone, with limits on the time and the memory that they take.
 
 use std::{
     io,
@@ -12,22 +12,22 @@ use axum::{
     body::{Body, HttpBody},
     extract::{ConnectInfo, State},
     http::{
-        HeaderValue, StatusCode, Uri,
+        HeaderValue, StatusCode,
         header::{CONNECTION, CONTENT_TYPE},
     },
     response::{IntoResponse, Response},
     routing::post,
 };
 use futures::{FutureExt, TryStreamExt};
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{net::TcpListener, sync::watch, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     admission::Admission,
-    handlers::{MUTATE_PATH, Validator},
     listener::serve_http,
     peer_quota::{PeerQuota, Share},
+    secret::{PLAIN_PATH, Tokens},
 };
 use crate::{
     metrics::{Metrics, ReviewOutcome},
@@ -50,7 +50,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The HTTPS server that the API server calls for admission.
 pub struct Server {
     pub admission: Admission,
-    pub validators: Vec<Arc<dyn Validator>>,
+    pub tokens: watch::Receiver<Tokens>,
+    pub serves_plain_path: watch::Receiver<bool>,
     pub metrics: Arc<Metrics>,
     /// Once this is cancelled, each response closes its connection, which sends the API server to another replica.
     pub shutdown: CancellationToken,
@@ -64,37 +65,42 @@ impl Server {
     /// at the time.
     pub async fn serve(self, socket: TcpListener, serving_certs: ServingCerts, delay: Duration) {
         let stop = self.shutdown.clone().cancelled_owned().then(|()| tokio::time::sleep(delay));
-        let paths = [MUTATE_PATH].into_iter().chain(self.validators.iter().map(|validator| validator.path()));
-        let router = paths.fold(Router::new(), |router, path| router.route(path, post(review)));
-        let router = router.with_state((Arc::new(self), PeerQuota::new(MEMORY)));
+        let server = Arc::new(self);
+        let router = Router::new().fallback(post(review)).with_state((server.clone(), PeerQuota::new(MEMORY)));
+        let is_served = move |path: &str| server.is_served(path);
         let handshake = move |stream| {
             let tls = serving_certs.borrow().as_ref().map(|cert| TlsAcceptor::from(cert.tls.clone()));
             async move { tls.ok_or_else(|| io::Error::other("there is no certificate yet"))?.accept(stream).await }
         };
-        serve_http(socket, MOST_CONNECTIONS, router, handshake, stop).await;
+        serve_http(socket, MOST_CONNECTIONS, router, is_served, handshake, stop).await;
     }
 
-    async fn answer(&self, path: &str, body: Body, share: &Share) -> Result<(ReviewOutcome, String), Refusal> {
+    /// A caller that does not know the path gets no further than this, and leaves nothing but a count.
+    fn is_served(&self, path: &str) -> bool {
+        let is_served =
+            path == PLAIN_PATH && *self.serves_plain_path.borrow() || self.tokens.borrow().accept(path, Instant::now());
+        if !is_served {
+            self.metrics.count_denied();
+        }
+        is_served
+    }
+
+    async fn answer(&self, body: Body, share: &Share) -> Result<(ReviewOutcome, String), Refusal> {
         let too_slow =
             |_| Refusal(StatusCode::REQUEST_TIMEOUT, format!("a review must arrive within {BODY_TIMEOUT:?}"));
         let body = timeout(BODY_TIMEOUT, read(body, share)).await.map_err(too_slow)??;
         let malformed = |error| Refusal(StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}"));
-        match self.validators.iter().find(|validator| validator.path() == path) {
-            Some(validator) => validator.validate(&body).await.map_err(malformed),
-            None => self.admission.review(&body).await.map_err(malformed),
-        }
+        self.admission.review(&body).await.map_err(malformed)
     }
 }
 
 async fn review(
     State((server, memory)): State<(Arc<Server>, PeerQuota)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    uri: Uri,
     body: Body,
 ) -> Response {
     let (started, share) = (Instant::now(), memory.take(peer.ip(), BYTES_PER_REQUEST));
-    let answer =
-        share.revoked.run_until_cancelled(server.answer(uri.path(), body, &share)).await.unwrap_or_else(|| Err(shed()));
+    let answer = share.revoked.run_until_cancelled(server.answer(body, &share)).await.unwrap_or_else(|| Err(shed()));
     let (outcome, mut response) = match answer {
         Ok((outcome, review)) => (outcome, ([(CONTENT_TYPE, "application/json")], review).into_response()),
         Err(Refusal(status, why)) => (

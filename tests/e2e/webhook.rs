@@ -12,7 +12,7 @@ const TEAM: &str = "{match: {resources: [configmaps]}, labels: {team: blue}}";
 /// Posts a body to the webhook as the API server would, trusting only the registered CA.
 /// Returns `<HTTP version> <status>` and the response's body.
 fn post(cluster: &Cluster, body: &[u8], flags: &[&str]) -> (String, String) {
-    let config = until(|| cluster.get(CONFIGURATION)["webhooks"][0]["clientConfig"].take(), Value::is_object);
+    let config = until(|| cluster.get(CONFIGURATION)["webhooks"][1]["clientConfig"].take(), Value::is_object);
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("ca"), BASE64_STANDARD.decode(config["caBundle"].as_str().unwrap()).unwrap()).unwrap();
     fs::write(dir.path().join("body"), body).unwrap();
@@ -129,7 +129,7 @@ fn it_is_called_only_for_what_the_policies_match() {
     cluster.delete("MetadataPolicy");
     until(
         || cluster.get(CONFIGURATION)["webhooks"].take(),
-        |webhooks| webhooks[1].is_null() && webhooks[0]["rules"].is_null(),
+        |webhooks| webhooks[2].is_null() && webhooks[1]["rules"][0]["apiGroups"] == json!(["trimtab.dev"]),
     );
 }
 
@@ -173,9 +173,11 @@ fn a_corrupt_certificate_is_replaced() {
 fn a_create_has_no_match_condition_and_a_repair_does_not_call_the_webhook() {
     let cluster = Cluster::running();
     cluster.create("ConfigMap/old", json!({}));
+    cluster.policy(POLICY, TEAM);
+    cluster.await_label("ConfigMap/old", "team", "blue");
     let before = calls(&cluster);
 
-    cluster.policy(POLICY, TEAM);
+    cluster.patch_unseen("ConfigMap/old", labelled(json!({"team": null})));
     cluster.await_label("ConfigMap/old", "team", "blue");
 
     assert_eq!(calls(&cluster), before);

@@ -1,6 +1,6 @@
 {{- with .Values.networkPolicy }}
 {{- if .enabled }}
-{{- if not .webhookFrom }}{{ fail "networkPolicy.webhookFrom must name the API servers, or the webhook stays open to everyone" }}{{ end }}
+{{- if not .webhookFrom }}{{ fail "networkPolicy.webhookFrom must name the API servers, or the NetworkPolicy would let everyone in" }}{{ end }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

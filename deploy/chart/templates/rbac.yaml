@@ -99,8 +99,9 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [trimtab], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-ledger], verbs: [get, list, watch, update]}
-  {{- if not .Values.tls.existingSecret }}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [trimtab-key], verbs: [list, watch, update]}
+  {{- if not .Values.tls.existingSecret }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [trimtab-tls], verbs: [list, watch, update]}
   {{- end }}
 ---

@@ -10,8 +10,8 @@ spec:
     - {name: webhook, port: {{ .Values.service.port }}, targetPort: webhook}
     - {name: admin, port: 8080, targetPort: admin}
 ---
-# Trimtab fills in the rules, selectors, match conditions and CA bundle. Naming one of them here,
-# even as empty, would make every upgrade conflict with it.
+# This entry only holds the settings. Trimtab fills in its CA bundle, and adds entries that have the same
+# settings, the rules, and a secret path. Naming rules or a bundle here would make every upgrade conflict.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:

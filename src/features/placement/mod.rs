@@ -1,7 +1,7 @@
 //! Schedules Placements onto ManagedClusters, through the API of Open Cluster Management (OCM).
 //!
 //! The clusters that a Placement selects are listed in one or more PlacementDecisions, which this code calls its
-//! pages. Only `write` and `hub::PermissionChecker` call the API server.
+//! pages. Only `write` calls the API server.
 
 mod admit;
 mod affected;
@@ -19,10 +19,7 @@ mod write;
 use std::sync::Arc;
 
 pub use self::decide::HubMode;
-use self::{
-    admit::TaintTimes, hub::PermissionChecker, plan::PlacementPlanner, reconcile::PlacementReconciler,
-    report::PlacementsSection,
-};
+use self::{admit::TaintTimes, plan::PlacementPlanner, reconcile::PlacementReconciler, report::PlacementsSection};
 use crate::app::{Feature, Manager};
 
 /// Declares the feature. Without a `mode`, nothing is scheduled, but `plan` still explains the Placements that it
@@ -42,7 +39,6 @@ fn set_up(manager: &mut Manager, mode: HubMode) {
     let reconciler = PlacementReconciler::new(manager, mode);
     manager.add_controller_within(reconciler, |task| Box::pin(PlacementReconciler::run_on_own_thread(task)));
     manager.mutators.push(Arc::new(TaintTimes(mode)));
-    if mode == HubMode::Alone {
-        manager.validators.push(Arc::new(PermissionChecker(manager.client.clone())));
-    }
+    // Nothing shows that OCM's own webhooks are really there, so the checks are kept in both modes.
+    manager.validations.push(hub::validation());
 }

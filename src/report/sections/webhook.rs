@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     k8s::{ResourceName, timed},
+    policy::api::OWN_GROUP,
     report::{List, ReportContext, Section, SectionStatus, Text, Tone, View},
     terminal::listed,
     webhook::CONFIGURATION,
@@ -51,7 +52,8 @@ impl Section for WebhookSection {
         let mut resources = BTreeSet::new();
         for rule in rules {
             let plurals = rule.resources.iter().flatten();
-            for group in rule.api_groups.iter().flatten() {
+            // The policies themselves are always reviewed, which says nothing about this cluster.
+            for group in rule.api_groups.iter().flatten().filter(|group| *group != OWN_GROUP) {
                 resources.extend(plurals.clone().map(|plural| Text::of(ResourceName::new(plural, group))));
             }
         }

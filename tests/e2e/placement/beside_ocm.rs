@@ -28,7 +28,12 @@ fn it_schedules_in_place_of_ocms_controller() {
     each_placement_takes_three_writes_and_a_restart_takes_none(&mut hub);
 
     assert!(hub.writes().iter().all(|write| write.resource.starts_with("placement")), "it did a hub's duties");
-    assert_eq!(hub.list("ValidatingWebhookConfiguration"), [NULL; 0]);
+
+    // This hub has none of OCM's webhooks.
+    tenants::admit(&hub);
+    tenants::the_checks_are_the_charts_and_are_restored(&hub);
+    tenants::binding_and_joining_need_permission(&hub);
+    tenants::a_webhook_that_nothing_serves_is_deleted(&hub);
 }
 
 fn without_the_flag_it_asks_for_nothing() -> Cluster {

@@ -4,6 +4,7 @@
 
 mod alone;
 mod beside_ocm;
+mod tenants;
 
 use std::ops::Deref;
 

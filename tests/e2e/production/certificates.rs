@@ -92,6 +92,7 @@ fn a_supplied_pair_is_reloaded_and_only_the_api_servers_certificate_gets_in() {
     let stream = Stream::start(&production);
     assert_eq!((bundle(&production), production.own().get(SECRET)), (ca.into(), NULL));
     assert_eq!(handshakes(&production), [false; 2]);
+    assert_eq!(production.path(), "/mutate");
 
     fs::write(tls.join("tls.key"), "half written").unwrap();
     for pod in &production.pods.running {

@@ -89,6 +89,7 @@ fn it_has_no_more_rights_than_it_needs(cluster: &Cluster) {
         ("list secrets", "no\n"),
         ("list secrets --namespace=trimtab-system", "no\n"),
         ("delete pods", "no\n"),
+        ("watch secrets/trimtab-key --namespace=trimtab-system", "yes\n"),
     ] {
         let asked = format!("auth can-i {request} --as=system:serviceaccount:trimtab-system:trimtab");
         assert_eq!(String::from_utf8(cluster.try_kubectl(&asked, &NULL).stdout).unwrap(), answer, "{request}");

@@ -47,7 +47,7 @@ fn silent_slow_and_huge_requests_are_cut_off_and_starve_no_call() {
         let mut curl = Command::new("curl");
         curl.args("-q -s -k --http1.1 --noproxy * --max-time 60 -o /dev/null -w %{http_code} -H expect:".split(' '));
         curl.args(["--interface", NEIGHBOUR, "-H", "content-length: 3000000", "--data-binary"]);
-        curl.args([format!("@{}", body.display()), format!("https://{}/mutate", pod.webhook)]);
+        curl.args([format!("@{}", body.display()), format!("https://{}{}", pod.webhook, production.path())]);
         curl.stdout(Stdio::piped()).spawn().unwrap()
     });
     let statuses = uploads.map(|curl| String::from_utf8(curl.wait_with_output().unwrap().stdout).unwrap());

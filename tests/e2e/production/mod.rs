@@ -7,6 +7,7 @@ mod listeners;
 mod monitoring;
 mod outages;
 mod pods;
+mod secret_path;
 mod soak;
 mod stream;
 
@@ -51,6 +52,11 @@ impl Production {
 
     fn own(&self) -> Api {
         self.within(OWN_NAMESPACE)
+    }
+
+    /// Returns the path at which the API server is told to call.
+    fn path(&self) -> String {
+        self.get(CONFIGURATION)["webhooks"][1]["clientConfig"]["service"]["path"].as_str().unwrap().into()
     }
 
     fn holder(&self) -> Value {

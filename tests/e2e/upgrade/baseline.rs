@@ -82,6 +82,8 @@ fn is_by_trimtab(request: &AuditEvent) -> bool {
 fn is_allowed(write: &AuditEvent) -> bool {
     match &*write.resource {
         "leases" | "trimtabreports" | "mutatingwebhookconfigurations" | "validatingwebhookconfigurations" => true,
+        "validatingadmissionpolicies" | "validatingadmissionpolicybindings" => write.name == "trimtab-placement",
+        "secrets" => write.verb == "create" && write.name == "trimtab-key",
         "configmaps" => write.namespace == OWN_NAMESPACE && write.name == "trimtab-ledger",
         // These are questions about permissions, and the API server stores nothing for them.
         "selfsubjectaccessreviews" | "subjectaccessreviews" => true,

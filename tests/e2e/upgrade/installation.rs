@@ -147,6 +147,14 @@ impl Installation {
         self.pods[&version].replica.metric(prefix)
     }
 
+    /// Returns the HTTP status with which this version's replica answers a POST to the path that has no token.
+    pub fn status_of_plain_path(&self, version: Version) -> String {
+        let mut curl = Command::new("curl");
+        curl.args("-q -s -k --noproxy * --max-time 30 -X POST -o /dev/null -w %{http_code}".split(' '));
+        curl.arg(format!("https://{}/mutate", self.pods[&version].webhook));
+        String::from_utf8(curl.output().unwrap().stdout).unwrap()
+    }
+
     /// Changes the file that this Node's agent reads.
     pub fn set_zone(&self, node: &str, zone: &str) {
         fs::write(self.file(&format!("{node}.zone")), zone).unwrap();

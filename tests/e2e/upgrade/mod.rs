@@ -92,7 +92,7 @@ fn store_everything(trimtab: &Installation) -> Baseline {
     Baseline::take(trimtab)
 }
 
-/// Asserts that the stored state is untouched, that `leader` repairs, and that every replica admits.
+/// Asserts that the stored state is untouched, that `leader` repairs, and that the replicas admit.
 fn check(trimtab: &mut Installation, baseline: &Baseline, leader: Version, stage: &str) {
     println!("Checking {stage}");
     trimtab.await_leader(leader);
@@ -102,9 +102,18 @@ fn check(trimtab: &mut Installation, baseline: &Baseline, leader: Version, stage
     probes::assert_repaired(trimtab, leader);
     for version in trimtab.versions() {
         trimtab.route_to(version);
-        probes::assert_admitted(trimtab, version);
-        baseline.assert_admission_changes_nothing(trimtab, version);
+        // The release does not serve the secret path that this version registers.
+        if version == Current || leader == Release {
+            probes::assert_admitted(trimtab, version);
+            baseline.assert_admission_changes_nothing(trimtab, version);
+        } else {
+            probes::assert_missed_and_repaired(trimtab);
+            trimtab.route_to(leader);
+        }
         stored::assert_stored(trimtab);
+    }
+    if leader == Current {
+        assert_eq!(trimtab.status_of_plain_path(Current), "404");
     }
     baseline.assert_untouched(trimtab);
 }

@@ -59,6 +59,13 @@ pub fn assert_admitted(trimtab: &Installation, version: Version) {
     until(patched, |now| *now > before);
 }
 
+pub fn assert_missed_and_repaired(trimtab: &Installation) {
+    let probes = trimtab.within(PROBE);
+    let created = probes.create("ConfigMap/", json!({"metadata": {"generateName": "probe-"}}));
+    assert_eq!(label(&created, "probed"), NULL);
+    eventually(|| label(&probes.get(&format!("ConfigMap/{}", name(&created))), "probed"), "yes");
+}
+
 fn await_reconciled(probes: &Api) {
     eventually(|| label(&probes.get("ConfigMap/probe"), "probed"), "yes");
     until(|| label(&probes.get("Node/probe"), "zone"), Value::is_string);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 
-pub use self::permissions::PermissionChecker;
+pub use self::permissions::validation;
 use crate::{
     features::placement::{
         api::{self, ConditionsStatus, ManagedClusterSetBindingSpec},
