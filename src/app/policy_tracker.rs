@@ -22,6 +22,7 @@ use crate::{
     metrics::Source,
     policy::{Category, Findings, Policies, Policy, PolicyId, State, api::Invalid},
     policy_set::PolicySet,
+    webhook::Tokens,
 };
 
 const LEDGER_IS_FULL: &str = "its keys do not fit in the ledger, which holds 1,000 KiB for all policies together; \
@@ -92,6 +93,7 @@ pub struct PolicyTracker {
     pub installation: Installation,
     pub installed_at: Timestamp,
     pub grace: GracePeriods,
+    pub tokens: watch::Receiver<Tokens>,
     pub pruner: Pruner,
     pub policy_sets: watch::Sender<Arc<PolicySet>>,
     /// This subscription must be older than the first list of policies.
@@ -145,6 +147,7 @@ impl PolicyTracker {
                     has_changed == Some(true)
                 }
                 Ok(()) = stored.changed() => self.policy_sets.borrow().awaits_ledger,
+                Ok(()) = self.tokens.changed() => true,
                 _ = prune.tick() => self.prune(),
             };
             if has_changed {
@@ -255,6 +258,7 @@ impl PolicyTracker {
         (policy_set.awaits_ledger, policy_set.crd_uids) = (!waiting.is_empty(), self.grace.crd_uids.clone());
         policy_set.cluster_uid = Some(self.cluster_uid.clone());
         policy_set.installed_at = Some(self.installed_at);
+        policy_set.secret = Some(self.tokens.borrow().signing_key.clone());
         policy_set.watches.needs.extend(&self.needs);
         self.ledger = policy_set.ledger.clone();
         // A write that was admitted under the last set may still land, so the wait before pruning starts over.

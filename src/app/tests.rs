@@ -32,7 +32,7 @@ use crate::{
     report::FluxRoot,
     testing::{policies_of, silent_client},
     tls::{Certificates, TlsSettings},
-    webhook::Endpoint,
+    webhook::{Endpoint, Tokens},
 };
 
 const NAMESPACE: &str = "trimtab-system";
@@ -79,6 +79,10 @@ fn endpoint() -> Endpoint {
     Endpoint::Service { name: "trimtab".into(), port: 443 }
 }
 
+fn tokens() -> watch::Receiver<Tokens> {
+    watch::channel(Tokens::derive(b"key", "uid")).1
+}
+
 fn tls_settings() -> TlsSettings {
     TlsSettings::new("trimtab".into(), None).unwrap()
 }
@@ -108,6 +112,7 @@ fn replica() -> Replica {
         installation,
         installed_at: jiff::Timestamp::UNIX_EPOCH,
         grace: GracePeriods::default(),
+        tokens: tokens(),
         pruner: Pruner::default(),
         policy_sets,
         events,
