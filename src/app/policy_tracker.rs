@@ -18,7 +18,7 @@ use crate::{
         CacheEvent, Caches, Error, Health, Installation, LONGEST_RETRY, Needs, Object, ObjectId, Objects, Subscription,
         backoff, rbac_rule,
     },
-    ledger::{GracePeriods, Ledger, LedgerEntry, LivePolicies, Pruner, StoredLedger},
+    ledger::{GracePeriods, Ledger, LedgerEntry, LivePolicies, Pruner, StoredLedger, recover},
     metrics::Source,
     policy::{Category, Findings, Policies, Policy, PolicyId, State, api::Invalid},
     policy_set::PolicySet,
@@ -54,6 +54,8 @@ pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Res
 /// What a replica that is about to lead has read from the API server.
 pub struct Handover {
     pub stored: StoredLedger,
+    /// The entries that the stored ledger turns out to lack.
+    pub recovered: Ledger,
     pub live: LivePolicies,
     /// The tracker answers here: with true once it has published a policy set with that ledger, and with false if its
     /// policies are not the live ones.
@@ -65,11 +67,13 @@ pub struct Handover {
 pub async fn catch_up(app: &AppState, installation: &Installation, handovers: &mpsc::Sender<Handover>) {
     let attempt = async || {
         let stored = StoredLedger::load(&app.client, &app.namespace).await?;
-        let kinds = app.inputs.current().0.policies.kinds().cloned().collect();
+        let (policy_set, _) = app.inputs.current();
+        let recovered = recover(&app.client, &policy_set.policies, &stored.ledger).await;
+        let kinds = policy_set.policies.kinds().cloned().collect();
         let live = LivePolicies::read(installation.clone(), kinds).await.context("cannot list the policies")?;
         let (done, is_done) = oneshot::channel();
         // The channels fail only if the tracker has died, which ends the process.
-        let _ = handovers.send(Handover { stored, live, done }).await;
+        let _ = handovers.send(Handover { stored, recovered, live, done }).await;
         anyhow::ensure!(is_done.await?, "the cached policies are out of date");
         Ok(())
     };
@@ -130,8 +134,8 @@ impl PolicyTracker {
                     }
                     self.on_event(&event)
                 }
-                Some(Handover { stored, live, done }) = handovers.recv() => {
-                    let _ = done.send(self.take_over(stored, &live));
+                Some(Handover { stored, recovered, live, done }) = handovers.recv() => {
+                    let _ = done.send(self.take_over(stored, recovered, &live));
                     false
                 }
                 () = sleep_until(next_read.unwrap_or(not_before).max(not_before)), if next_read.is_some() => {
@@ -168,10 +172,11 @@ impl PolicyTracker {
         self.grace.resume(&self.policies, &self.ledger, crd_uids);
     }
 
-    fn take_over(&mut self, stored: StoredLedger, live: &LivePolicies) -> bool {
+    fn take_over(&mut self, stored: StoredLedger, recovered: Ledger, live: &LivePolicies) -> bool {
         let is_current = self.is_current(live);
         if is_current {
             self.resume(stored);
+            recovered.0.into_iter().for_each(|(id, entry)| _ = self.ledger.try_add(&id, entry));
             self.grace.conclude(live, &self.policies, &mut self.ledger);
             self.publish_after(&PolicySet::default());
         }

@@ -229,7 +229,7 @@ async fn a_new_leader_may_write_only_with_the_live_policies_and_the_stored_ledge
         };
         let stored = StoredLedger { ledger: ledger(&["a", "unseen"], DeletionPolicy::Withdraw), ..Default::default() };
         let (done, is_done) = oneshot::channel();
-        assert!(handovers.send(Handover { stored, live, done }).await.is_ok());
+        assert!(handovers.send(Handover { stored, recovered: Ledger::default(), live, done }).await.is_ok());
         is_done.await.unwrap()
     };
 

@@ -23,7 +23,7 @@ pub const EXIT_ERROR: u8 = 2;
 const EXAMPLE: &str = "\
 Examples:
   $ helm template shop ./chart | trimtab plan --policy defaults.yaml -f -
-  $ trimtab plan --policy defaults.yaml
+  $ trimtab plan --policy defaults.yaml --verify
   $ trimtab plan deployment/web -n shop";
 
 #[derive(clap::Args)]
@@ -47,6 +47,9 @@ pub struct Args {
     /// Say of each object why nothing happens, and list every cluster of a Placement
     #[arg(short, long)]
     verbose: bool,
+    /// Send each write to the API server as a dry run, and show what it would refuse. This needs the right to write
+    #[arg(long, conflicts_with = "filename")]
+    verify: bool,
     /// Exit with 1 if there are changes. An error always gives 2
     #[arg(long)]
     exit_code: bool,
@@ -82,7 +85,10 @@ impl Args {
             true => request.read_cluster(&self.policy, &self.cluster).await?,
             false => request.read_files(&self.policy, &self.filename)?,
         };
-        let plan = Plan::of(input, &mut request.planners, Timestamp::now())?;
+        let mut plan = Plan::of(input, &mut request.planners, Timestamp::now())?;
+        if self.verify {
+            plan.verify(&self.cluster.connect().await?).await;
+        }
         match self.output {
             Format::Text => print_screen(plan.render(verbosity)),
             Format::Json => print_json(&plan),

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
+use serde_json::Value;
 
-use super::{decide::KeySources, guard::Phase, input::Input};
+use super::{decide::KeySources, guard::Phase, input::Input, size::give_way};
 use crate::{
-    k8s::{Paths, ResourceName},
+    k8s::{Object, Paths, ResourceName},
     policy::PolicyMeta,
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
@@ -15,7 +16,7 @@ use crate::{
 
 impl Mutator for KeySources {
     fn rules(&self, policy_set: &PolicySet) -> Vec<Rule> {
-        let policies = policy_set.policies.metas().filter(|policy| policy.sets_keys && policy.is_active());
+        let policies = policy_set.policies.metas().filter(|policy| policy.sets_keys && policy.is_active() && policy.admission);
         let rules = policies.flat_map(|PolicyMeta { resources, scope, .. }| {
             resources.iter().map(|resource| Rule {
                 namespace_selector: scope.namespace_selector.clone(),
@@ -27,20 +28,42 @@ impl Mutator for KeySources {
     }
 
     fn reads(&self, resource: &ResourceName, PolicySet { watches, .. }: &PolicySet) -> Option<Arc<Paths>> {
-        watches.needs.0.get(resource).filter(|_| watches.keyed.contains_key(resource)).map(|need| need.paths.clone())
+        let mut paths = watches.needs.0.get(resource).filter(|_| watches.keyed.contains_key(resource))?.paths.clone();
+        if *resource == ResourceName::JOBS {
+            Arc::make_mut(&mut paths).insert(["spec", "template", "metadata", "labels"]);
+        }
+        Some(paths)
     }
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {
-        let Review { object, stored, by_kubelet, policy_set, caches, .. } = *review;
+        let Review { object, stored, by_kubelet, bytes, stored_bytes, policy_set, caches, .. } = *review;
         Box::pin(async move {
+            if let Some(edits) = give_way(object, bytes, stored_bytes) {
+                let warnings = edits.keys().map(|key| format!("trimtab: removed its {key} to make room for this write"));
+                review.response.warnings.extend(warnings);
+                return review.response.edits.extend(edits);
+            } else if stored.is_none() && takes_its_templates_labels(object) {
+                return;
+            }
             let mut input =
                 review.lookup.resolve(|find| Input::gather(object, policy_set, Timestamp::now(), find)).await;
             let phase = Phase::Admission { stored, by_kubelet };
             self.prepare(&mut input, policy_set, caches, phase);
-            let mut decision = self.decide(&input, policy_set, phase);
+            let mut decision = self.decide(&input, policy_set, caches, phase);
             review.response.edits.append(&mut decision.edits);
             review.response.findings.extend(decision.findings);
             review.response.warnings.extend(decision.warnings);
+            review.response.warnings.extend(decision.replacements.iter().map(|it| format!("trimtab: {it}")));
         })
+    }
+}
+
+/// A Job without labels gets its template's, with those that the API server adds to the template after admission, such
+/// as `job-name`. Any patch would prevent that. By now the Job has a copy of the labels that its template came with.
+fn takes_its_templates_labels(object: &Object) -> bool {
+    object.id.resource == ResourceName::JOBS && {
+        let manifest = object.fields::<Value>().unwrap_or_default();
+        let labels = &manifest["spec"]["template"]["metadata"]["labels"];
+        object.labels().keys().next().is_none() || *labels == Value::from_iter(object.labels().iter())
     }
 }

@@ -1,20 +1,22 @@
 //! The one decision on an object's keys, which the webhook, the reconciler and `plan` share.
 
-use std::sync::Arc;
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{
-    desired::DesiredKeys,
+    desired::{DesiredKeys, DesiredValue},
     draft::Draft,
     guard::{Holds, Phase, is_left_alone},
     input::Input,
     merge::{Decision, merge},
+    record::Record,
+    services,
     source::{KeySource, Round},
 };
 use crate::{
-    k8s::{Object, Objects},
-    policy::{PolicyId, Variables},
+    k8s::{Key, Object, Objects},
+    policy::{PolicyId, Variables, api::RECORD},
     policy_set::PolicySet,
 };
 
@@ -43,31 +45,73 @@ impl KeySources {
         let mut input = Input::gather(object, policy_set, now, |id| objects.get_synced(id));
         let phase = Phase::Repair { holds };
         self.prepare(&mut input, policy_set, objects, phase);
-        let decision = self.decide(&input, policy_set, phase);
+        let decision = self.decide(&input, policy_set, objects, phase);
         (input, decision)
     }
 
     /// Decides which keys to set and remove. The input must have been through `prepare`.
-    pub fn decide(&self, input: &Input, policy_set: &PolicySet, phase: Phase) -> Decision {
+    pub fn decide(&self, input: &Input, policy_set: &PolicySet, objects: &dyn Objects, phase: Phase) -> Decision {
         // A seal needs the name, which a Node with `generateName` gets only after admission.
         if is_left_alone(input.object) || input.seal.is_some() && input.object.id.name.is_empty() {
             return Decision::default();
+        } else if let Phase::Admission { .. } = phase {
+            return self.admit(input, policy_set, objects, phase);
         }
-        let mut decision = merge(input, phase, &policy_set.policies, &policy_set.retentions, |draft| {
-            self.desired(input, draft, policy_set, None)
-        });
-        if matches!(phase, Phase::Repair { .. }) {
-            // A policy that is not in force gets its findings from a merge of its own, whose edits are dropped.
-            let resource = &input.object.id.resource;
-            for (policy, retentions) in
-                policy_set.dry_runs.iter().filter(|(it, _)| it.meta.resources.contains(resource))
-            {
-                let id = &policy.meta.id;
-                let dry_run = merge(input, phase, &policy_set.policies, retentions, |draft| {
-                    self.desired(input, draft, policy_set, Some(id))
-                });
-                decision.findings.extend(dry_run.findings.into_iter().filter(|finding| finding.policy == *id));
-            }
+        let repair = |retentions, dry_run| {
+            sparing_services(input, objects, |input| {
+                merge(input, phase, &policy_set.policies, retentions, |it| self.desired(input, it, policy_set, dry_run))
+            })
+        };
+        let mut decision = repair(&policy_set.retentions, None);
+        // A policy that is not in force gets its findings from a merge of its own, whose edits are dropped.
+        let resource = &input.object.id.resource;
+        for (policy, retentions) in policy_set.dry_runs.iter().filter(|(it, _)| it.meta.resources.contains(resource)) {
+            let id = &policy.meta.id;
+            decision.findings.extend(repair(retentions, Some(id)).findings.into_iter().filter(|it| it.policy == *id));
+        }
+        decision
+    }
+
+    /// Makes only the changes that the write itself calls for. A change that was pending before is left to repair,
+    /// because a validator may be refusing it, and would then refuse this write too.
+    fn admit(&self, input: &Input, policy_set: &PolicySet, objects: &dyn Objects, phase: Phase) -> Decision {
+        let PolicySet { policies, retentions, .. } = policy_set;
+        let (object, record) = (input.object, Key::annotation(RECORD));
+        let stored = phase.stored(object);
+        let refusals = Vec::from_iter(policies.refusals(&object.id));
+        let is_refused = |key: &Key| refusals.iter().any(|it| it.is_of(key) || it.is_of(&record));
+        // To put back what the write has dropped is no change to the stored object, so nobody refuses it.
+        let put_back = |key: &Key| {
+            let stored = stored.filter(|_| object.get(key).is_none())?;
+            Record::of(stored, input.seal.as_ref()).verified(stored).find(|(owned, _)| owned == key)?;
+            Some(DesiredValue::Value(stored.get(key)?.to_owned().into()))
+        };
+        let admit_but = |pending: &BTreeSet<&Key>| {
+            sparing_services(input, objects, |input| {
+                merge(input, phase, policies, retentions, |draft| {
+                    let mut desired = self.desired(input, draft, policy_set, None);
+                    for DesiredKeys { policy, values, .. } in &mut desired {
+                        let is_left = |key| !policy.admission || is_refused(key) || pending.contains(key);
+                        for (key, value) in values.iter_mut().filter(|(key, _)| is_left(*key)) {
+                            *value = put_back(key).unwrap_or(DesiredValue::Unknown);
+                        }
+                    }
+                    desired
+                })
+            })
+        };
+        let mut decision = admit_but(&BTreeSet::new());
+        let Some(stored) = stored.filter(|_| !decision.edits.is_empty()) else { return decision };
+
+        let (before, holds) = (input.for_version(stored), &Holds::new());
+        let pending =
+            merge(&before, Phase::Repair { holds }, policies, retentions, |it| self.desired(&before, it, policy_set, None));
+        if decision.authors.keys().any(|key| pending.authors.contains_key(key)) {
+            decision = admit_but(&pending.authors.keys().collect());
+        }
+        let keeps_record = object.annotation(RECORD) == stored.annotation(RECORD);
+        if decision.authors.is_empty() && keeps_record && pending.edits.contains_key(&record) {
+            return Decision { warnings: decision.warnings, ..Decision::default() };
         }
         decision
     }
@@ -89,5 +133,19 @@ impl KeySources {
         self.0.iter().for_each(|source| source.desired(&round, &mut desired));
         desired.sort_by_key(|keys| keys.policy.rank());
         desired
+    }
+}
+
+/// Merges, and merges again without the changes that would take the object out of a Service.
+fn sparing_services(input: &Input, objects: &dyn Objects, merge: impl Fn(&Input) -> Decision) -> Decision {
+    let mut input = Cow::Borrowed(input);
+    loop {
+        let decision = merge(&input);
+        let mut disruptions = services::disruptions(input.object, &decision.edits, objects);
+        disruptions.retain(|new| input.disruptions.iter().all(|known| known.key != new.key));
+        if disruptions.is_empty() {
+            return decision;
+        }
+        input.to_mut().disruptions.append(&mut disruptions);
     }
 }

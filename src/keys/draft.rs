@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     input::Input,
     record::{Origin, Record, RecordEntry},
+    replaced::Replaced,
 };
 use crate::{
     k8s::{Digest, Field, Key, Object, validation::ANNOTATION_BYTES},
@@ -17,6 +18,7 @@ pub struct Draft<'a> {
     /// This has each key that differs from the object, with the policy that changed it. `None` removes the key.
     pub(super) edits: BTreeMap<Key, (Option<String>, PolicyId)>,
     pub(super) record: Record,
+    pub(super) replaced: Replaced,
 }
 
 impl<'a> Draft<'a> {
@@ -24,13 +26,15 @@ impl<'a> Draft<'a> {
     /// which drops or rolls back the record does not turn Trimtab's keys into the user's.
     pub(super) fn new(input: &Input<'a>, record: &Record, stored: Option<&Object>) -> Self {
         let (object, mut entries) = (input.object, BTreeMap::new());
+        let sealed = stored.unwrap_or(object);
+        let replaced = Replaced::of(sealed, || input.seal_of(sealed));
         if let Some(stored) = stored.filter(|stored| stored.annotation(RECORD) != object.annotation(RECORD))
             && !record.is_newer
         {
             entries.extend(Record::of(stored, input.seal.as_ref()).verified(object));
         }
         entries.extend(record.verified(object));
-        Self { object, edits: BTreeMap::new(), record: record.with_entries(entries) }
+        Self { object, edits: BTreeMap::new(), record: record.with_entries(entries), replaced }
     }
 
     /// Returns a draft of the object as it is, for matching a policy outside a merge.
@@ -46,12 +50,15 @@ impl<'a> Draft<'a> {
         self.edits.get(key) != other.edits.get(key) || self.record.entries.get(key) != other.record.entries.get(key)
     }
 
-    /// Returns a label as the policy's selectors see it. A label that the policy added is hidden from them, because
-    /// a policy that selects objects without that label would otherwise stop matching as soon as it set it.
+    /// Returns a label as the policy's selectors see it, which is without what the policy itself has done to it.
+    /// Otherwise a policy that selects by a label which it sets would stop matching as soon as it set it.
     fn label_for(&self, policy: &PolicyId, name: &str) -> Option<&str> {
         let key = Key::label(name);
-        let entry = self.record.entries.get(&key);
-        self.get(&key).filter(|_| !entry.is_some_and(|entry| entry.policy == *policy && entry.origin == Origin::Added))
+        match self.record.entries.get(&key).filter(|entry| entry.policy == *policy).map(|entry| entry.origin) {
+            Some(origin) if origin.is_added() => None,
+            Some(Origin::Shared) if let Some(replaced) = self.replaced.0.get(&key) => Some(replaced),
+            _ => self.get(&key),
+        }
     }
 
     /// Says whether the policy matches the object with the labels that it is about to have.
@@ -59,10 +66,11 @@ impl<'a> Draft<'a> {
         policy.scope.evaluate(target, |name| self.label_for(&policy.id, name))
     }
 
-    /// Lists the object's labels and then the edited ones, so a label may be listed with two values.
+    /// Lists the object's labels, the edited ones and the replaced ones, so a label may be listed with several values.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let edits = self.edits.iter().filter(|(key, _)| key.field == Field::Label);
-        self.object.labels().iter().chain(edits.filter_map(|(key, (value, _))| Some((&*key.name, value.as_deref()?))))
+        let edited = self.edits.iter().filter_map(|(key, (value, _))| Some((key, value.as_ref()?)));
+        let others = edited.chain(&self.replaced.0).filter(|(key, _)| key.field == Field::Label);
+        self.object.labels().iter().chain(others.map(|(key, value)| (&*key.name, &**value)))
     }
 
     /// Lists the keys that Trimtab does not own. Templates see only these.
@@ -85,9 +93,10 @@ impl<'a> Draft<'a> {
         self.edit(key, Some(value), policy);
     }
 
-    pub(super) fn remove(&mut self, key: &Key, policy: &PolicyId) {
+    /// Drops the key from the record, and gives it back its earlier value, or removes it if it had none.
+    pub(super) fn undo(&mut self, key: &Key, earlier: Option<&str>, policy: &PolicyId) {
         self.disown(key);
-        self.edit(key, None, policy);
+        self.edit(key, earlier, policy);
     }
 
     /// Drops the key from the record, and leaves it on the object.

@@ -66,6 +66,16 @@ pub enum Phase<'a> {
     Repair { holds: &'a Holds },
 }
 
+impl<'a> Phase<'a> {
+    /// Returns the version of the object that is in etcd, if there is one.
+    pub(super) fn stored(self, object: &'a Object) -> Option<&'a Object> {
+        match self {
+            Self::Admission { stored, .. } => stored,
+            Self::Repair { .. } => object.created.map(|_| object),
+        }
+    }
+}
+
 /// The changes to one object that the reconciler does not try for a while, because of how earlier writes went.
 pub type Holds = BTreeMap<Key, Hold>;
 
@@ -91,6 +101,8 @@ pub(super) enum Veto {
     Contested,
     /// The change would be refused, for this reason.
     Impossible(String),
+    /// The API server has refused the change, with this message.
+    Refused(String),
     /// The change is held back. The text says what it would do.
     Held(Cause, String),
 }
@@ -125,7 +137,7 @@ impl<'a> Guard<'a> {
         if key.field != Field::Label || matches!(self.input.controller, Related::Absent) {
             return None;
         }
-        let came_with_it = self.input.object.get(key).is_some() && origin != Origin::Added;
+        let came_with_it = self.input.object.get(key).is_some() && !origin.is_added();
         match &self.controllers_selector {
             _ if CONTROLLERS_LABELS.contains(&&*key.name) => Some("the Pod's controller depends on it"),
             // Even adding a label can orphan the Pod, if the selector uses NotIn or DoesNotExist.
@@ -137,7 +149,7 @@ impl<'a> Guard<'a> {
     /// Returns the reason if the key must not get this value. `value` is `None` for a removal.
     pub fn veto(&self, key: &Key, value: Option<&str>, allow_disruption: bool) -> Option<Veto> {
         let disruption = self.input.disruptions.iter().find(|it| it.key == *key && !allow_disruption);
-        if let Some(it) = disruption.filter(|_| value.is_some()) {
+        if let Some(it) = disruption.filter(|_| value.is_some() || key.field != Field::Taint) {
             return Some(Veto::Held(it.cause, it.message.clone()));
         }
         if self.input.is_a_namespace()
@@ -163,8 +175,9 @@ impl<'a> Guard<'a> {
             }
             Phase::Repair { holds } => match holds.get(key)? {
                 Hold::Contested => Some(Veto::Contested),
-                Hold::Refused { value: refused, cause } => (*refused == value.map(Digest::of))
-                    .then(|| Veto::Impossible(format!("the API server refuses it: {cause}"))),
+                Hold::Refused { value: refused, cause } => {
+                    (*refused == value.map(Digest::of)).then(|| Veto::Refused(cause.clone()))
+                }
             },
         }
     }

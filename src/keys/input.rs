@@ -19,12 +19,14 @@ pub struct Input<'a> {
     pub target: Target<'a>,
     /// A Node's ownership record must be sealed with this.
     pub seal: Option<Seal>,
+    /// Replaced values are sealed with this and the object's uid.
+    secret: Option<Arc<str>>,
     /// Another object still relies on these keys, as a budget does on a label that it selects by. They are not
     /// withdrawn yet.
     pub relied_on: Vec<Key>,
     /// A feature has worked these values out from other objects, each for one of its policies.
     pub values: Vec<(PolicyId, DesiredValue<'static>)>,
-    /// Setting, changing or removing these keys would do harm, so only a policy with `allowDisruption` may.
+    /// Changing these keys would do harm, so only a policy with `allowDisruption` may. A taint may always be removed.
     pub disruptions: Vec<Disruption>,
     /// The object is reconciled again at this time, because a disruption may have ended by then.
     pub recheck_at: Option<Timestamp>,
@@ -58,7 +60,18 @@ impl<'a> Input<'a> {
         let target = Target::gather(object, now, |id| if is_read(id) { find(id) } else { None });
         let cluster_uid = policy_set.cluster_uid.as_ref().filter(|_| object.id.resource == ResourceName::NODES);
         let seal = cluster_uid.map(|uid| Seal::new(uid, &object.id.name));
-        Self { target, seal, relied_on: Vec::new(), values: Vec::new(), disruptions: Vec::new(), recheck_at: None }
+        let (relied_on, values, disruptions) = Default::default();
+        Self { target, seal, secret: policy_set.secret.clone(), relied_on, values, disruptions, recheck_at: None }
+    }
+
+    /// Returns the same input for another version of the object.
+    pub(super) fn for_version(&self, object: &'a Object) -> Self {
+        Self { target: Target { object, ..self.target.clone() }, ..self.clone() }
+    }
+
+    /// Returns the seal for the values that are replaced on this stored object.
+    pub(super) fn seal_of(&self, stored: &Object) -> Option<Seal> {
+        self.secret.as_ref().map(|secret| Seal::new(secret, &stored.uid))
     }
 
     pub fn record(&self) -> Record {

@@ -8,12 +8,13 @@ use super::{
     guard::{Guard, Hold, Phase, Veto},
     input::Input,
     record::{Origin, Record, RecordEntry},
+    replaced::Replaced,
 };
 use crate::{
     k8s::{Digest, Edits, Field, Key, validation::ANNOTATION_BYTES},
     policy::{
-        Category, Finding, MatchResult, Policies, PolicyId, PolicyMeta, Target,
-        api::{Mode, RECORD},
+        Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta,
+        api::{DeletionPolicy, Mode, RECORD, REPLACED},
     },
     policy_set::{Retention, Retentions},
 };
@@ -26,10 +27,12 @@ const LOOP: &str = "policies keep undoing each other here; check what selects by
 
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// The edits include the one to the ownership record.
+    /// The edits include those to the ownership record and to the replaced values.
     pub edits: Edits,
-    /// This has the policy behind each edit, except the edit to the record.
+    /// This has the policy behind each edit, except those two.
     pub authors: BTreeMap<Key, PolicyId>,
+    /// Each of these says that an edit overwrites someone else's value.
+    pub replacements: Vec<String>,
     pub findings: Vec<Finding>,
     /// At admission these go to the client that is writing the object.
     pub warnings: Vec<String>,
@@ -49,17 +52,20 @@ pub fn merge<'a>(
     let mut merger = Merger {
         draft: Draft::new(input, &record, stored),
         guard: Guard::new(input, phase),
-        target: &input.target,
+        input,
+        phase,
         policies,
         retentions,
         annotation_bytes: 0,
         looping: BTreeSet::new(),
         decision: Decision::default(),
     };
+    let owned = BTreeSet::from_iter(merger.draft.record.entries.keys().cloned());
     merger.settle(desired);
     if merger.draft.annotation_bytes() > ANNOTATION_BYTES.max(input.object.annotation_bytes()) {
         merger.give_up("the ownership record does not fit in the 256 KiB that annotations may take");
     } else {
+        merger.note_replacements(&owned);
         merger.commit(&record);
     }
     merger.note_leftovers(&record);
@@ -79,7 +85,8 @@ type Winners<'a> = BTreeMap<&'a Key, (&'a DesiredKeys<'a>, &'a DesiredValue<'a>)
 struct Merger<'a> {
     draft: Draft<'a>,
     guard: Guard<'a>,
-    target: &'a Target<'a>,
+    input: &'a Input<'a>,
+    phase: Phase<'a>,
     policies: &'a Policies,
     retentions: &'a Retentions,
     /// This is an upper bound on the size of the draft's annotations.
@@ -225,26 +232,45 @@ impl Merger<'_> {
         if let Some(cause) = self.guard.pinned_because(key, origin) {
             self.refuse(policy, key, cause);
         } else if self.is_allowed(key, Some(value), policy) && self.reserve(key, value, policy) {
+            if origin == Origin::Shared {
+                self.record_replaced(key, value);
+            }
             self.draft.set(key, value, policy, origin);
         }
     }
 
-    /// Removes a key that no policy wants. A key that is shared or pinned stays, and only leaves the record.
+    /// Records the value that is about to be overwritten, unless it is one that replaced the recorded value.
+    fn record_replaced(&mut self, key: &Key, value: &str) {
+        let stored = self.phase.stored(self.draft.object).and_then(|stored| stored.get(key));
+        let is_ours = self.draft.record.entries.contains_key(key) && self.draft.replaced.0.contains_key(key);
+        if let Some(old) = stored.filter(|old| *old != value && self.draft.get(key) == Some(old) && !is_ours) {
+            self.draft.replaced.insert(key, old);
+        }
+    }
+
+    /// Removes a key that no policy wants, or restores its value. Any other key that is shared, and one that is pinned
+    /// or orphaned, stays and only leaves the record.
     fn withdraw(&mut self, key: &Key, RecordEntry { policy, origin, .. }: &RecordEntry) {
         let Some(Retention::Withdraw { ledger, .. }) = self.retentions.get(policy) else { return };
         if !ledger.names(&self.draft.object.id.resource, key) {
             return;
         }
+        let is_orphaned = self.policies.meta(policy).is_some_and(|meta| meta.orphans.contains(key));
+        let is_shared = *origin == Origin::Shared;
+        let restores = is_shared && ledger.deletion_policy == DeletionPolicy::Restore;
+        let earlier = self.draft.replaced.0.get(key).filter(|_| restores).cloned();
         if self.looping.contains(key) {
             self.note(policy, Category::Unresolved, key, format!("{key}: {LOOP}"));
         } else if let Some(heir) = self.waiting_heir(key, policy) {
             self.note(policy, Category::Unresolved, key, format!("{key} stays until {heir} is in force"));
-        } else if *origin == Origin::Shared || self.guard.pinned_because(key, *origin).is_some() {
+        } else if is_orphaned || self.guard.pinned_because(key, *origin).is_some() || is_shared && earlier.is_none() {
             if !matches!(self.guard.veto(key, None, true), Some(Veto::Later)) {
                 self.draft.disown(key);
             }
-        } else if self.is_allowed(key, None, policy) {
-            self.draft.remove(key, policy);
+        } else if (earlier.is_none() || matches!(self.phase, Phase::Repair { .. }))
+            && self.is_allowed(key, earlier.as_deref(), policy)
+        {
+            self.draft.undo(key, earlier.as_deref(), policy);
         }
     }
 
@@ -253,7 +279,7 @@ impl Merger<'_> {
         let mut heirs = self.policies.metas().filter(|it| it.is_waiting() && it.id != *owner && it.keys.contains(key));
         let heir = heirs.find(|it| {
             it.resources.contains(&self.draft.object.id.resource)
-                && !matches!(self.draft.evaluate(it, self.target), MatchResult::Differs(_))
+                && !matches!(self.draft.evaluate(it, self.input), MatchResult::Differs(_))
         });
         heir.map(|heir| heir.id.clone())
     }
@@ -267,6 +293,13 @@ impl Merger<'_> {
             Some(Veto::Contested) => self.note(policy, Category::Contested, key, Hold::contested_message(key)),
             Some(Veto::Held(cause, why)) => self.note(policy, Category::Held(cause), key, format!("{key}: {why}")),
             Some(Veto::Impossible(cause)) => self.refuse(policy, key, &cause),
+            Some(Veto::Refused(cause)) => {
+                let cause = format!("the API server refuses it: {cause}");
+                self.refuse(policy, key, &cause);
+                // Admission stops adding the key that this finding is about. A refused removal is no reason for that.
+                let held = Finding::new(policy, Category::Held(Cause::Refused), format!("{key}: {cause}"));
+                self.decision.findings.push(if value.is_some() { held.about(key) } else { held });
+            }
         }
         false
     }
@@ -312,8 +345,21 @@ impl Merger<'_> {
         }
     }
 
+    /// Reports the edits that overwrite a value of a key which was not among the `owned` ones.
+    fn note_replacements(&mut self, owned: &BTreeSet<Key>) {
+        for (key, (new, policy)) in self.draft.edits.iter().filter(|(key, _)| !owned.contains(key)) {
+            let (Some(old), Some(new)) = (self.draft.object.get(key), new) else { continue };
+            self.decision.replacements.push(match key.field {
+                // More people can read Events than can read a Secret's annotations.
+                Field::Annotation => format!("{policy} replaced the value of {key}"),
+                Field::Label | Field::Taint => format!("{policy} replaced {old:.63?} with {new:?} in {key}"),
+            });
+        }
+    }
+
     /// Turns the draft into edits, and says which policy each is pending for.
     fn commit(&mut self, before: &Record) {
+        let annotation_bytes = self.draft.annotation_bytes();
         for (key, (value, policy)) in std::mem::take(&mut self.draft.edits) {
             let verb = match (self.draft.object.get(&key), &value) {
                 (None, _) => "set",
@@ -347,6 +393,27 @@ impl Merger<'_> {
             && text.as_deref() != self.draft.object.annotation(RECORD)
         {
             self.decision.edits.insert(Key::annotation(RECORD), text);
+        }
+        if must_write || matches!(self.phase, Phase::Admission { .. }) {
+            self.commit_replaced(&after, ANNOTATION_BYTES.saturating_sub(annotation_bytes));
+        }
+    }
+
+    /// Keeps the replaced values of the keys that are still shared, if they fit in `room`.
+    fn commit_replaced(&mut self, record: &Record, room: usize) {
+        let (object, mut replaced) = (self.draft.object, std::mem::take(&mut self.draft.replaced));
+        replaced.0.retain(|key, _| record.entries.get(key).is_some_and(|entry| entry.origin == Origin::Shared));
+        let seal = || self.input.seal_of(self.phase.stored(object).unwrap_or(object));
+        // Values with a broken seal stay for people to read, for as long as there is a record.
+        let goes_with_record = record.entries.is_empty() && self.decision.edits.contains_key(&Key::annotation(RECORD));
+        if replaced == Replaced::of(object, seal) && !goes_with_record {
+            return;
+        }
+        let text = replaced.to_annotation(seal());
+        let bytes = |text: Option<&str>| text.map_or(0, |text| REPLACED.len() + text.len());
+        let old = object.annotation(REPLACED);
+        if text.as_deref() != old && bytes(text.as_deref()) <= bytes(old) + room {
+            self.decision.edits.insert(Key::annotation(REPLACED), text);
         }
     }
 

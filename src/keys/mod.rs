@@ -8,11 +8,16 @@ mod decide;
 mod desired;
 mod draft;
 mod guard;
+mod history;
 mod input;
 mod merge;
 mod plan;
 mod reconcile;
 mod record;
+mod replaced;
+mod selection;
+mod services;
+mod size;
 mod source;
 mod templates;
 #[cfg(test)]

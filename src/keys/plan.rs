@@ -12,12 +12,14 @@ use super::{
     input::Input,
     merge::Decision,
     record::owners,
+    selection,
 };
 use crate::{
-    k8s::{Field, Key, Object, ObjectId, Objects, ResourceName, patch},
+    k8s::{Field, Key, Needs, Object, ObjectId, Objects, ResourceName, patch},
     ledger::Ledger,
     plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
     policy::{PolicyId, PolicyMeta, Related, Target},
+    policy_set::PolicySet,
 };
 
 pub struct KeyPlanner {
@@ -27,6 +29,11 @@ pub struct KeyPlanner {
 }
 
 impl Planner for KeyPlanner {
+    fn optional_needs(&self, policy_set: &PolicySet) -> Needs {
+        let changes_pod_labels = policy_set.watches.reads(&ResourceName::PODS.into(), &ResourceName::SERVICES.into());
+        if changes_pod_labels { selection::needs() } else { Needs::default() }
+    }
+
     fn add_to_ledger(&self, object: &Arc<Object>, ledger: &mut Ledger) {
         for (key, policy) in owners(object) {
             ledger.0.entry(policy).or_default().add([&object.id.resource], [&key]);
@@ -42,7 +49,7 @@ impl Planner for KeyPlanner {
         for object in Vec::from_iter(resources.into_iter().flat_map(|resource| simulation.objects.all(resource))) {
             let (_, Decision { edits, authors, .. }) = self.decide(simulation, &object);
             if !edits.is_empty() {
-                simulation.patch(&object, &patch::operations(&object, &edits))?;
+                simulation.patch(&object.id, &object, &patch::operations(&object, &edits))?;
                 self.authors.entry(object.id.clone()).or_default().extend(authors);
             }
         }
@@ -59,6 +66,10 @@ impl Planner for KeyPlanner {
                 .map(|authors| changes(authors, before.as_deref(), object));
             entry.changes.extend(changes.into_iter().flatten());
             entry.notes.extend(self.notes(end, object, &entry.changes));
+            if let Some(before) = before.filter(|it| it.id.resource == ResourceName::PODS && it.labels() != object.labels()) {
+                let changes = selection::changes(&before, object, &end.objects).into_iter();
+                entry.notes.extend(changes.map(|change| Note::general(Topic::Warning, change)));
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reconciles the labels, annotations and taints of existing objects.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
@@ -9,19 +9,22 @@ use tokio::time::Instant;
 
 use super::{
     decide::KeySources,
-    guard::{Hold, Holds},
+    guard::Holds,
+    history::{KeyEdit, WriteHistory},
+    input::Input,
+    merge::Decision,
+    services,
     write::{KeyOutcome, Write},
 };
 use crate::{
-    controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Digest, Evidence, Field, Health, Key, ObjectId, Objects, Recorder, ResourceName, Verb},
-    policy::{Category, Finding, PolicyId, api::RECORD},
+    controller::{Reconciler, Reconciliation, WriteResult, instant_of},
+    k8s::{
+        CacheEvent, Caches, Digest, Evidence, Field, Health, Key, Object, ObjectId, Objects, Recorder, ResourceName, Verb,
+    },
+    policy::{Category, Cause, Finding, Related, api::RECORD},
     policy_set::{PolicyChanges, PolicySet},
     workloads::pods_of,
 };
-
-/// A refused value is tried again after this time, because what refused it, such as a webhook, may have changed.
-const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(300);
 
 pub struct KeyReconciler {
     client: Client,
@@ -30,69 +33,87 @@ pub struct KeyReconciler {
     histories: HashMap<ObjectId, WriteHistory>,
 }
 
-/// How the recent writes to one object went.
-#[derive(Default)]
-struct WriteHistory {
-    uid: Arc<str>,
-    /// This is a list because a resync can leave a history for every object, and a map takes ten times the memory.
-    contentions: Vec<KeyContention>,
-    refusals: Option<Refusals>,
-}
-
-struct KeyContention {
-    key: Key,
-    contention: Contention,
-    author: Option<PolicyId>,
-}
-
-/// The API server refused these values, so they are not tried again until this time.
-struct Refusals {
-    holds: Holds,
-    until: Instant,
-}
-
 impl KeyReconciler {
     pub fn new(client: Client, caches: Arc<Caches>, sources: KeySources) -> Self {
         Self { client, caches, sources, histories: HashMap::new() }
     }
 
-    /// Returns the objects of `resource` whose decisions read the changed object, a Namespace or a Pod's owner.
-    fn readers(&self, resource: &ResourceName, changed: &ObjectId) -> Vec<ObjectId> {
+    /// Returns the objects of `resource` whose decisions read the changed object: a Namespace, a Service or an owner.
+    fn readers(&self, resource: &ResourceName, changed: &ObjectId, event: &CacheEvent) -> Vec<ObjectId> {
         match changed.resource.as_str() {
             ResourceName::NAMESPACES => self.caches.ids_in(resource, &changed.name),
+            ResourceName::SERVICES => services::affected_pods(event, &*self.caches),
             _ => self.caches.get(changed).map(|owner| pods_of(&*self.caches, &owner.uid)).unwrap_or_default(),
         }
     }
 
     /// Whether the caches have everything that decisions on this resource read. An earlier decision would lead to
-    /// two writes instead of one.
+    /// two writes instead of one. Rollouts are not waited for, because their conversion webhook can hang.
     fn is_ready_for(&self, resource: &ResourceName, policy_set: &PolicySet) -> bool {
-        policy_set.watches.keyed.get(resource).is_some_and(|reads| {
-            self.caches.health(resource) == Health::Synced
-                && reads.iter().all(|other| self.caches.health(other) != Health::Syncing)
-        })
+        let is_awaited = |other: &ResourceName| *other != ResourceName::ROLLOUTS && self.caches.health(other) == Health::Syncing;
+        let reads = policy_set.watches.keyed.get(resource);
+        reads.is_some_and(|reads| self.caches.is_synced(resource) && !reads.iter().any(is_awaited))
+    }
+
+    /// Decides under these holds, and returns the write that is needed and the time at which to decide again.
+    fn decide(
+        &self,
+        object: &Arc<Object>,
+        policy_set: &PolicySet,
+        holds: &Holds,
+    ) -> (Decision, Option<Write>, Option<Instant>) {
+        let recorder = Recorder::new(&self.caches);
+        let (input, mut decision) = self.sources.decide_repair(object, policy_set, &recorder, holds, Timestamp::now());
+        // A write of the record alone waits while another controller keeps reverting the record.
+        if decision.authors.is_empty() && holds.contains_key(&Key::annotation(RECORD)) {
+            decision.edits.clear();
+        }
+        let must_write = !decision.edits.is_empty() || object.managers.repair_entry.is_some() && !object.deleting;
+        let write = (must_write && !self.caches.is_denied(&object.id.resource, Verb::Patch)).then(|| {
+            let reasons = Vec::from_iter(decision.findings.iter().filter(|it| is_pending(it, policy_set)).cloned());
+            let mut policies = reasons.iter().filter_map(|finding| policy_set.policies.meta(&finding.policy));
+            let is_risky = |(key, value): (&Key, &Option<String>)| {
+                let is_a_pods_label = key.field == Field::Label && object.id.resource == ResourceName::PODS;
+                value.is_none() || key.field == Field::Taint || is_a_pods_label && object.get(key).is_some()
+            };
+            Write {
+                object: object.clone(),
+                evidence: match decision.edits.iter().any(is_risky) {
+                    true => recorder.finish(policy_set.objects_of(decision.authors.values())),
+                    false => Evidence::default(),
+                },
+                may_restart_pods: policies.any(|policy| policy.allow_disruption),
+                inputs: digest_of(&input, policy_set),
+                edits: std::mem::take(&mut decision.edits),
+                authors: std::mem::take(&mut decision.authors),
+                replacements: std::mem::take(&mut decision.replacements),
+                reasons,
+                is_a_retry: false,
+            }
+        });
+        (decision, write, input.recheck_at.and_then(|at| instant_of(at, input.now)))
     }
 }
 
-impl WriteHistory {
-    fn holds(&self, now: Instant) -> Holds {
-        let paused = self.contentions.iter().filter(|it| it.contention.paused_until(now).is_some());
-        let refused = self.refusals.iter().filter(|it| it.until > now).flat_map(|it| it.holds.clone());
-        paused.map(|it| (it.key.clone(), Hold::Contested)).chain(refused).collect()
-    }
+/// Whether the finding is of a change that is to be made. A deleted policy makes changes too, as it is withdrawn.
+fn is_pending(finding: &Finding, policy_set: &PolicySet) -> bool {
+    finding.category == Category::Pending && policy_set.policies.meta(&finding.policy).is_none_or(|it| it.is_active())
+}
 
-    fn contested(&self, now: Instant) -> impl Iterator<Item = Finding> {
-        self.contentions.iter().filter_map(move |KeyContention { key, contention, author }| {
-            contention.reported_until(now)?;
-            Some(Finding::new(author.as_ref()?, Category::Contested, Hold::contested_message(key)).about(key))
-        })
-    }
+fn digest_of(input: &Input, policy_set: &PolicySet) -> Digest {
+    let versions = [&input.namespace, &input.workload].map(|related| match related {
+        Related::Known(object) => Some(&object.resource_version),
+        Related::Absent | Related::Unknown => None,
+    });
+    Digest::of(&format!("{} {versions:?} {:?}", policy_set.revision, input.variables))
+}
 
-    /// Returns the next time at which a hold or a finding expires.
-    fn next_change(&self, now: Instant) -> Option<Instant> {
-        let contentions = self.contentions.iter().map(|it| &it.contention);
-        let expiries = contentions.filter_map(|it| it.paused_until(now).or(it.reported_until(now)));
-        expiries.chain(self.refusals.iter().map(|it| it.until).filter(|until| *until > now)).min()
+/// Turns the pending changes into held ones.
+fn hold(findings: &mut Vec<Finding>, (cause, why, key): (Cause, String, Option<&Key>), policy_set: &PolicySet) {
+    for pending in Vec::from_iter(findings.extract_if(.., |finding| is_pending(finding, policy_set))) {
+        let held = Finding::new(&pending.policy, Category::Held(cause), format!("cannot {}: {why}", pending.message));
+        findings.extend((cause == Cause::Refused).then(|| Finding { category: Category::Unresolved, ..held.clone() }));
+        findings.push(Finding { key: key.cloned(), ..held });
     }
 }
 
@@ -108,7 +129,7 @@ impl Reconciler for KeyReconciler {
     }
 
     fn resync(&mut self, policy_set: &PolicySet) -> Vec<ObjectId> {
-        self.histories.values_mut().for_each(|history| history.refusals = None);
+        self.histories.values_mut().for_each(|history| history.retry_now(Instant::now()));
         self.sources.resync(policy_set, &*self.caches, Timestamp::now());
         policy_set.watches.keyed.keys().flat_map(|resource| self.caches.ids(resource)).collect()
     }
@@ -117,7 +138,7 @@ impl Reconciler for KeyReconciler {
         let ids = self.sources.affected_by(changes, &*self.caches, Timestamp::now());
         // Someone who edits a policy after a refusal expects its values to be tried again.
         for id in &ids {
-            self.histories.get_mut(id).into_iter().for_each(|history| history.refusals = None);
+            self.histories.get_mut(id).into_iter().for_each(|history| history.retry_now(Instant::now()));
         }
         ids
     }
@@ -134,7 +155,7 @@ impl Reconciler for KeyReconciler {
                 CacheEvent::Object { id, visible, .. } => {
                     ids.extend((id.resource == *keyed).then(|| id.clone()));
                     if *visible && reads.contains(&id.resource) {
-                        ids.extend(self.readers(keyed, id));
+                        ids.extend(self.readers(keyed, id, event));
                     }
                 }
             }
@@ -143,37 +164,33 @@ impl Reconciler for KeyReconciler {
     }
 
     fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Write> {
-        let Some(object) = self.caches.get(id).filter(|_| self.is_ready_for(&id.resource, policy_set)) else {
+        let history = self.histories.remove(id);
+        let Some(object) = self.caches.get(id).filter(|_| policy_set.watches.keyed.contains_key(&id.resource)) else {
             return Reconciliation::default();
         };
-        let (now, nothing) = (Instant::now(), WriteHistory::default());
-        let history = self.histories.get(id).filter(|history| history.uid == object.uid).unwrap_or(&nothing);
-        let holds = history.holds(now);
-        let recorder = Recorder::new(&self.caches);
-        let (input, mut decision) =
-            self.sources.decide_repair(&object, policy_set, &recorder, &holds, Timestamp::now());
-        let recheck_at = input.recheck_at.and_then(|at| instant_of(at, input.now));
-        // A write of the record alone waits while another controller keeps reverting the record.
-        if decision.authors.is_empty() && holds.contains_key(&Key::annotation(RECORD)) {
-            decision.edits.clear();
+        let mut history = history.filter(|it| it.uid == object.uid).unwrap_or_else(|| WriteHistory::new(&object));
+        let (now, mut reconciliation) = (Instant::now(), Reconciliation::default());
+        if self.is_ready_for(&id.resource, policy_set) {
+            let (mut decision, mut write, recheck_at) = self.decide(&object, policy_set, &history.holds(now));
+            history.forget_superseded(&object, &decision);
+            if let Some(held) = write.as_ref().and_then(|write| history.held(&write.edits)) {
+                hold(&mut decision.findings, held, policy_set);
+                write = None;
+            }
+            if history.is_retry_due(&object, now) {
+                write = self.decide(&object, policy_set, &history.pauses(now)).1.map(|it| Write { is_a_retry: true, ..it });
+                if write.is_none() {
+                    history.unblock();
+                }
+            }
+            decision.findings.extend(history.contested(now));
+            let requeue_at = history.next_change(now).into_iter().chain(recheck_at).min();
+            reconciliation = Reconciliation { findings: decision.findings, write, requeue_at };
         }
-        let is_in_force =
-            |finding: &&Finding| policy_set.policies.meta(&finding.policy).is_none_or(|meta| meta.is_active());
-        let must_write = !decision.edits.is_empty() || object.managers.repair_entry.is_some() && !object.deleting;
-        let write = (must_write && !self.caches.is_denied(&id.resource, Verb::Patch)).then(|| {
-            let pending = decision.findings.iter().filter(|finding| finding.category == Category::Pending);
-            let reasons = pending.filter(is_in_force).cloned().collect();
-            let is_risky = decision.edits.iter().any(|(key, value)| value.is_none() || key.field == Field::Taint);
-            let policies = policy_set.objects_of(decision.authors.values());
-            let evidence = if is_risky { recorder.finish(policies) } else { Evidence::default() };
-            Write { object, edits: decision.edits, authors: decision.authors, reasons, evidence }
-        });
-        decision.findings.extend(history.contested(now));
-        Reconciliation {
-            findings: decision.findings,
-            write,
-            requeue_at: history.next_change(now).into_iter().chain(recheck_at).min(),
+        if history.expire(now) {
+            self.histories.insert(id.clone(), history);
         }
+        reconciliation
     }
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<KeyOutcome>> {
@@ -186,42 +203,26 @@ impl Reconciler for KeyReconciler {
         })
     }
 
-    fn after_write(&mut self, id: &ObjectId, outcome: KeyOutcome) {
-        let now = Instant::now();
-        let (KeyOutcome::Written(Write { object, .. }) | KeyOutcome::Refused(object, _)) = &outcome;
+    fn after_write(&mut self, id: &ObjectId, KeyOutcome { write, obstacle }: KeyOutcome) {
+        let (Write { object, edits, authors, inputs, is_a_retry, .. }, now) = (write, Instant::now());
         let history = self.histories.entry(id.clone()).or_default();
         if history.uid != object.uid {
-            *history = WriteHistory { uid: object.uid.clone(), ..WriteHistory::default() };
+            *history = WriteHistory::new(&object);
         }
-        match outcome {
-            KeyOutcome::Refused(_, refused) => {
-                let mut holds =
-                    history.refusals.take().filter(|it| it.until > now).map(|it| it.holds).unwrap_or_default();
-                holds.extend(refused);
-                history.refusals = Some(Refusals { holds, until: now + RETRY_REFUSED_AFTER });
-            }
-            KeyOutcome::Written(Write { edits, authors, .. }) => {
-                // The record changes with every key, so it counts only when it is all that changed.
-                for (key, value) in edits.into_iter().filter(|(key, _)| authors.is_empty() || authors.contains_key(key))
-                {
-                    let what = Some(Digest::of(&format!("{value:?}")));
-                    // A new value of a volatile key is no sign of contention, so it starts the count again.
-                    let is_volatile = || self.sources.0.iter().any(|it| it.is_volatile(&key));
-                    let before = history.contentions.extract_if(.., |it| it.key == key).next().map(|it| it.contention);
-                    let before = before.filter(|before| before.written == what || !is_volatile());
-                    let contention = Contention::after(before.as_ref(), what, now);
-                    history.contentions.reserve_exact(1);
-                    history.contentions.push(KeyContention { author: authors.get(&key).cloned(), key, contention });
-                }
-            }
+        if let Some(obstacle) = obstacle {
+            return history.block(&object, &edits, obstacle, is_a_retry, now);
+        } else if is_a_retry {
+            history.unblock();
+        }
+        // The record changes with every key, so it counts only when it is all that changed.
+        for (key, value) in edits.into_iter().filter(|(key, _)| authors.is_empty() || authors.contains_key(key)) {
+            let (author, is_volatile) = (authors.get(&key).cloned(), self.sources.0.iter().any(|it| it.is_volatile(&key)));
+            history.count(&object, KeyEdit { key, value, author, inputs, is_volatile }, now);
         }
     }
 
     fn expire(&mut self, now: Instant) {
-        self.histories.retain(|_, history| {
-            history.contentions.retain(|it| !it.contention.is_over(now));
-            !history.contentions.is_empty() || history.next_change(now).is_some()
-        });
+        self.histories.retain(|_, history| history.expire(now));
         self.histories.shrink_to_fit();
     }
 }

@@ -24,8 +24,17 @@ pub enum Origin {
     Added,
     /// The key already had the wanted value. The digest is of the field managers that declared it at that time.
     Adopted(Digest),
+    /// Trimtab added the key, and these field managers have since written it back together with the record, as a
+    /// restore from a backup does.
+    Replayed(Digest),
     /// Trimtab replaced someone's value, or another field manager has since declared the key. It is never removed.
     Shared,
+}
+
+impl Origin {
+    pub fn is_added(self) -> bool {
+        matches!(self, Self::Added | Self::Replayed(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +52,8 @@ impl fmt::Display for RecordEntry {
         match self.origin {
             Origin::Added => write!(f, "{}", self.value),
             Origin::Adopted(managers) => write!(f, "{} adopted {managers}", self.value),
+            // A release that does not know the last word takes the key for adopted, and so still owns it.
+            Origin::Replayed(managers) => write!(f, "{} adopted {managers} replayed", self.value),
             Origin::Shared => write!(f, "{} shared", self.value),
         }?;
         self.slot.map_or(Ok(()), |slot| write!(f, " slot {slot}"))
@@ -56,7 +67,10 @@ impl RecordEntry {
         let value = words.next()?.parse().ok()?;
         let origin = match words.next() {
             None => Origin::Added,
-            Some("adopted") => Origin::Adopted(words.next()?.parse().ok()?),
+            Some("adopted") => match (words.next()?.parse().ok()?, words.next()) {
+                (managers, Some("replayed")) => Origin::Replayed(managers),
+                (managers, _) => Origin::Adopted(managers),
+            },
             Some(_) => Origin::Shared,
         };
         Some(Self { policy: policy.clone(), value, origin, slot })
@@ -64,7 +78,7 @@ impl RecordEntry {
 
     /// Returns the most bytes that an entry can add to the annotations, which it does as the first entry of a record.
     pub fn most_bytes(key: &Key, policy: &PolicyId) -> usize {
-        let frame = r#"{"v":1,"owners":{"":{"annotations":{"":"00000000 adopted 00000000"}}}}"#;
+        let frame = r#"{"v":1,"owners":{"":{"annotations":{"":"00000000 adopted 00000000 replayed"}}}}"#;
         RECORD.len() + frame.len() + key.name.len() + policy.as_str().len()
     }
 }
@@ -81,14 +95,15 @@ pub struct Record {
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     v: u32,
-    owners: BTreeMap<PolicyId, Owned>,
+    owners: BTreeMap<PolicyId, ByField>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     seal: Option<String>,
 }
 
+/// A text for each of some keys.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Owned {
+pub(super) struct ByField {
     #[serde(skip_serializing_if = "Strings::is_empty")]
     labels: Strings,
     #[serde(skip_serializing_if = "Strings::is_empty")]
@@ -97,20 +112,36 @@ struct Owned {
     taints: Strings,
 }
 
-/// The key that signs a Node's record. A kubelet can write its Node's annotations, so an unsigned record could be
-/// forged.
+impl ByField {
+    pub fn insert(&mut self, key: &Key, text: String) {
+        let texts = match key.field {
+            Field::Label => &mut self.labels,
+            Field::Annotation => &mut self.annotations,
+            Field::Taint => &mut self.taints,
+        };
+        texts.insert(key.name.to_string(), text);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key, &String)> {
+        let fields = [(Field::Label, &self.labels), (Field::Annotation, &self.annotations), (Field::Taint, &self.taints)];
+        fields.into_iter().flat_map(|(field, texts)| texts.iter().map(move |(name, text)| (Key::new(field, name), text)))
+    }
+}
+
+/// The key that signs a Node's record, or any object's replaced values. Whoever can write the annotations could
+/// forge them otherwise, and a kubelet can write its Node's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seal(Arc<str>);
 
 impl Seal {
-    /// No kubelet can read the cluster's uid, so it serves as the key, and there is no secret to keep or to lose.
-    /// The Node's name is part of the key, so that one Node's record is no good on another.
-    pub fn new(cluster_uid: &str, node: &str) -> Self {
-        Self(format!("{cluster_uid}/{node}").into())
+    /// The secret for a Node's record is the cluster's uid, which no kubelet can read and which cannot get lost.
+    /// The object's name or uid is part of the key, so that what is signed for one object is no good on another.
+    pub fn new(secret: &str, object: &str) -> Self {
+        Self(format!("{secret}/{object}").into())
     }
 
-    fn sign(&self, owners: &BTreeMap<PolicyId, Owned>) -> Option<String> {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes()), &serde_json::to_vec(owners).ok()?);
+    pub(super) fn sign(&self, content: &impl Serialize) -> Option<String> {
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes()), &serde_json::to_vec(content).ok()?);
         Some(BASE64_URL_SAFE_NO_PAD.encode(&tag.as_ref()[..16]))
     }
 }
@@ -133,26 +164,24 @@ impl Record {
         if seal.is_some_and(|seal| found != seal.sign(&owners)) {
             return record;
         }
-        for (policy, Owned { labels, annotations, taints }) in &owners {
-            for (field, entries) in [(Field::Label, labels), (Field::Annotation, annotations), (Field::Taint, taints)] {
-                let parse =
-                    |(name, text): (&String, &String)| Some((Key::new(field, name), RecordEntry::parse(policy, text)?));
-                record.entries.extend(entries.iter().filter_map(parse));
-            }
+        for (policy, owned) in &owners {
+            record.entries.extend(owned.iter().filter_map(|(key, text)| Some((key, RecordEntry::parse(policy, text)?))));
         }
         record
     }
 
     /// Lists the entries whose keys still have the recorded values. A key that another field manager has since
-    /// declared becomes `Shared`.
+    /// declared becomes `Shared`, unless that manager only replayed it.
     pub fn verified(&self, object: &Object) -> impl Iterator<Item = (Key, RecordEntry)> {
         let is_intact =
             |(key, entry): &(&Key, &RecordEntry)| object.get(key).is_some_and(|value| Digest::of(value) == entry.value);
         self.entries.iter().filter(is_intact).map(|(key, entry)| {
             let origin = match (entry.origin, object.managers.declaring(key)) {
-                (Origin::Adopted(then), Some(now)) if then == now => entry.origin,
-                (_, Some(_)) => Origin::Shared,
-                (origin, None) => origin,
+                (Origin::Adopted(then) | Origin::Replayed(then), Some(now)) if then == now => entry.origin,
+                (origin @ Origin::Shared, _) | (origin, None) => origin,
+                (_, Some(_)) if !object.managers.is_replayed(key) => Origin::Shared,
+                (Origin::Adopted(_), Some(now)) => Origin::Adopted(now),
+                (Origin::Added | Origin::Replayed(_), Some(now)) => Origin::Replayed(now),
             };
             (key.clone(), RecordEntry { origin, ..entry.clone() })
         })
@@ -165,13 +194,7 @@ impl Record {
         }
         let mut stored = Stored { v: VERSION, ..Stored::default() };
         for (key, entry) in &self.entries {
-            let owned = stored.owners.entry(entry.policy.clone()).or_default();
-            let entries = match key.field {
-                Field::Label => &mut owned.labels,
-                Field::Annotation => &mut owned.annotations,
-                Field::Taint => &mut owned.taints,
-            };
-            entries.insert(key.name.to_string(), entry.to_string());
+            stored.owners.entry(entry.policy.clone()).or_default().insert(key, entry.to_string());
         }
         stored.seal = self.seal.as_ref().and_then(|seal| seal.sign(&stored.owners));
         serde_json::to_string(&stored).ok()
@@ -222,7 +245,7 @@ mod tests {
 
     #[test]
     fn the_seal_of_version_1_does_not_change() {
-        assert_eq!(Seal::new("uid", "worker").sign(&BTreeMap::new()).unwrap(), "MigT_B3_QacDmTdytieUXw");
+        assert_eq!(Seal::new("uid", "worker").sign(&Strings::new()).unwrap(), "MigT_B3_QacDmTdytieUXw");
     }
 
     #[test]

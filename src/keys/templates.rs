@@ -8,11 +8,11 @@ use crate::{
     k8s::{Field, Key, LAST_APPLIED, Strings, validation},
     policy::{
         IGNORE, MatchResult, PolicyMeta, Template, Variables,
-        api::{Invalid, Mode, RECORD},
+        api::{Invalid, Mode, RECORD, REPLACED},
     },
 };
 
-const RESERVED_ANNOTATIONS: [&str; 3] = [RECORD, IGNORE, LAST_APPLIED];
+const RESERVED_ANNOTATIONS: [&str; 4] = [RECORD, REPLACED, IGNORE, LAST_APPLIED];
 /// The limit on all of a policy's values for one object. It is four times what the object's annotations may take.
 const MOST_BYTES: usize = 1 << 20;
 

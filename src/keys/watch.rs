@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::services::SERVICE_PATHS;
 use crate::{
     k8s::{Needs, Paths, ResourceName, Verb},
     policy::{Target, Watches},
@@ -32,6 +33,10 @@ pub fn watch_keys(watches: &mut Watches, resources: &BTreeSet<ResourceName>, nam
         for (_, controller) in Target::POD_CONTROLLERS.into_iter().filter(|_| is_pods && names_labels) {
             watches.needs.add(controller, &Paths::of(&["spec.selector"]), &[]);
             reads.insert(controller.into());
+        }
+        if is_pods && names_labels {
+            watches.needs.add(ResourceName::SERVICES, &SERVICE_PATHS, &[]);
+            reads.insert(ResourceName::SERVICES.into());
         }
     }
 }

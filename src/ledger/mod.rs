@@ -5,12 +5,14 @@ mod entries;
 mod grace;
 mod live;
 mod pruning;
-mod storage;
+mod recovery;
+pub mod storage;
 
 pub use self::{
     entries::{Ledger, LedgerEntry},
     grace::GracePeriods,
     live::{CrdUids, LivePolicies},
     pruning::Pruner,
+    recovery::recover,
     storage::{NAME, StoredLedger},
 };

@@ -11,14 +11,13 @@ use crate::{
     ledger::{Ledger, storage},
     policy::{
         Policies, PolicyId,
-        api::{OWN_GROUP, RECORD},
+        api::{OWN_GROUP, RECORD, REPLACED},
     },
     tls::CERTIFICATE_SECRET,
     webhook::{CONFIGURATION, KEY_SECRET},
     workloads::Budget,
 };
 
-const REPLACED: &str = "trimtab.dev/replaced";
 const DEFAULTED: &str = "trimtab.dev/defaulted";
 /// Kubernetes' controllers copy a workload's annotations to these.
 const COPIES: [&str; 2] = [ResourceName::REPLICA_SETS, "controllerrevisions.apps"];
@@ -129,7 +128,7 @@ fn leftover(object: &Arc<Object>, original: Option<&Leftover>, context: &Context
     let record = Record::of(object, seal.as_ref());
     let (gone, kept): (BTreeMap<_, _>, _) =
         record.entries.clone().into_iter().partition(|(_, entry)| context.is_gone(&entry.policy));
-    let is_ours = |origin| matches!(origin, Origin::Added | Origin::Adopted(_));
+    let is_ours = |origin| origin != Origin::Shared;
 
     if is_a_copy(object) {
         for (key, entry) in gone.iter().filter(|(key, entry)| key.field == Field::Annotation && is_ours(entry.origin)) {

@@ -21,7 +21,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::decide::{Context, Objects, is_marked};
 use crate::{
     k8s::{Installation, Listing, Object, ResourceName, Strings, cluster_uid, timed},
-    ledger::storage,
+    ledger::StoredLedger,
     policy::Policies,
     webhook::CONFIGURATION,
 };
@@ -83,7 +83,7 @@ impl Scanner {
                 let listed = Listing::of(resource.clone(), &[]).each(client, add).await;
                 listed.with_context(|| format!("cannot list {resource}"))?;
             }
-            installed = Some((policies, storage::load(client, own_namespace).await?));
+            installed = Some((policies, StoredLedger::load(client, own_namespace).await?.ledger));
         }
         let services = Listing::of("services", &["spec.selector"]);
         let listed = services.each(client, |service| {

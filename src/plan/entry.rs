@@ -49,6 +49,8 @@ pub enum Topic {
     Problem,
     /// A change is held back, because it would do harm or is refused.
     Held,
+    /// A change is made, and has an effect that its author may not expect.
+    Warning,
     /// The policy is a dry run, or is suspended.
     NotInForce,
     /// Another policy wins.
@@ -76,6 +78,21 @@ impl Note {
         Self { topic, policy: Some(policy.clone()), message: message.into(), cause: None }
     }
 
+    /// Returns a note that is about no policy in particular.
+    pub fn general(topic: Topic, message: String) -> Self {
+        Self { topic, policy: None, message: message.into(), cause: None }
+    }
+
+    pub fn held(cause: Cause, policy: Option<&PolicyId>, message: &str) -> Self {
+        let message = format!("{message}; {}", cause.way_out()).into();
+        Self { topic: Topic::Held, policy: policy.cloned(), message, cause: Some(cause) }
+    }
+
+    /// Whether the note is marked, and counts among the plan's problems.
+    pub(super) fn needs_attention(&self) -> bool {
+        self.topic <= Topic::Warning
+    }
+
     /// Returns a note on why the policy does not match the object, or `None` if it does match.
     pub fn of_match(policy: &PolicyMeta, object: &Object, result: MatchResult) -> Option<Self> {
         match result {
@@ -97,10 +114,7 @@ impl Note {
             (Category::Pending, Some(State::DryRun)) => (Topic::NotInForce, "but for dryRun, it would "),
             (Category::Pending, Some(State::Suspended)) => (Topic::NotInForce, "but for suspend, it would "),
             (Category::Unresolved | Category::Contested | Category::Obstructed, _) => (Topic::Problem, ""),
-            (Category::Held(cause), _) => {
-                let note = Self::new(Topic::Held, policy, format!("{message}; {}", cause.way_out()));
-                return Some(Self { cause: Some(*cause), ..note });
-            }
+            (Category::Held(cause), _) => return Some(Self::held(*cause, Some(policy), message)),
             (Category::Overridden, _) => (Topic::Overridden, ""),
             (Category::Pending | Category::Matched | Category::Leftover, _) => return None,
         };

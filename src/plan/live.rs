@@ -14,7 +14,7 @@ use super::{
     request::PlanRequest,
 };
 use crate::{
-    k8s::{ClusterArgs, Error, Listing, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed},
+    k8s::{ClusterArgs, Error, Listing, Needs, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed},
     ledger::StoredLedger,
     policy::{Watches, api::OWN_GROUP},
     policy_set::PolicySet,
@@ -110,6 +110,11 @@ async fn read_objects(
     };
     let (mut objects, mut progress) = (Snapshot::default(), ProgressLine::start());
     needs.0.retain(|resource, _| is_relevant(resource, focus, &policy_set.watches, request));
+    let mut optional = Needs::default();
+    request.planners.iter().for_each(|planner| optional.extend(&planner.optional_needs(policy_set)));
+    optional.0.retain(|_, _| !matches!(focus, Focus::Object(id) if id.namespace.is_empty()));
+    needs.extend(&optional);
+    let is_required = |resource: &_| policy_set.policies.metas().any(|policy| policy.needs.0.contains_key(resource));
     for (resource, need) in needs.0 {
         // Objects of an extra kind's group affect each other across namespaces, so all of them are read.
         let is_extra = request.is_in_extra_group(&resource);
@@ -125,6 +130,9 @@ async fn read_objects(
             Ok(_) => {}
             Err(Error::Forbidden(why)) if namespace.is_some() && resource == ResourceName::NAMESPACES => {
                 warnings.push(why)
+            }
+            Err(Error::Forbidden(why)) if optional.0.contains_key(&resource) && !is_required(&resource) => {
+                warnings.push(format!("the plan takes no account of {resource}: {why}"))
             }
             Err(error) => return Err(error).with_context(|| format!("cannot list {resource}")),
         }

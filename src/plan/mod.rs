@@ -1,7 +1,8 @@
 //! Works out for `trimtab plan` what `run` would do to some objects, by making the same decisions as `run`.
 //!
 //! `files` or `live` reads a [`PlanInput`]. Each feature's [`Planner`] then writes to a [`Simulation`] until
-//! nothing changes, and describes how the end differs from the start. Only `live` has a client, and it only reads.
+//! nothing changes, and describes how the end differs from the start. `live` only reads, and `verify` makes
+//! only dry runs.
 
 mod entry;
 mod files;
@@ -16,6 +17,7 @@ mod result;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 pub use self::{
     entry::{Action, Change, Entry, Note, Topic},

@@ -9,6 +9,7 @@ use crate::{
     k8s::{Kind, Needs, Object, ObjectId},
     ledger::Ledger,
     policy::api::Invalid,
+    policy_set::PolicySet,
     terminal::Screen,
 };
 
@@ -27,6 +28,11 @@ pub trait Planner {
     /// Is called once, with the objects that the user has supplied or named. It returns what must be read from a
     /// cluster besides what the policies need.
     fn prepare(&mut self, _named: &[ObjectId]) -> Needs {
+        Needs::default()
+    }
+
+    /// Returns what the planner reads from a cluster only in order to warn. A user who may not list it still gets a plan.
+    fn optional_needs(&self, _policy_set: &PolicySet) -> Needs {
         Needs::default()
     }
 

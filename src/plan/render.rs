@@ -65,8 +65,8 @@ fn show_change(screen: &mut Screen, Change { action, what, name, from, to, polic
     }
 }
 
-fn show_note(screen: &mut Screen, Note { topic, policy, message, .. }: &Note) {
-    let (sign, style) = if *topic <= Topic::Held { ('!', NOTABLE) } else { ('·', PLAIN) };
+fn show_note(screen: &mut Screen, note @ Note { policy, message, .. }: &Note) {
+    let (sign, style) = if note.needs_attention() { ('!', NOTABLE) } else { ('·', PLAIN) };
     screen.line(style, format_args!("  {sign} {}{message}", policy_prefix(policy.as_ref())));
 }
 
@@ -101,6 +101,7 @@ fn summary(summary: &Summary) -> String {
     for SectionCounts { kind, total, changed, .. } in sections {
         sentences.push(format!("{changed} of {} would change.", counted(*total, kind)));
     }
+    sentences.extend(summary.verified.map(|writes| format!("Tried {} in a dry run.", counted(writes, "write"))));
     if summary.problems > 0 {
         sentences.push(format!("{}, marked !.", counted(summary.problems, "problem")));
     }

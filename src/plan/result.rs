@@ -11,7 +11,7 @@ use super::{
     entry::{Action, Entry, Note, Topic},
     input::{Focus, PlanInput},
     planner::{PlanSection, Planner, SectionCounts},
-    simulation::Simulation,
+    simulation::{PlannedWrite, Simulation},
 };
 use crate::{
     k8s::Object,
@@ -30,6 +30,11 @@ pub struct Plan {
     #[serde(flatten, serialize_with = "by_name")]
     pub(super) sections: Vec<Box<dyn PlanSection>>,
     pub(super) warnings: Vec<String>,
+    #[serde(skip)]
+    pub(super) writes: Vec<PlannedWrite>,
+    /// The policies that have `allowDisruption`.
+    #[serde(skip)]
+    pub(super) disruptive: Vec<PolicyId>,
 }
 
 #[derive(Debug, Serialize)]
@@ -43,6 +48,9 @@ pub(super) struct Summary {
     /// The number of keys that keep their value and change their owner.
     pub hand_over: usize,
     pub problems: usize,
+    /// The number of writes that `--verify` has tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<usize>,
     #[serde(flatten, serialize_with = "counts_by_name")]
     pub sections: Vec<SectionCounts>,
 }
@@ -99,7 +107,9 @@ impl Plan {
         if policies.is_empty() && summary.sections.iter().all(|counts| counts.total == 0) {
             warnings.push("there is no policy: give one with --policy".into());
         }
-        Ok(Self { summary, policies, objects, sections, warnings })
+        let disruptive = input.policy_set.policies.metas().filter(|it| it.allow_disruption).map(|it| it.id.clone());
+        let (writes, disruptive) = (end.writes.into_values().collect(), disruptive.collect());
+        Ok(Self { summary, policies, objects, sections, warnings, writes, disruptive })
     }
 
     pub fn has_changes(&self) -> bool {
@@ -133,8 +143,7 @@ fn describe(end: &Simulation, object: &Arc<Object>, planners: &[Box<dyn Planner>
         // The deletion is listed under another object, such as a budget's workload.
         entry.notes.clear();
     } else if matches!(end.input.focus, Focus::Object(_)) && entry.is_empty() && !has_a_section() {
-        let message = format!("no policy changes stored {resource}").into();
-        entry.notes.push(Note { topic: Topic::Unmatched, policy: None, message, cause: None });
+        entry.notes.push(Note::general(Topic::Unmatched, format!("no policy changes stored {resource}")));
     }
     entry.notes.sort();
     entry.notes.dedup();
@@ -152,8 +161,9 @@ impl Summary {
             change: count(Action::Change),
             withdraw: count(Action::Withdraw),
             hand_over: count(Action::Adopt) + count(Action::Release),
-            problems: notes.filter(|note| note.topic <= Topic::Held).count()
+            problems: notes.filter(|note| note.needs_attention()).count()
                 + sections.iter().map(|counts| counts.problems).sum::<usize>(),
+            verified: None,
             sections,
         }
     }

@@ -9,12 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::hold::Cause;
+pub use crate::k8s::RECORD;
 use crate::k8s::{LabelSelector, Object};
 
 /// This is the API group of the kinds that Trimtab itself defines.
 pub const OWN_GROUP: &str = "trimtab.dev";
-/// The annotation that holds the ownership record. No policy may set it, and no template sees it.
-pub const RECORD: &str = "trimtab.dev/managed";
 /// The annotation that holds the values which repairs have replaced. No policy may set it, and no template sees it.
 pub const REPLACED: &str = "trimtab.dev/replaced";
 /// On a policy, this annotation holds the generation that may exceed `maxChanges`.

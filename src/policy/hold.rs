@@ -19,12 +19,10 @@ pub enum Cause {
     Toleration,
     /// The taint would evict Pods, and another Node has just had its turn.
     TaintPace,
-    /// A budget would use up a quota.
-    Quota,
 }
 
 impl Cause {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 7] = [
         Self::Approval,
         Self::Refused,
         Self::Failing,
@@ -32,8 +30,10 @@ impl Cause {
         Self::PodTemplate,
         Self::Toleration,
         Self::TaintPace,
-        Self::Quota,
     ];
+
+    /// What is said of a change that is held for [`Self::PodTemplate`].
+    pub const RESTARTS_PODS: &str = "another webhook would answer this write by changing the spec, which can restart Pods";
 
     pub fn way_out(self) -> &'static str {
         match self {
@@ -46,7 +46,6 @@ impl Cause {
             Self::PodTemplate => "restart the workload when it suits you, or set allowDisruption",
             Self::Toleration => "add the toleration to Trimtab's Pods, narrow the policy, or set allowDisruption",
             Self::TaintPace => "wait, or set allowDisruption",
-            Self::Quota => "raise the quota",
         }
     }
 
@@ -57,7 +56,7 @@ impl Cause {
             Self::Approval => Some("NeedsApproval"),
             Self::Refused => Some("Refused"),
             Self::Failing => Some("Failing"),
-            Self::Service | Self::PodTemplate | Self::Toleration | Self::TaintPace | Self::Quota => None,
+            Self::Service | Self::PodTemplate | Self::Toleration | Self::TaintPace => None,
         }
     }
 }

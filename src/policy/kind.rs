@@ -27,6 +27,8 @@ pub trait Rules: Sized + Send + Sync + 'static {
     /// The resources, besides the policy's own, in which the reconciler looks for what a policy made. The policy's
     /// ledger entry is not pruned while one of them cannot be read.
     const EVIDENCE: &'static [&'static str] = &[];
+    /// The objects that such policies create, if there are any.
+    const CREATES: Option<Created> = None;
 
     /// Returns the fields that every kind of policy has.
     fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy);
@@ -40,6 +42,15 @@ pub trait Rules: Sized + Send + Sync + 'static {
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs);
 }
 
+/// Says how to find what policies have created, so that it is still looked after if the ledger has been lost.
+#[derive(Clone, Copy, Debug)]
+pub struct Created {
+    pub resource: &'static str,
+    pub label: (&'static str, &'static str),
+    /// Returns the policy that created an object, and the resource for which it did so.
+    pub origin: fn(Object) -> Option<(PolicyId, ResourceName)>,
+}
+
 /// An implementation of [`Rules`] as a value, so that kinds can be kept in a list.
 #[derive(Clone, Debug)]
 pub struct PolicyKind {
@@ -47,6 +58,7 @@ pub struct PolicyKind {
     pub resource: ResourceName,
     pub outlives_deletion: bool,
     pub evidence: &'static [&'static str],
+    pub creates: Option<Created>,
     pub crd: fn() -> CustomResourceDefinition,
     pub compile: fn(&Object, &str) -> Policy,
     pub watch: fn(&mut Watches, &BTreeSet<ResourceName>, bool, Needs),
@@ -59,6 +71,7 @@ impl PolicyKind {
             resource: ResourceName::of::<R::Api>(),
             outlives_deletion: R::OUTLIVES_DELETION,
             evidence: R::EVIDENCE,
+            creates: R::CREATES,
             crd: api::crd::<R::Api>,
             compile: compile::<R>,
             watch: R::watch,

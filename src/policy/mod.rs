@@ -21,7 +21,7 @@ pub use self::{
     candidates::Candidates,
     findings::{Category, Finding, Findings, log_changes, record_policies},
     hold::Cause,
-    kind::{PolicyKind, Rules},
+    kind::{Created, PolicyKind, Rules},
     meta::{Policy, PolicyId, PolicyMeta, State},
     policies::Policies,
     scope::{IGNORE, MatchResult, Scope, system_namespaces},

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 
 use crate::{
     features,
-    k8s::{Object, ObjectId},
+    k8s::{Object, ObjectId, Snapshot},
     keys::{Decision, Input, Phase},
     policy::{Policies, PolicyId, PolicyMeta},
     policy_set::PolicySet,
@@ -88,7 +88,7 @@ pub fn edited<'a>(before: &Policies, specs: impl IntoIterator<Item = (&'a str, &
 
 /// Makes the decision on an object's keys that all features together make.
 pub fn decide_keys(input: &Input, policy_set: &PolicySet, phase: Phase) -> Decision {
-    features::all(None).key_sources().decide(input, policy_set, phase)
+    features::all(None).key_sources().decide(input, policy_set, &Snapshot::default(), phase)
 }
 
 /// Generates a label selector of up to two requirements, of every form.

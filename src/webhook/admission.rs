@@ -62,7 +62,10 @@ impl Admission {
         if resource == ResourceName::PODS && object.annotation(MIRROR).is_some() {
             return None;
         }
+        let [bytes, stored_bytes] = request.bytes();
         let mut review = Review {
+            bytes,
+            stored_bytes,
             object: &object,
             stored: stored.as_ref(),
             by_kubelet: request.is_by_a_kubelet(),

@@ -52,6 +52,10 @@ pub struct Review<'a> {
     /// On an update, this is the object as it is stored now.
     pub stored: Option<&'a Object>,
     pub by_kubelet: bool,
+    /// About how much room the object takes in etcd.
+    pub bytes: usize,
+    /// The same for `stored`, or 0 on a create.
+    pub stored_bytes: usize,
     pub policy_set: &'a PolicySet,
     pub caches: &'a Caches,
     pub lookup: Lookup<'a>,

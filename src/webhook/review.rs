@@ -72,6 +72,11 @@ impl Request<Manifest<'_>> {
         }
         Ok((object, stored))
     }
+
+    /// Returns the sizes of the new and of the old object.
+    pub fn bytes(&self) -> [usize; 2] {
+        [&self.object, &self.old_object].map(|object| object.as_ref().map_or(0, Manifest::bytes))
+    }
 }
 
 impl<O> Request<O> {

@@ -158,7 +158,8 @@ impl Workload {
             object.fields::<WorkloadManifest>().ok().filter(|_| object.kept.covers(&WORKLOAD_PATHS)).unwrap_or_default()
         };
         let WorkloadManifest { mut spec, status } = manifest(object);
-        let reference = (spec.workload_ref.filter(|target| &*target.kind == "Deployment"))
+        // Only a Rollout has a reference, and only to a Deployment, so references cannot form a circle.
+        let reference = (spec.workload_ref.filter(|target| kind == WorkloadKind::Rollout && &*target.kind == "Deployment"))
             .map(|target| object.id.beside(ResourceName::DEPLOYMENTS, &target.name));
         if let Some(deployment) = reference.as_ref().and_then(find) {
             let referenced = manifest(&deployment).spec;

@@ -23,6 +23,8 @@ rules:
   - apiGroups: [trimtab.dev]
     resources: [trimtabreports/status]
     verbs: [patch]
+  # The report warns of a quota that Trimtab's budgets fill.
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   # For the report's section on Flux.
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [buckets, externalartifacts, gitrepositories, helmcharts, helmrepositories, ocirepositories]

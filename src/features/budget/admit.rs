@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use parking_lot::RwLock;
 
 use super::{
     api::BudgetPolicy,
     context::{Context, namespace_of},
     rules::{BudgetRules, indexed_resources},
+    state::State,
     user_budgets::{FieldChange, admit_budget},
 };
 use crate::{
@@ -18,15 +18,15 @@ use crate::{
     policy::{Category, Finding},
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
-    workloads::{BUDGET_PATHS, Index},
+    workloads::BUDGET_PATHS,
 };
 
-pub struct BudgetMutator(pub Arc<RwLock<Index>>);
+pub struct BudgetMutator(pub Arc<State>);
 
 impl Mutator for BudgetMutator {
     fn rules(&self, PolicySet { policies, ledger, .. }: &PolicySet) -> Vec<Rule> {
         let labelling =
-            policies.of::<BudgetRules>().filter(|(policy, rules)| policy.is_active() && rules.labels_pods());
+            policies.of::<BudgetRules>().filter(|(policy, rules)| policy.is_active() && policy.admission && rules.labels_pods());
         // Only the namespaceSelector is copied, because a policy's `selector` matches workloads and not their Pods.
         let for_pods = labelling.map(|(policy, _)| Rule {
             namespace_selector: policy.scope.namespace_selector.clone(),
@@ -53,9 +53,10 @@ impl Mutator for BudgetMutator {
         let Review { object, stored, policy_set, caches, .. } = *review;
         Box::pin(async move {
             let namespace = review.lookup.resolve(|find| namespace_of(&object.id, policy_set, find)).await;
-            let is_complete = (indexed_resources(policy_set).iter())
-                .all(|it| matches!(caches.health(it), Health::Synced | Health::Absent));
-            let index = self.0.read();
+            // Without its Rollouts, the index lacks only their overrides, and their Pods are still known.
+            let is_listed = |it: &ResourceName| matches!(self.0.health(it, caches), Health::Synced | Health::Absent);
+            let is_complete = indexed_resources(policy_set).iter().all(|it| is_listed(it) || *it == ResourceName::ROLLOUTS);
+            let index = self.0.index.read();
             let context = Context { policy_set, index: &index, namespace, now: Timestamp::now() };
             let admitted = admit_budget(object, stored, is_complete.then_some(&context));
             review.response.warnings.extend(admitted.warnings());

@@ -37,7 +37,7 @@ pub struct BudgetPolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhealthy_pod_eviction_policy: Option<UnhealthyPodEvictionPolicy>,
     /// A workload that has not been fully ready for this long, such as 15m, loses its budget until
-    /// it is. Absent or 0s, it keeps it.
+    /// it is. Absent or 0s, it keeps it. Do not use this for a workload that needs a quorum.
     #[serde(rename = "nonReadyTTL", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$')",
@@ -51,6 +51,11 @@ pub struct BudgetPolicySpec {
     /// is ever renamed.
     #[schemars(length(max = 63), regex(pattern = r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$"))]
     pub name_suffix: String,
+    /// Globs for the keys of the workload's labels that its budget gets. One that starts with !
+    /// excludes. Absent, all are copied, except those by which well-known tools prune.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), inner(length(max = 320)))]
+    pub copy_labels: Option<Vec<String>>,
     /// Whether a workload's annotations trimtab.dev/max-unavailable, trimtab.dev/non-ready-ttl and
     /// trimtab.dev/ignore count.
     pub allow_overrides: bool,
@@ -72,6 +77,7 @@ impl Default for BudgetPolicySpec {
             non_ready_ttl: None,
             select_pods_by: SelectPodsBy::Selector,
             name_suffix: "trimtab".into(),
+            copy_labels: None,
             allow_overrides: true,
             default_user_budgets: true,
             deletion_policy: DeletionPolicy::Withdraw,

@@ -90,6 +90,13 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Whether the budget's policy has been deleted with `Keep`.
+    pub fn is_kept(&self, budget: &Budget) -> bool {
+        let PolicySet { policies, ledger, .. } = self.policy_set;
+        let withdraws = |id| ledger.0.get(&id).is_some_and(|entry| entry.deletion_policy.withdraws());
+        budget.policy().is_some_and(|id| policies.get(&id).is_none() && !withdraws(id))
+    }
+
     pub fn retention(&self, budget: &Budget) -> Option<&Retention> {
         self.policy_set.retentions.get(&budget.policy()?)
     }

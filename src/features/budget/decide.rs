@@ -125,9 +125,10 @@ impl<'a> Decider<'a> {
             return Some(delete(duplicate, NoBudget::Duplicate));
         }
         let selector = budget.spec.selector.as_ref()?;
-        // New Pods get no parent hash without a policy in force. Once a Pod lacks it, the budget goes back to the
-        // workload's own selector.
-        let misses_pods = selector.mentions(PARENT_HASH_LABEL) && !self.selects_all_pods(selector);
+        // New Pods get no parent hash without a policy in force. The budget goes back to the workload's own selector
+        // at once if its policy is gone for good, and otherwise as soon as a Pod lacks the label.
+        let misses_pods =
+            selector.mentions(PARENT_HASH_LABEL) && (self.context.is_kept(budget) || !self.selects_all_pods(selector));
         let narrowed = |base| narrow(self.context.index, self.workload, base);
         let by_labels = self.workload.selector.as_ref().filter(|_| misses_pods).and_then(narrowed);
         let Some(narrowed) = by_labels.or_else(|| narrowed(selector)) else {
@@ -174,8 +175,8 @@ impl<'a> Decider<'a> {
                     max_unavailable: Some(max_unavailable),
                     unhealthy_pod_eviction_policy: rules.spec.unhealthy_pod_eviction_policy.map(|it| format!("{it:?}")),
                 };
-                let desired = Desired { workload: self.workload, policy, non_ready_since, spec };
-                (self.step_towards(&desired, budget, rules), None)
+                let desired = Desired { workload: self.workload, policy, rules, non_ready_since, spec };
+                (self.step_towards(&desired, budget), None)
             }
         };
         let expires = deadline.filter(|deadline| *deadline > self.context.now);
@@ -208,7 +209,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn step_towards(&self, desired: &Desired, budget: Option<&Budget>, rules: &BudgetRules) -> Option<Step> {
+    fn step_towards(&self, desired: &Desired, budget: Option<&Budget>) -> Option<Step> {
         let (operation, reason) = match budget {
             Some(budget) => {
                 let verb = if budget.is_ours() { "update" } else { "adopt" };
@@ -221,7 +222,7 @@ impl<'a> Decider<'a> {
             }
             None if self.context.is_namespace_terminating() => return None,
             None => {
-                let budget = desired.create(self.context.index, rules);
+                let budget = desired.create(self.context.index);
                 let reason = format!("create budget {}", budget.metadata.name.as_deref().unwrap_or_default());
                 (Operation::Create(Box::new(budget)), reason)
             }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::rules::BudgetRules;
 use crate::{
-    k8s::{Digest, Edits, Field, Key, ResourceName, Selector, Strings, patch, validation},
+    k8s::{Digest, Edits, Field, Key, ResourceName, Selector, Strings, patch},
     keys::owners,
     policy::PolicyMeta,
     workloads::{
@@ -22,23 +22,18 @@ use crate::{
 /// Trimtab writes the first of these annotations, and also reads pdb-controller's.
 const NON_READY_SINCE: [&str; 2] = ["trimtab.dev/non-ready-since", "pdb-controller.zalando.org/non-ready-since"];
 
-/// Deployment tools recognise their own objects by these labels and by labels in these domains. They are not copied
-/// from the workload, because the tool would prune a budget that had one.
-const TRACKING_LABELS: [&str; 3] = ["app.kubernetes.io/instance", MANAGED_BY.0, MADE_BY_PDB_CONTROLLER.0];
-const TRACKING_DOMAINS: [&str; 5] =
-    ["argocd.argoproj.io", "fluxcd.io", "helm.sh", "applyset.kubernetes.io", "kapp.k14s.io"];
-
 pub struct Desired<'a> {
     pub workload: &'a Workload,
     pub policy: &'a PolicyMeta,
+    pub rules: &'a BudgetRules,
     pub spec: BudgetSpec,
     /// This is set only while the workload is not ready and has a `nonReadyTTL`.
     pub non_ready_since: Option<Timestamp>,
 }
 
 impl Desired<'_> {
-    pub fn create(&self, index: &Index, rules: &BudgetRules) -> PodDisruptionBudget {
-        let name = free_name(index, self.workload, &rules.spec.name_suffix);
+    pub fn create(&self, index: &Index) -> PodDisruptionBudget {
+        let name = free_name(index, self.workload, &self.rules.spec.name_suffix);
         let mut annotations = Strings::from([(BUDGET_RECORD.into(), self.record(&name))]);
         annotations.extend(self.non_ready_since.map(|since| (NON_READY_SINCE[0].into(), since.to_string())));
         PodDisruptionBudget {
@@ -90,10 +85,7 @@ impl Desired<'_> {
     }
 
     fn copied_labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        let labels = self.workload.object.labels().iter();
-        labels.filter(|(key, _)| {
-            !TRACKING_LABELS.contains(key) && !TRACKING_DOMAINS.iter().any(|domain| validation::is_under(key, domain))
-        })
+        self.workload.object.labels().iter().filter(|(key, _)| self.rules.copy_labels.includes(key))
     }
 
     fn labels(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -7,6 +7,7 @@ mod admit;
 mod affected;
 mod api;
 mod context;
+mod copy_labels;
 mod decide;
 mod desired;
 mod history;
@@ -14,9 +15,11 @@ mod narrow;
 mod overrides;
 mod plan;
 mod pod_label;
+mod quota;
 mod reconcile;
 mod report;
 mod rules;
+mod state;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -25,29 +28,26 @@ mod write;
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
 use self::{
     admit::BudgetMutator, plan::BudgetPlanner, pod_label::PodLabel, reconcile::BudgetReconciler,
-    report::BudgetsSection, rules::BudgetRules,
+    report::BudgetsSection, rules::BudgetRules, state::State,
 };
 pub use self::{
     api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
     rules::{parse_max_unavailable, parse_ttl},
 };
-use crate::{app::Feature, policy::PolicyKind, workloads::Index};
+use crate::{app::Feature, policy::PolicyKind};
 
 pub fn feature() -> Feature {
-    // The reconciler keeps the index current. Admission and the report read it.
-    let index = Arc::<RwLock<Index>>::default();
+    let state = Arc::<State>::default();
     Feature {
         policy_kind: Some(PolicyKind::of::<BudgetRules>()),
         keys: Some(Arc::new(PodLabel)),
         planner: Some(Box::<BudgetPlanner>::default()),
-        report: Some(Arc::new(BudgetsSection(index.clone()))),
+        report: Some(Arc::new(BudgetsSection(state.clone()))),
         setup: Some(Box::new(|manager| {
-            manager.add_controller(BudgetReconciler::new(manager.client.clone(), &manager.inputs.caches, &index));
-            manager.mutators.push(Arc::new(BudgetMutator(index)));
+            manager.add_controller(BudgetReconciler::new(manager.client.clone(), &manager.inputs.caches, &state));
+            manager.mutators.push(Arc::new(BudgetMutator(state)));
         })),
         ..Feature::default()
     }

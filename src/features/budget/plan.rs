@@ -12,16 +12,18 @@ use super::{
     context::{Context, Winner},
     decide::decide,
     history::History,
+    quota::{QUOTAS, Usage},
     rules::{BudgetRules, indexed_resources},
     step::{Operation, Step},
     user_budgets::{Admitted, FieldChange, admit_budget},
 };
 use crate::{
-    k8s::{Field, Key, Kind, Object, ObjectId, Objects, Paths, ResourceName, Selector, Strings, patch},
+    k8s::{Field, Key, Kind, Needs, Object, ObjectId, Objects, Paths, ResourceName, Selector, Strings, patch},
     keys::owners,
     ledger::Ledger,
     plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
     policy::{PolicyMeta, system_namespaces},
+    policy_set::PolicySet,
     workloads::{Budget, Index, WorkloadKind},
 };
 
@@ -38,6 +40,14 @@ pub struct BudgetPlanner {
 }
 
 impl Planner for BudgetPlanner {
+    fn optional_needs(&self, policy_set: &PolicySet) -> Needs {
+        let mut needs = Needs::default();
+        if !indexed_resources(policy_set).is_empty() {
+            needs.add(QUOTAS, &Paths::of(&["spec"]), &[]);
+        }
+        needs
+    }
+
     fn add_to_ledger(&self, object: &Arc<Object>, ledger: &mut Ledger) {
         let budget = (object.id.resource == ResourceName::BUDGETS).then(|| Budget::read(object.clone()));
         if let Some((policy, workload)) = budget.as_ref().and_then(|budget| budget.policy().zip(budget.workload())) {
@@ -57,7 +67,7 @@ impl Planner for BudgetPlanner {
             let decision = decide(&workload, self.histories.get(&workload), &self.context(simulation, &workload));
             self.histories.insert(workload.clone(), decision.history);
             if let Some(step) = decision.step {
-                let budget = simulate(simulation, &step.operation)?;
+                let budget = simulate(simulation, &workload, &step.operation)?;
                 self.steps.entry(workload).or_default().insert(budget, step);
                 self.update_index(simulation);
             }
@@ -74,13 +84,12 @@ impl Planner for BudgetPlanner {
         }
         if let Some((admitted, before)) = self.admissions.get(&object.id).zip(end.input.objects.get(&object.id)) {
             entry.changes.extend(admitted.fields.iter().map(|field| field_change(field, &before, object)));
-            let problem = |mistake| Note {
-                topic: Topic::Problem,
-                policy: None,
-                message: format!("it {mistake}").into(),
-                cause: None,
-            };
-            entry.notes.extend(admitted.mistakes.iter().map(problem));
+            entry.notes.extend(admitted.mistakes.iter().map(|it| Note::general(Topic::Problem, format!("it {it}"))));
+        }
+        if object.id.resource == QUOTAS {
+            let (budgets, mut usage) = (end.objects.in_namespace(&ResourceName::BUDGETS.into(), &object.id.namespace), Usage::default());
+            budgets.into_iter().for_each(|budget| usage.add(&Budget::read(budget)));
+            entry.notes.extend(usage.warning(object).map(|warning| Note::general(Topic::Warning, warning)));
         }
         if WorkloadKind::of(&object.id.resource).is_some()
             && indexed_resources(&end.input.policy_set).contains(&object.id.resource)
@@ -112,7 +121,7 @@ impl BudgetPlanner {
             if budget.created.is_none() && !unwatched.contains(&&*budget.id.namespace) {
                 let admitted = admit_budget(&budget, None, Some(&self.context(simulation, &budget.id)));
                 let operations = [admitted.operations.clone(), patch::operations(&budget, &admitted.edits)].concat();
-                simulation.patch(&budget, &operations)?;
+                simulation.patch(&budget.id, &budget, &operations)?;
                 self.admissions.insert(budget.id.clone(), admitted);
                 self.update_index(simulation);
             }
@@ -145,17 +154,15 @@ impl BudgetPlanner {
 }
 
 /// Makes the write in the simulation, and returns the budget's id.
-fn simulate(simulation: &mut Simulation, operation: &Operation) -> anyhow::Result<ObjectId> {
+fn simulate(simulation: &mut Simulation, workload: &ObjectId, operation: &Operation) -> anyhow::Result<ObjectId> {
     match operation {
         Operation::Create(budget) => {
-            let kind = Arc::new(Kind::new(ResourceName::BUDGETS.into(), "v1", "PodDisruptionBudget"));
-            let budget = Arc::new(Object::parse(&serde_json::to_string(budget)?, &kind, &Arc::new(Paths::Whole))?);
-            simulation.store(budget.clone());
-            Ok(budget.id.clone())
+            let kind = Kind::new(ResourceName::BUDGETS.into(), "v1", "PodDisruptionBudget");
+            simulation.create(workload, kind, serde_json::to_string(budget)?)
         }
-        Operation::Patch(budget, operations) => simulation.patch(budget, operations).map(|()| budget.id.clone()),
+        Operation::Patch(budget, operations) => simulation.patch(workload, budget, operations).map(|()| budget.id.clone()),
         Operation::Delete { budget, .. } => {
-            simulation.delete(&budget.id);
+            simulation.delete(workload, &budget.id);
             Ok(budget.id.clone())
         }
     }

@@ -9,7 +9,6 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use kube::Client;
-use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use super::{
@@ -19,6 +18,7 @@ use super::{
     decide::{Decision, decide, leftover},
     history::History,
     rules::{BudgetRules, indexed_resources},
+    state::State,
     step::{NoBudget, Operation, Step},
     user_budgets::defaulted_by,
     write::Write,
@@ -27,7 +27,7 @@ use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
     k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, Recorder, ResourceName, Verb},
     keys::Hold,
-    policy::{Category, Finding, PolicyId, Rules},
+    policy::{Category, Finding, PolicyId, Related, Rules},
     policy_set::{PolicyChanges, PolicySet},
     workloads::{Budget, Index, WorkloadKind},
 };
@@ -38,11 +38,9 @@ const ADOPTION_REVERTED: &str =
 pub struct BudgetReconciler {
     client: Client,
     caches: Arc<Caches>,
-    /// Admission and the report read this index too.
-    index: Arc<RwLock<Index>>,
+    state: Arc<State>,
     /// The resources that the index was built from.
     indexed: BTreeSet<ResourceName>,
-    histories: HashMap<ObjectId, History>,
     recent_writes: HashMap<ObjectId, RecentWrites>,
     /// The refused overrides that Events have been published for, by workload.
     published: HashMap<ObjectId, Vec<String>>,
@@ -51,6 +49,8 @@ pub struct BudgetReconciler {
 /// The recent writes to one workload's budget. Many of them mean that another controller keeps undoing them.
 struct RecentWrites {
     contention: Contention,
+    /// A digest of what the writes were decided from.
+    inputs: Digest,
     /// The policy that the last write was made for.
     policy: Option<PolicyId>,
     /// Whether the last write adopted a budget from pdb-controller.
@@ -58,13 +58,12 @@ struct RecentWrites {
 }
 
 impl BudgetReconciler {
-    pub fn new(client: Client, caches: &Arc<Caches>, index: &Arc<RwLock<Index>>) -> Self {
+    pub fn new(client: Client, caches: &Arc<Caches>, state: &Arc<State>) -> Self {
         Self {
             client,
             caches: caches.clone(),
-            index: index.clone(),
+            state: state.clone(),
             indexed: BTreeSet::new(),
-            histories: HashMap::new(),
             recent_writes: HashMap::new(),
             published: HashMap::new(),
         }
@@ -73,15 +72,17 @@ impl BudgetReconciler {
     /// Lists every workload and every budget.
     fn all_ids(&self) -> Vec<ObjectId> {
         let budgets = self.indexed.get(&ResourceName::BUDGETS.into()).map(|budgets| self.caches.ids(budgets));
-        self.index.read().workload_ids().cloned().chain(budgets.into_iter().flatten()).collect()
+        self.state.index.read().workload_ids().cloned().chain(budgets.into_iter().flatten()).collect()
     }
 
-    /// Whether the caches hold all that a decision on an object of this resource reads.
-    fn are_caches_synced(&self, resource: &ResourceName) -> bool {
-        let is_synced = |resource: &ResourceName| self.indexed.contains(resource) && self.caches.is_synced(resource);
-        // While any kind of workload is still being listed, its Pods would seem to belong to no workload.
-        !self.indexed.iter().any(|resource| self.caches.health(resource) == Health::Syncing)
-            && is_synced(resource)
+    /// Whether the index holds all that a decision on this object reads. Of the other kinds of workload, it waits only
+    /// for those that have the first claim to a budget's name, so Rollouts that cannot be listed hold up nothing else.
+    fn can_decide(&self, id: &ObjectId) -> bool {
+        let health = |resource: &ResourceName| self.state.health(resource, &self.caches);
+        let is_synced = |resource: &ResourceName| self.indexed.contains(resource) && health(resource) == Health::Synced;
+        let is_awaited = |it: &ResourceName| health(it) == Health::Syncing && WorkloadKind::of(it) <= WorkloadKind::of(&id.resource);
+        !self.indexed.iter().any(is_awaited)
+            && is_synced(&id.resource)
             && BudgetRules::EVIDENCE.iter().all(|&resource| is_synced(&resource.into()))
     }
 
@@ -110,6 +111,13 @@ impl RecentWrites {
     }
 }
 
+fn digest_of(id: &ObjectId, history: &History, context: &Context) -> Digest {
+    let workload = context.index.workload(id).map(|it| (it.object.generation, it.object.labels()));
+    let namespace = if let Related::Known(namespace) = &context.namespace { Some(namespace.labels()) } else { None };
+    let policies = context.policy_set.policies.of::<BudgetRules>().map(|(it, _)| (&it.uid, it.generation));
+    Digest::of(&format!("{workload:?} {namespace:?} {:?} {:?}", history.non_ready_since, Vec::from_iter(policies)))
+}
+
 /// Lists the objects that the deletion of a workload's budget rests on.
 fn evidence_for(workload: &ObjectId, step: &Step) -> Vec<ObjectId> {
     let Operation::Delete { why, .. } = &step.operation else { return Vec::new() };
@@ -136,15 +144,15 @@ impl Reconciler for BudgetReconciler {
         if self.indexed != *indexed_resources(changes.new) {
             self.indexed = indexed_resources(changes.new).clone();
             let index = Index::of(self.indexed.iter().flat_map(|resource| self.caches.all(resource)));
-            self.histories.retain(|id, _| self.indexed.contains(&id.resource));
+            self.state.histories.lock().retain(|id, _| self.indexed.contains(&id.resource));
             // The old index is dropped after the lock is released, so that admission does not wait for that.
-            let _old = std::mem::replace(&mut *self.index.write(), index);
+            let _old = std::mem::replace(&mut *self.state.index.write(), index);
             return self.all_ids();
         }
         if !changes.ids.iter().any(|id| id.is::<BudgetPolicy>()) {
             return Vec::new();
         }
-        let mut ids = affected_workloads(changes, &self.index.read(), &*self.caches, Timestamp::now());
+        let mut ids = affected_workloads(changes, &self.state.index.read(), &*self.caches, Timestamp::now());
         let mut budgets = self.caches.all(&ResourceName::BUDGETS.into());
         budgets.retain(|budget| defaulted_by(budget).is_some_and(|policy| changes.ids.contains(&policy)));
         ids.extend(budgets.iter().map(|budget| budget.id.clone()));
@@ -152,24 +160,27 @@ impl Reconciler for BudgetReconciler {
     }
 
     fn map_event(&mut self, event: &CacheEvent, _: &PolicySet) -> Vec<ObjectId> {
+        if let CacheEvent::Resource { epoch, .. } = event {
+            self.state.reach(*epoch);
+        }
         match event {
             CacheEvent::Resource { resource, .. } if self.indexed.contains(resource) => self.all_ids(),
             CacheEvent::Object { id, .. } if !self.indexed.contains(&id.resource) => Vec::new(),
             // Even a change to a budget's status is indexed, because writes are guarded by its resourceVersion.
             CacheEvent::Object { id, .. } if id.resource == ResourceName::BUDGETS => {
-                [self.index.write().update(id, self.caches.get(id)), vec![id.clone()]].concat()
+                [self.state.index.write().update(id, self.caches.get(id)), vec![id.clone()]].concat()
             }
             CacheEvent::Object { id, visible: true, .. } if id.resource == ResourceName::NAMESPACES => {
                 let kinds = self.indexed.iter().filter(|resource| WorkloadKind::of(resource).is_some());
                 kinds.flat_map(|resource| self.caches.ids_in(resource, &id.name)).collect()
             }
-            CacheEvent::Object { id, visible: true, .. } => self.index.write().update(id, self.caches.get(id)),
+            CacheEvent::Object { id, visible: true, .. } => self.state.index.write().update(id, self.caches.get(id)),
             _ => Vec::new(),
         }
     }
 
     fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Write> {
-        if !self.are_caches_synced(&id.resource) {
+        if !self.can_decide(id) {
             return Reconciliation::default();
         }
         if id.resource == ResourceName::BUDGETS {
@@ -177,12 +188,18 @@ impl Reconciler for BudgetReconciler {
             let finding = self.caches.get(id).and_then(|budget| leftover(&defaulted_by(&budget)?, id, policy_set));
             return Reconciliation { findings: Vec::from_iter(finding), ..Reconciliation::default() };
         }
-        let (now, index) = (Instant::now(), self.index.read());
+        let (now, index) = (Instant::now(), self.state.index.read());
         let context = Context::new(id, policy_set, &index, &*self.caches, Timestamp::now());
+        let mut histories = self.state.histories.lock();
         let Decision { step, mut findings, refusals, expires, history, .. } =
-            decide(id, self.histories.remove(id).as_ref(), &context);
+            decide(id, histories.remove(id).as_ref(), &context);
+        // A fight is someone undoing a write while its inputs stand still.
+        let inputs = (step.is_some() || self.recent_writes.contains_key(id)).then(|| digest_of(id, &history, &context));
+        if self.recent_writes.get(id).is_some_and(|it| Some(it.inputs) != inputs) {
+            self.recent_writes.remove(id);
+        }
         if history != History::default() {
-            self.histories.insert(id.clone(), history);
+            histories.insert(id.clone(), history);
         }
         let contention_changes = self.recent_writes.get(id).and_then(|it| it.report_contention(&mut findings, now));
         let requeue_at = expires.and_then(|at| instant_of(at, context.now)).into_iter().chain(contention_changes).min();
@@ -190,8 +207,8 @@ impl Reconciler for BudgetReconciler {
             self.published.remove(id);
         }
         let needs_events = !refusals.is_empty() && self.published.get(id) != Some(&refusals);
-        let write = match step.filter(|step| self.may_write(id, step, now)) {
-            Some(step) => Some(Write::Budget(id.clone(), step)),
+        let write = match step.filter(|step| self.may_write(id, step, now)).zip(inputs) {
+            Some((step, inputs)) => Some(Write::Budget { workload: id.clone(), step, inputs }),
             None => self.caches.get(id).filter(|_| needs_events).map(|workload| Write::Events(workload, refusals)),
         };
         Reconciliation { findings, write, requeue_at }
@@ -200,7 +217,7 @@ impl Reconciler for BudgetReconciler {
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Write>> {
         let (client, caches) = (self.client.clone(), self.caches.clone());
         let read = match &write {
-            Write::Budget(workload, step) => evidence_for(workload, step),
+            Write::Budget { workload, step, .. } => evidence_for(workload, step),
             _ => Vec::new(),
         };
         let evidence = Recorder::new(&caches).finish(read);
@@ -208,18 +225,18 @@ impl Reconciler for BudgetReconciler {
             if let Err(error) = evidence.confirm(&client, &caches).await {
                 return WriteResult { result: Err(error), expectation: None, outcome: None };
             }
-            write.send(client).inspect(|written| written.review_access_if_forbidden(&caches)).await
+            write.send(client, &caches).inspect(|written| written.review_access_if_forbidden(&caches)).await
         })
     }
 
     fn after_write(&mut self, id: &ObjectId, written: Write) {
-        let Step { operation, policy, .. } = match written {
-            Write::Budget(_, step) => step,
+        let (Step { operation, policy, .. }, inputs) = match written {
+            Write::Budget { step, inputs, .. } => (step, inputs),
             Write::Events(_, refusals) => return drop(self.published.insert(id.clone(), refusals)),
         };
         let (digest, was_adoption) = match operation {
             Operation::Delete { .. } => return,
-            // A repeated creation does not prove contention: scaling between one replica and two causes it too.
+            // A repeated creation does not prove contention: a user's budget that comes and goes causes it too.
             Operation::Create(_) => (None, false),
             // The first operation is left out, because it tests the resourceVersion and so differs every time.
             Operation::Patch(budget, patch) => {
@@ -227,7 +244,7 @@ impl Reconciler for BudgetReconciler {
             }
         };
         let contention = Contention::after(self.recent_writes.get(id).map(|it| &it.contention), digest, Instant::now());
-        self.recent_writes.insert(id.clone(), RecentWrites { contention, policy, was_adoption });
+        self.recent_writes.insert(id.clone(), RecentWrites { contention, inputs, policy, was_adoption });
     }
 
     fn expire(&mut self, now: Instant) {

@@ -1,20 +1,23 @@
 //! Validates and compiles a BudgetPolicy, and says what must be cached for it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Resource;
 
-use super::api::{BudgetPolicy, BudgetPolicySpec, SelectPodsBy};
+use super::{
+    api::{BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
+    copy_labels::CopyLabels,
+};
 use crate::{
     k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration},
     keys::watch_keys,
     policy::{
-        MatchResult, PolicyMeta, Rules, Scope, Target, Watches,
+        Created, MatchResult, PolicyMeta, Rules, Scope, Target, Watches,
         api::{Controls, DeletionPolicy, Invalid},
     },
     policy_set::PolicySet,
-    workloads::{BUDGET_PATHS, PARENT_HASH_LABEL, WORKLOAD_PATHS, WorkloadKind},
+    workloads::{BUDGET_PATHS, Budget, MANAGED_BY, PARENT_HASH_LABEL, WORKLOAD_PATHS, WorkloadKind},
 };
 
 #[derive(Debug)]
@@ -22,6 +25,7 @@ pub struct BudgetRules {
     pub spec: BudgetPolicySpec,
     pub max_unavailable: IntOrString,
     pub non_ready_ttl: Option<Duration>,
+    pub copy_labels: CopyLabels,
 }
 
 impl Rules for BudgetRules {
@@ -31,6 +35,14 @@ impl Rules for BudgetRules {
     /// A budget that stays after its policy is deleted must still yield to one that a user creates later.
     const OUTLIVES_DELETION: bool = true;
     const EVIDENCE: &'static [&'static str] = &[ResourceName::BUDGETS, ResourceName::PODS, ResourceName::REPLICA_SETS];
+    const CREATES: Option<Created> = Some(Created {
+        resource: ResourceName::BUDGETS,
+        label: MANAGED_BY,
+        origin: |budget| {
+            let budget = Budget::read(Arc::new(budget));
+            Some((budget.policy()?, budget.workload()?.resource.clone()))
+        },
+    });
 
     fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy) {
         (&spec.controls, spec.deletion_policy)
@@ -46,6 +58,7 @@ impl Rules for BudgetRules {
             max_unavailable: max_unavailable.map_err(|cause| Invalid::new("spec.maxUnavailable", cause))?,
             non_ready_ttl: (spec.non_ready_ttl.as_deref().map_or(Ok(None), parse_ttl))
                 .map_err(|cause| Invalid::new("spec.nonReadyTTL", cause))?,
+            copy_labels: CopyLabels::new(spec.copy_labels.as_deref()),
             spec: spec.clone(),
         };
         meta.scope = Scope::compile(&spec.r#match.scope, own_namespace, spec.allow_overrides, &mut meta.needs)?;
@@ -63,8 +76,9 @@ impl Rules for BudgetRules {
     }
 
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, mut needs: Needs) {
+        // An entry of the ledger comes with no needs.
+        add_needs(&mut watches.needs, resources);
         add_needs(&mut needs, resources);
-        watches.needs.extend(&needs);
         // Namespaces are read whatever the policies match by, because no budget is created in one that is terminating.
         watches.needs.add(ResourceName::NAMESPACES, &Paths::default(), &[]);
         let indexed = needs.0.keys().cloned().chain([ResourceName::NAMESPACES.into()]);

@@ -29,7 +29,7 @@ pub enum NoBudget {
     NoSelector,
     #[error("the workload has fewer than two replicas")]
     TooSmall,
-    #[error("the workload has not been fully ready yet")]
+    #[error("the workload has not been fully ready yet, or not since Trimtab started")]
     NeverReady,
     #[error("the workload has not been fully ready for its nonReadyTTL")]
     UnreadyTooLong,

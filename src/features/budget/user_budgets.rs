@@ -79,11 +79,13 @@ pub fn admit_budget(object: &Object, stored: Option<&Object>, context: Option<&C
         admitted.mistakes.push(mistake.into());
     }
     admitted.review_own_default(object, stored, &mut budget.spec);
-    let is_from_a_user = budget.workload().is_none() && object.controller().is_none() && !object.deleting;
+    // An operator that owns a budget would undo any default, whether or not it calls itself the controller.
+    let is_from_a_user = budget.workload().is_none() && object.owners.is_empty() && !object.deleting;
     if let Some(context) = context.filter(|_| is_from_a_user)
         && let user_budget = UserBudget::new(object, &budget.spec, context)
         && let Some((policy, rules, workload)) = user_budget.policy()
         && rules.spec.default_user_budgets
+        && policy.admission
     {
         admitted.fill_in(&mut budget, policy, rules, workload);
         admitted.mistakes.extend(user_budget.mistakes(&budget.spec));

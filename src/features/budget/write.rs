@@ -5,25 +5,34 @@ use std::sync::Arc;
 use kube::{Api, Client};
 use tracing::info;
 
-use super::step::{Operation, Step};
+use super::step::{NoBudget, Operation, Step};
 use crate::{
     controller::{Expectation, WriteResult},
-    k8s::{Error, EventType, NewEvent, Object, ObjectId, ResourceName, events, writer},
+    k8s::{Caches, Digest, Error, EventType, NewEvent, Object, ObjectId, Objects, ResourceName, events, writer},
     policy::PolicyId,
 };
 
 pub enum Write {
     /// Creates, patches or deletes a budget of this workload.
-    Budget(ObjectId, Step),
+    Budget { workload: ObjectId, step: Step, inputs: Digest },
     /// Publishes an Event on this workload for each of its overrides that was refused.
     Events(Arc<Object>, Vec<String>),
 }
 
 impl Write {
     /// The outcome of a write that succeeds is the write itself, so that the reconciler can remember it.
-    pub async fn send(self, client: Client) -> WriteResult<Self> {
+    pub async fn send(self, client: Client, caches: &Caches) -> WriteResult<Self> {
         let (result, expectation) = match &self {
-            Self::Budget(workload, step) => write_budget(&client, workload, step).await,
+            Self::Budget { workload, step, .. } => {
+                let written = write_budget(&client, workload, step).await;
+                let has_expired = matches!(step.operation, Operation::Delete { why: NoBudget::UnreadyTooLong, .. });
+                if let Some(workload) = caches.get(workload).filter(|_| has_expired && written.0.is_ok()) {
+                    let note = format!("{}, so a drain can evict all of its Pods", NoBudget::UnreadyTooLong);
+                    let event = NewEvent { type_: EventType::Warning, reason: "BudgetDeleted".into(), note };
+                    events::publish(&client, &workload, &event).await;
+                }
+                written
+            }
             Self::Events(workload, refusals) => {
                 for note in refusals.iter().cloned() {
                     let event = NewEvent { type_: EventType::Warning, reason: "OverrideRefused".into(), note };

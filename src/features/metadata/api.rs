@@ -36,7 +36,11 @@ pub struct MetadataPolicySpec {
     #[serde(default, skip_serializing_if = "Strings::is_empty")]
     #[schemars(extend("maxProperties" = 256))]
     pub annotations: Strings,
-    /// When the policy is deleted, Keep leaves its keys and Withdraw removes them.
+    /// Keys that the policy has stopped setting, and that are to stay on the objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub orphan: Option<Orphan>,
+    /// When the policy is deleted, Keep leaves its keys and Withdraw removes them. Restore also
+    /// brings back the values that the policy replaced, whenever it gives up a key.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
     #[serde(flatten)]
@@ -55,4 +59,16 @@ pub struct MetadataMatch {
     pub resources: Vec<String>,
     #[serde(flatten)]
     pub scope: Match,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Orphan {
+    /// The names of labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub labels: Vec<String>,
+    /// The names of annotations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub annotations: Vec<String>,
 }

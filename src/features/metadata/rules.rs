@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::api::{MetadataPolicy, MetadataPolicySpec};
+use super::api::{MetadataPolicy, MetadataPolicySpec, Orphan};
 use crate::{
-    k8s::{Needs, Paths, ResourceName, Verb},
+    k8s::{Key, Needs, Paths, ResourceName, Verb},
     keys::{DesiredKeys, KeySource, KeyTemplates, Round, watch_keys},
     policy::{
         PolicyMeta, Rules, Scope, Template, Watches,
@@ -34,6 +34,13 @@ impl Rules for MetadataRules {
             return Err(Invalid::new("spec.match.resources", cause));
         }
         let keys = KeyTemplates::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
+        if let Some(Orphan { labels, annotations }) = &spec.orphan {
+            meta.orphans.extend(labels.iter().map(|name| Key::label(name)));
+            meta.orphans.extend(annotations.iter().map(|name| Key::annotation(name)));
+        }
+        if let Some(key) = meta.orphans.intersection(&meta.keys).next() {
+            return Err(Invalid::new("spec.orphan", format!("the policy still sets {key}")));
+        }
         meta.scope = Scope::compile(&spec.r#match.scope, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
         meta.resources = spec.r#match.resources.iter().map(|name| name.as_str().into()).collect();
         for resource in &meta.resources {

@@ -157,6 +157,7 @@ impl Caches {
         if edit(store) {
             self.epoch.send_modify(|epoch| *epoch += 1);
             let (epoch, health) = (*self.epoch.borrow(), store.health());
+            store.epoch = epoch;
             state.broadcast(&CacheEvent::Resource { resource: resource.clone(), health, epoch });
         }
     }
@@ -209,6 +210,12 @@ impl Caches {
         self.read(resource, Store::health)
     }
 
+    /// Returns the health for a subscriber that keeps its own copy of the objects, and has read the events up to this
+    /// epoch. The cache is synced as soon as a list ends, but the copy only once it has had the event that says so.
+    pub fn health_at(&self, resource: &ResourceName, epoch: u64) -> Health {
+        self.read(resource, |store| if store.epoch > epoch { Health::Syncing } else { store.health() })
+    }
+
     pub fn kind(&self, resource: &ResourceName) -> Option<Arc<Kind>> {
         self.read(resource, |store| store.kind.clone())
     }
@@ -222,11 +229,7 @@ impl Caches {
     }
 
     pub fn ids_in(&self, resource: &ResourceName, namespace: &str) -> Vec<ObjectId> {
-        let first = ObjectId::new(resource.clone(), namespace, "");
-        self.read(resource, |store| {
-            let ids = store.objects().range(first..).map(|(id, _)| id);
-            ids.take_while(|id| &*id.namespace == namespace).cloned().collect()
-        })
+        self.read(resource, |store| store.in_namespace(resource, namespace).map(|it| it.id.clone()).collect())
     }
 
     /// Returns whether the watch has reached this resourceVersion. A version that is not a number counts as seen.

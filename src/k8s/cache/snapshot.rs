@@ -19,6 +19,7 @@ pub trait Objects {
     fn is_synced(&self, resource: &ResourceName) -> bool;
     fn get(&self, id: &ObjectId) -> Option<Arc<Object>>;
     fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>>;
+    fn in_namespace(&self, resource: &ResourceName, namespace: &str) -> Vec<Arc<Object>>;
     /// Returns the objects whose controller has this uid.
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>>;
 
@@ -48,6 +49,10 @@ impl Objects for Caches {
 
     fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {
         self.read(resource, |store| store.objects().values().cloned().collect())
+    }
+
+    fn in_namespace(&self, resource: &ResourceName, namespace: &str) -> Vec<Arc<Object>> {
+        self.read(resource, |store| store.in_namespace(resource, namespace).cloned().collect())
     }
 
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>> {
@@ -86,6 +91,10 @@ impl Objects for Snapshot {
 
     fn all(&self, resource: &ResourceName) -> Vec<Arc<Object>> {
         self.0.get(resource).into_iter().flat_map(|store| store.objects().values()).cloned().collect()
+    }
+
+    fn in_namespace(&self, resource: &ResourceName, namespace: &str) -> Vec<Arc<Object>> {
+        self.0.get(resource).into_iter().flat_map(|store| store.in_namespace(resource, namespace)).cloned().collect()
     }
 
     fn controlled_by(&self, resource: &ResourceName, uid: &str) -> Vec<Arc<Object>> {

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::needs::{Need, Verb};
 use crate::k8s::{
     client::discovery::Crd,
-    object::{Kind, Object, ObjectId, Paths},
+    object::{Kind, Object, ObjectId, Paths, ResourceName},
 };
 
 /// Whether a resource's cache can be used, and if not, why.
@@ -37,6 +37,8 @@ pub(super) struct Store {
     pub need: Option<Need>,
     pub kind: Option<Arc<Kind>>,
     pub health: Health,
+    /// The epoch of the last event about the resource as a whole.
+    pub epoch: u64,
     /// The paths that the last complete list kept.
     pub listed: Arc<Paths>,
     pub denied: BTreeSet<Verb>,
@@ -67,6 +69,11 @@ impl Store {
 
     pub fn objects(&self) -> &BTreeMap<ObjectId, Arc<Object>> {
         &self.objects
+    }
+
+    pub fn in_namespace(&self, resource: &ResourceName, namespace: &str) -> impl Iterator<Item = &Arc<Object>> {
+        let objects = self.objects.range(ObjectId::new(resource.clone(), namespace, "")..).map(|(_, object)| object);
+        objects.take_while(move |object| &*object.id.namespace == namespace)
     }
 
     pub fn controlled_by(&self, uid: &str) -> impl Iterator<Item = &Arc<Object>> {

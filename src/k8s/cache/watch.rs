@@ -33,6 +33,8 @@ use crate::{
 const LONGEST_REDISCOVERY: Duration = Duration::from_secs(120);
 /// A watch must fail this many times in a row before the failure is logged as a warning or shown in a policy's status.
 const FAILURES_TO_REPORT: u32 = 4;
+/// A first list that fails only after this long is reported at once, because statuses and readiness wait for it.
+const SLOW_FAILURE: Duration = Duration::from_secs(10);
 /// An API server that has just started may not list a CRD's resource yet. While the CRD is still there, discovery must
 /// miss the resource this many times before its objects are dropped.
 const MISSES_TO_BELIEVE: u32 = 8;
@@ -257,9 +259,10 @@ impl Reflector {
         if failures.last.elapsed() > LONGEST_RETRY * 2 && self.caches.is_synced(&self.resource) {
             failures.count = 0;
         }
+        let has_hung = failures.last.elapsed() > SLOW_FAILURE && self.caches.health(&self.resource) == Health::Syncing;
         *failures = Failures { count: failures.count.saturating_add(1), last: Instant::now() };
         self.metrics.count_error(Source::Watch);
-        let persists = failures.count >= FAILURES_TO_REPORT;
+        let persists = has_hung || failures.count >= FAILURES_TO_REPORT;
         if failures.count == FAILURES_TO_REPORT {
             warn!(resource = %self.resource, error = error.to_string(), "cannot watch");
         } else {

@@ -4,6 +4,7 @@ pub(super) mod access;
 mod backoff;
 mod connect;
 pub(super) mod discovery;
+pub mod dry_run;
 mod error;
 pub mod events;
 mod installation;

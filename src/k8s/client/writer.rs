@@ -66,10 +66,22 @@ pub async fn patch(
     operations: Vec<PatchOperation>,
     params: &PatchParams,
 ) -> Result<Object, Error> {
+    patch_keeping(client, object, operations, params, &Arc::default()).await
+}
+
+/// Patches the object, and returns these paths of the new version.
+pub(super) async fn patch_keeping(
+    client: &Client,
+    object: &Object,
+    operations: Vec<PatchOperation>,
+    params: &PatchParams,
+    keep: &Arc<Paths>,
+) -> Result<Object, Error> {
     let Object { kind, id, .. } = object;
+    let request = if keep.is_only_metadata() { Request::patch_metadata } else { Request::patch };
     let call = |operations, params: &PatchParams| {
         let patch = Patch::<()>::Json(json_patch::Patch(operations));
-        let request = collection(kind, id).patch_metadata(&id.name, params, &patch);
+        let request = request(&collection(kind, id), &id.name, params, &patch);
         // The API server's own error is kept apart from a timeout, because its status is still needed.
         timed(async move { Ok(client.request_text(request.map_err(kube::Error::BuildRequest)?).await) })
     };
@@ -82,7 +94,7 @@ pub async fn patch(
                 && matches!(call(operations, &dry_run).await, Ok(Err(kube::Error::Api(again))) if again.code == status.code);
             Err(if is_denial { Error::Refused(status.message) } else { Error::from(&*status) })
         }
-        answer => answer.map_err(Error::from).and_then(|json| parse(&json, kind, &Arc::default())),
+        answer => answer.map_err(Error::from).and_then(|json| parse(&json, kind, keep)),
     };
     check_forbidden(client, result, || attributes("patch", id)).await
 }
@@ -111,7 +123,7 @@ pub async fn fetch(client: &Client, kind: &Arc<Kind>, id: &ObjectId, keep: &Arc<
     send(client, collection(kind, id).get(&id.name, &Default::default()), kind, keep).await
 }
 
-fn collection(kind: &Kind, id: &ObjectId) -> Request {
+pub(super) fn collection(kind: &Kind, id: &ObjectId) -> Request {
     Request::new(DynamicObject::url_path(&kind.api, Some(&*id.namespace).filter(|namespace| !namespace.is_empty())))
 }
 
@@ -131,7 +143,7 @@ fn parse(json: &str, kind: &Arc<Kind>, keep: &Arc<Paths>) -> Result<Object, Erro
 
 /// Admission plugins, such as the one for quotas, answer 403 exactly as the authorizer does. If the authorizer allows
 /// the request, then admission has refused it.
-async fn check_forbidden<T>(
+pub(super) async fn check_forbidden<T>(
     client: &Client,
     result: Result<T, Error>,
     request: impl FnOnce() -> ResourceAttributes,

@@ -7,6 +7,9 @@ use super::{paths::Paths, string_map::StringMap};
 /// This annotation is on a kubelet's copy of a static Pod, which only the file on the node can change.
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 
+/// The annotation that holds the ownership record. No policy may set it, and no template sees it.
+pub const RECORD: &str = "trimtab.dev/managed";
+
 const OWN_PREFIX: &str = "trimtab.dev/";
 /// Trimtab's code reads these annotations of other programs, whatever the policies say.
 const ALWAYS_READ: [&str; 4] = [

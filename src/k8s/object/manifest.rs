@@ -26,6 +26,16 @@ pub(super) struct Metadata<'a> {
     pub others: Members<'a>,
 }
 
+impl Manifest<'_> {
+    /// Returns about how much room the object takes in etcd. It omits `managedFields`, which the API server drops from
+    /// an object that would be too large with them.
+    pub fn bytes(&self) -> usize {
+        let Metadata { labels, annotations, others, .. } = &self.metadata;
+        let as_text = self.others.values().chain(others.values()).map(|value| value.get().len());
+        as_text.chain(labels.iter().chain(annotations).map(StringMap::bytes)).sum()
+    }
+}
+
 impl<'a> Metadata<'a> {
     /// Parses one of the `others`. Returns the default if it is absent or null.
     pub fn member<T: Deserialize<'a> + Default>(&self, name: &str) -> serde_json::Result<T> {

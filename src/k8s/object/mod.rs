@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::{
-    annotations::MIRROR,
+    annotations::{MIRROR, RECORD},
     condition::{ConditionValue, Conditions},
     digest::Digest,
     id::ObjectId,
@@ -102,6 +102,11 @@ impl Object {
             Some(_) => annotations.iter().filter(|(name, _)| *name != LAST_APPLIED).collect(),
             None => annotations.clone(),
         });
+        let mut managers = metadata.managers.clone().unwrap_or_default();
+        // Declarations matter only for the keys in a record, and parsing this annotation is not cheap.
+        if let Some(text) = last_applied.filter(|_| annotations.as_ref().is_some_and(|it| it.contains_key(RECORD))) {
+            Arc::make_mut(&mut managers).add_last_applied(text);
+        }
         let node_spec = manifest.others.get("spec").filter(|_| kind.resource == ResourceName::NODES);
         Ok(Self {
             id: ObjectId::of(kind.resource.clone(), metadata.member("namespace")?, metadata.member("name")?),
@@ -112,7 +117,7 @@ impl Object {
             created: metadata.member("creationTimestamp")?,
             deleting: metadata.member::<Option<&RawValue>>("deletionTimestamp")?.is_some(),
             owners: metadata.member("ownerReferences")?,
-            managers: metadata.managers.clone().unwrap_or_default(),
+            managers,
             labels: metadata.labels.clone(),
             annotations,
             taints: node_spec.map(|spec| Taints::parse(spec.get()).map(Box::new)).transpose()?,

@@ -14,6 +14,7 @@ impl ResourceName {
     pub const NAMESPACES: &str = "namespaces";
     pub const NODES: &str = "nodes";
     pub const PODS: &str = "pods";
+    pub const SERVICES: &str = "services";
     pub const REPLICA_SETS: &str = "replicasets.apps";
     pub const DEPLOYMENTS: &str = "deployments.apps";
     pub const STATEFUL_SETS: &str = "statefulsets.apps";

@@ -18,6 +18,9 @@ pub struct Budgets {
     pub overlapping: List<Cause>,
     /// Budgets that select no pod, as namespace/name.
     pub selecting_nothing: List<Text>,
+    /// ResourceQuotas that Trimtab's budgets fill, so that nobody can create another budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub full_quotas: Option<List<Cause>>,
     /// What a drain of each node, by itself, would meet.
     pub nodes: DrainReadiness,
 }
@@ -60,7 +63,7 @@ pub struct DrainReadiness {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
-    /// A node's name, or a budget's namespace/name.
+    /// A node's name, or the namespace/name of a budget or a quota.
     pub name: Text,
     /// Why it is listed.
     pub reason: Text,

@@ -1,11 +1,14 @@
 //! Counts which workloads have a budget and which nodes can be drained, from a stream of objects.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::{HashMap, HashSet}, sync::Arc};
 
-use super::api::{Budgets, Cause, DrainReadiness, Unprotected, Workloads};
+use super::{
+    super::quota::Usage,
+    api::{Budgets, Cause, DrainReadiness, Unprotected, Workloads},
+};
 use crate::{
     k8s::{Object, ObjectId},
-    report::Text,
+    report::{List, Text},
     terminal::listed,
     workloads::{Budget, BudgetState, DrainOutcome, Evictions, Workload, WorkloadKind},
 };
@@ -18,9 +21,11 @@ const MAX_REASONS: usize = 3;
 pub struct Coverage {
     pub evictions: Evictions,
     /// The workloads that have a budget from Trimtab.
-    budgeted: HashSet<ObjectId>,
+    pub budgeted: HashSet<ObjectId>,
     /// The uids of the controllers that have a Pod under some budget. A ReplicaSet's is replaced by its owner's.
     pub covered: HashSet<Arc<str>>,
+    usage_by_namespace: HashMap<Arc<str>, Usage>,
+    full_quotas: Vec<Cause>,
     by_trimtab: usize,
     by_others: usize,
     unprotected: Vec<Unprotected>,
@@ -30,7 +35,13 @@ impl Coverage {
     pub fn add_budget(&mut self, object: Object) {
         let budget = Budget::read(Arc::new(object));
         self.budgeted.extend(budget.workload().filter(|_| budget.is_ours()).cloned());
+        self.usage_by_namespace.entry(budget.object.id.namespace.clone()).or_default().add(&budget);
         self.evictions.add_budget(budget);
+    }
+
+    pub fn add_quota(&mut self, quota: &Object) {
+        let warning = self.usage_by_namespace.get(&quota.id.namespace).and_then(|usage| usage.warning(quota));
+        self.full_quotas.extend(warning.map(|it| Cause { name: Text::name_of(quota), reason: Text::of(it) }));
     }
 
     pub fn add_pod(&mut self, pod: &Object) {
@@ -88,6 +99,7 @@ impl Coverage {
             blocking: causes(&|budget| budget.refusal().filter(|_| budget.refused_pods > 0)),
             overlapping: causes(&|budget| Some(format!("shares a pod with {}", budgets[budget.overlaps?].name))),
             selecting_nothing: budgets.iter().filter(|it| !it.selects_a_pod).map(|it| Text::of(&it.name)).collect(),
+            full_quotas: Some(List::from_iter(self.full_quotas)).filter(|list| list.total > 0),
             nodes: DrainReadiness {
                 drainable: nodes.len() - blocked.len() - waiting.len(),
                 waiting: waiting.into_iter().collect(),

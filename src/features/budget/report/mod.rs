@@ -7,26 +7,24 @@ mod tests;
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
 use self::{
     api::{Budgets, Cause, Workloads},
     coverage::Coverage,
 };
-use super::{api::BudgetPolicy, context::Context, decide::decide};
+use super::{api::BudgetPolicy, context::Context, decide::decide, quota::QUOTAS, state::State};
 use crate::{
     k8s::{Listing, ObjectId, ResourceName},
     metrics::Gauges,
     policy::Category,
     report::{List, Remark, ReportContext, Section, SectionStatus, Table, Tone, View},
     terminal::counted,
-    workloads::{EVICTION_POD_PATHS, Index, WORKLOAD_PATHS, WorkloadKind},
+    workloads::{EVICTION_POD_PATHS, WORKLOAD_PATHS, WorkloadKind},
 };
 
 /// The HTML page draws at most this many nodes, which is twice as many as Kubernetes supports.
 const MAX_SQUARES: usize = 10_000;
 
-pub struct BudgetsSection(pub Arc<RwLock<Index>>);
+pub struct BudgetsSection(pub Arc<State>);
 
 impl Section for BudgetsSection {
     const NAME: &'static str = "budgets";
@@ -47,11 +45,15 @@ impl Section for BudgetsSection {
             let listing = Listing { keep: WORKLOAD_PATHS.clone().into(), ..Listing::of(kind.resource(), &[]) };
             context.each(listing, |it| coverage.add_workload(it, kind, |id| self.why_unprotected(context, id))).await?;
         }
+        let mut quotas = Ok(());
+        if !coverage.budgeted.is_empty() {
+            quotas = context.each(Listing::of(QUOTAS, &["spec"]), |quota| coverage.add_quota(&quota)).await;
+        }
         let names = context.nodes.as_ref().ok().map(|nodes| nodes.iter().map(|node| node.name.clone()).collect());
-        Ok(SectionStatus::new(coverage.finish(names), context.nodes.as_ref().err()))
+        Ok(SectionStatus::new(coverage.finish(names), context.nodes.as_ref().err().or(quotas.as_ref().err())))
     }
 
-    fn gauges(Budgets { total, workloads, blocking, overlapping, selecting_nothing, nodes }: &Budgets) -> Vec<Gauges> {
+    fn gauges(Budgets { total, workloads, blocking, overlapping, selecting_nothing, nodes, .. }: &Budgets) -> Vec<Gauges> {
         let protection =
             [("trimtab", workloads.by_trimtab), ("other", workloads.by_others), ("none", workloads.unprotected.total)];
         let budgets = [
@@ -82,7 +84,9 @@ impl BudgetsSection {
         if !policy_set.policies.metas().any(|policy| policy.id.is::<BudgetPolicy>()) {
             return "there is no BudgetPolicy".into();
         }
-        let decision = decide(workload, None, &Context::new(workload, policy_set, &self.0.read(), caches, now));
+        let history = self.0.histories.lock().get(workload).cloned();
+        let index = self.0.index.read();
+        let decision = decide(workload, history.as_ref(), &Context::new(workload, policy_set, &index, caches, now));
         let unresolved = decision.findings.iter().find(|finding| finding.category == Category::Unresolved);
         (decision.no_budget.map(|why| why.to_string()))
             .or(decision.step.map(|step| format!("Trimtab has yet to {}", step.reason)))
@@ -114,6 +118,11 @@ fn show_drains(budgets: &Budgets, view: &mut View) {
     tables.push(table("WAITING NODE", Tone::Notable, &nodes.waiting));
     tables.push(Table::of(["BUDGET THAT SELECTS NOTHING"], idle, |name| (Tone::Notable, [name])));
     view.name_problems(Tone::Notable, "Budgets that select no pod", &idle.items, idle.total);
+    if let Some(quotas) = &budgets.full_quotas {
+        tables.push(table("FULL QUOTA", Tone::Notable, quotas));
+        let names = quotas.items.iter().map(|cause| &cause.name);
+        view.name_problems(Tone::Notable, "Quotas that Trimtab's budgets fill", names, quotas.total);
+    }
     let states = format!("{drainable} drainable, {waiting} waiting, {blocked} blocked");
     view.add_part("Drain readiness", vec![("Nodes", states), ("Budgets", total.to_string())], tables);
 

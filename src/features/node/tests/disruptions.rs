@@ -78,7 +78,7 @@ impl Cluster {
         let (sources, mut input) =
             (KeySources(vec![self.keys.clone()]), Input::gather(node, &self.policy_set, self.now, |_| None));
         sources.prepare(&mut input, &self.policy_set, &self.objects, phase);
-        (input.recheck_at, sources.decide(&input, &self.policy_set, phase))
+        (input.recheck_at, sources.decide(&input, &self.policy_set, &self.objects, phase))
     }
 
     fn repair(&self, name: &str) -> Decision {
