@@ -16,7 +16,8 @@ use crate::{
 
 impl Mutator for KeySources {
     fn rules(&self, policy_set: &PolicySet) -> Vec<Rule> {
-        let policies = policy_set.policies.metas().filter(|policy| policy.sets_keys && policy.is_active() && policy.admission);
+        let policies =
+            policy_set.policies.metas().filter(|policy| policy.sets_keys && policy.is_active() && policy.admission);
         let rules = policies.flat_map(|PolicyMeta { resources, scope, .. }| {
             resources.iter().map(|resource| Rule {
                 namespace_selector: scope.namespace_selector.clone(),
@@ -39,7 +40,8 @@ impl Mutator for KeySources {
         let Review { object, stored, by_kubelet, bytes, stored_bytes, policy_set, caches, .. } = *review;
         Box::pin(async move {
             if let Some(edits) = give_way(object, bytes, stored_bytes) {
-                let warnings = edits.keys().map(|key| format!("trimtab: removed its {key} to make room for this write"));
+                let warnings =
+                    edits.keys().map(|key| format!("trimtab: removed its {key} to make room for this write"));
                 review.response.warnings.extend(warnings);
                 return review.response.edits.extend(edits);
             } else if stored.is_none() && takes_its_templates_labels(object) {

@@ -104,8 +104,9 @@ impl KeySources {
         let Some(stored) = stored.filter(|_| !decision.edits.is_empty()) else { return decision };
 
         let (before, holds) = (input.for_version(stored), &Holds::new());
-        let pending =
-            merge(&before, Phase::Repair { holds }, policies, retentions, |it| self.desired(&before, it, policy_set, None));
+        let pending = merge(&before, Phase::Repair { holds }, policies, retentions, |it| {
+            self.desired(&before, it, policy_set, None)
+        });
         if decision.authors.keys().any(|key| pending.authors.contains_key(key)) {
             decision = admit_but(&pending.authors.keys().collect());
         }

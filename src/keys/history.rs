@@ -23,7 +23,10 @@ pub enum Obstacle {
     /// The API server refuses these keys, and accepts the others.
     RefusedKeys(Holds),
     /// The API server refuses the write whichever keys it sets. `key` is the record, if that is what it refuses.
-    RefusedWrite { cause: String, key: Option<Key> },
+    RefusedWrite {
+        cause: String,
+        key: Option<Key>,
+    },
     RestartsPods,
 }
 

@@ -66,7 +66,9 @@ impl Planner for KeyPlanner {
                 .map(|authors| changes(authors, before.as_deref(), object));
             entry.changes.extend(changes.into_iter().flatten());
             entry.notes.extend(self.notes(end, object, &entry.changes));
-            if let Some(before) = before.filter(|it| it.id.resource == ResourceName::PODS && it.labels() != object.labels()) {
+            if let Some(before) =
+                before.filter(|it| it.id.resource == ResourceName::PODS && it.labels() != object.labels())
+            {
                 let changes = selection::changes(&before, object, &end.objects).into_iter();
                 entry.notes.extend(changes.map(|change| Note::general(Topic::Warning, change)));
             }

@@ -19,7 +19,8 @@ use super::{
 use crate::{
     controller::{Reconciler, Reconciliation, WriteResult, instant_of},
     k8s::{
-        CacheEvent, Caches, Digest, Evidence, Field, Health, Key, Object, ObjectId, Objects, Recorder, ResourceName, Verb,
+        CacheEvent, Caches, Digest, Evidence, Field, Health, Key, Object, ObjectId, Objects, Recorder, ResourceName,
+        Verb,
     },
     policy::{Category, Cause, Finding, Related, api::RECORD},
     policy_set::{PolicyChanges, PolicySet},
@@ -50,7 +51,8 @@ impl KeyReconciler {
     /// Whether the caches have everything that decisions on this resource read. An earlier decision would lead to
     /// two writes instead of one. Rollouts are not waited for, because their conversion webhook can hang.
     fn is_ready_for(&self, resource: &ResourceName, policy_set: &PolicySet) -> bool {
-        let is_awaited = |other: &ResourceName| *other != ResourceName::ROLLOUTS && self.caches.health(other) == Health::Syncing;
+        let is_awaited =
+            |other: &ResourceName| *other != ResourceName::ROLLOUTS && self.caches.health(other) == Health::Syncing;
         let reads = policy_set.watches.keyed.get(resource);
         reads.is_some_and(|reads| self.caches.is_synced(resource) && !reads.iter().any(is_awaited))
     }
@@ -178,7 +180,8 @@ impl Reconciler for KeyReconciler {
                 write = None;
             }
             if history.is_retry_due(&object, now) {
-                write = self.decide(&object, policy_set, &history.pauses(now)).1.map(|it| Write { is_a_retry: true, ..it });
+                write =
+                    self.decide(&object, policy_set, &history.pauses(now)).1.map(|it| Write { is_a_retry: true, ..it });
                 if write.is_none() {
                     history.unblock();
                 }
@@ -216,7 +219,8 @@ impl Reconciler for KeyReconciler {
         }
         // The record changes with every key, so it counts only when it is all that changed.
         for (key, value) in edits.into_iter().filter(|(key, _)| authors.is_empty() || authors.contains_key(key)) {
-            let (author, is_volatile) = (authors.get(&key).cloned(), self.sources.0.iter().any(|it| it.is_volatile(&key)));
+            let (author, is_volatile) =
+                (authors.get(&key).cloned(), self.sources.0.iter().any(|it| it.is_volatile(&key)));
             history.count(&object, KeyEdit { key, value, author, inputs, is_volatile }, now);
         }
     }

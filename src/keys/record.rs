@@ -123,8 +123,11 @@ impl ByField {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Key, &String)> {
-        let fields = [(Field::Label, &self.labels), (Field::Annotation, &self.annotations), (Field::Taint, &self.taints)];
-        fields.into_iter().flat_map(|(field, texts)| texts.iter().map(move |(name, text)| (Key::new(field, name), text)))
+        let fields =
+            [(Field::Label, &self.labels), (Field::Annotation, &self.annotations), (Field::Taint, &self.taints)];
+        fields
+            .into_iter()
+            .flat_map(|(field, texts)| texts.iter().map(move |(name, text)| (Key::new(field, name), text)))
     }
 }
 
@@ -165,7 +168,9 @@ impl Record {
             return record;
         }
         for (policy, owned) in &owners {
-            record.entries.extend(owned.iter().filter_map(|(key, text)| Some((key, RecordEntry::parse(policy, text)?))));
+            record
+                .entries
+                .extend(owned.iter().filter_map(|(key, text)| Some((key, RecordEntry::parse(policy, text)?))));
         }
         record
     }

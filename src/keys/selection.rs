@@ -36,7 +36,9 @@ pub fn changes(before: &Object, after: &Object, objects: &dyn Objects) -> Vec<St
     }
     // Trimtab's own budgets follow their workloads, and the plan shows that as a change.
     for budget in beside(ResourceName::BUDGETS).into_iter().map(Budget::read).filter(|it| !it.is_ours()) {
-        compare("budget", &budget.object, &|pod| budget.spec.selector.as_ref().is_some_and(|it| it.matches(pod.labels())));
+        compare("budget", &budget.object, &|pod| {
+            budget.spec.selector.as_ref().is_some_and(|it| it.matches(pod.labels()))
+        });
     }
     for policy in beside(NETWORK_POLICIES) {
         let (spec, _): (Value, Value) = policy.spec_and_status();

@@ -23,7 +23,8 @@ pub fn give_way(object: &Object, bytes: usize, stored_bytes: usize) -> Option<Ed
     let is_growing = bytes > LARGE_OBJECT && (1..bytes).contains(&stored_bytes);
     let size = |key: &Key| object.get(key).map_or(0, |value| key.name.len() + value.len());
     let record = Record::of(object, None);
-    let ours = record.verified(object).filter(|(key, it)| key.field == Field::Annotation && it.origin != Origin::Shared);
+    let ours =
+        record.verified(object).filter(|(key, it)| key.field == Field::Annotation && it.origin != Origin::Shared);
     let mut ours = Vec::from_iter(ours.map(|(key, _)| key));
     ours.sort_by_key(|key| Reverse(size(key)));
 

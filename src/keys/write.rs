@@ -71,7 +71,11 @@ impl Write {
             Some(it) => Some(Expectation::Version(it.id.resource.clone(), it.resource_version.to_string())),
             None => unchanged(),
         };
-        WriteResult { result: released.map(drop), expectation, outcome: Some(KeyOutcome { write: self, obstacle: None }) }
+        WriteResult {
+            result: released.map(drop),
+            expectation,
+            outcome: Some(KeyOutcome { write: self, obstacle: None }),
+        }
     }
 
     /// Returns the patched object, or `None` if the patch was not made because it would restart Pods.
@@ -92,13 +96,13 @@ impl Write {
     /// Adds the edits one by one in dry runs, so that one refused value does not block the other keys. Returns `None`
     /// if they give no clear answer.
     async fn find_refused(&self, client: &Client) -> Option<Obstacle> {
-        let refusal = async |edits: &Edits| {
-            match dry_run::patch(client, &self.object, patch::guarded(&self.object, edits)).await {
+        let refusal =
+            async |edits: &Edits| match dry_run::patch(client, &self.object, patch::guarded(&self.object, edits)).await
+            {
                 Ok(()) => Some(None),
                 Err(Error::Refused(cause)) => Some(Some(cause)),
                 Err(_) => None,
-            }
-        };
+            };
         let (mut accepted, mut holds) = (Edits::new(), Holds::new());
         if let Some(cause) = refusal(&accepted).await? {
             return Some(Obstacle::RefusedWrite { cause, key: None });

@@ -38,7 +38,8 @@ pub(super) enum WriteRequest {
 
 impl<'a> Simulation<'a> {
     pub(super) fn new(input: &'a PlanInput, now: Timestamp) -> Self {
-        let mut simulation = Self { input, now, objects: Snapshot::default(), written: Vec::new(), writes: BTreeMap::new() };
+        let mut simulation =
+            Self { input, now, objects: Snapshot::default(), written: Vec::new(), writes: BTreeMap::new() };
         input.objects.iter().for_each(|object| simulation.store(object.clone()));
         simulation
     }
@@ -59,10 +60,16 @@ impl<'a> Simulation<'a> {
         Ok(id)
     }
 
-    pub fn patch(&mut self, entry: &ObjectId, object: &Arc<Object>, operations: &[PatchOperation]) -> anyhow::Result<()> {
+    pub fn patch(
+        &mut self,
+        entry: &ObjectId,
+        object: &Arc<Object>,
+        operations: &[PatchOperation],
+    ) -> anyhow::Result<()> {
         let patched = object.patched(operations).with_context(|| format!("cannot try a change to {}", object.id))?;
         self.store(Arc::new(patched));
-        let first = PlannedWrite { entry: entry.clone(), object: object.clone(), request: WriteRequest::Patch(Vec::new()) };
+        let first =
+            PlannedWrite { entry: entry.clone(), object: object.clone(), request: WriteRequest::Patch(Vec::new()) };
         if let WriteRequest::Patch(all) = &mut self.writes.entry(object.id.clone()).or_insert(first).request {
             all.extend_from_slice(operations);
         }

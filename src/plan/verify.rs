@@ -20,7 +20,8 @@ const CONCURRENT_WRITES: usize = 8;
 
 impl Plan {
     pub async fn verify(&mut self, client: &Client) {
-        let ids = self.objects.iter().map(|it| ObjectId::of(it.resource.clone(), it.namespace.clone(), it.name.clone()));
+        let ids =
+            self.objects.iter().map(|it| ObjectId::of(it.resource.clone(), it.namespace.clone(), it.name.clone()));
         let positions: HashMap<_, _> = ids.zip(0..).collect();
         // A write that has no entry is outside the namespace or the object that was asked about.
         let writes = self.writes.iter().filter_map(|write| {
@@ -41,7 +42,9 @@ impl Plan {
                     Note::general(Topic::Warning, Cause::RESTARTS_PODS.into())
                 }
                 Ok(true) => Note::held(Cause::PodTemplate, policy, Cause::RESTARTS_PODS),
-                Err(Error::Refused(why)) => Note::held(Cause::Refused, policy, &format!("the API server refuses it: {why}")),
+                Err(Error::Refused(why)) => {
+                    Note::held(Cause::Refused, policy, &format!("the API server refuses it: {why}"))
+                }
                 Err(error) => Note::general(Topic::Problem, format!("cannot verify the write: {error}")),
             });
             entry.notes.sort();

@@ -33,7 +33,8 @@ impl Cause {
     ];
 
     /// What is said of a change that is held for [`Self::PodTemplate`].
-    pub const RESTARTS_PODS: &str = "another webhook would answer this write by changing the spec, which can restart Pods";
+    pub const RESTARTS_PODS: &str =
+        "another webhook would answer this write by changing the spec, which can restart Pods";
 
     pub fn way_out(self) -> &'static str {
         match self {

@@ -159,8 +159,9 @@ impl Workload {
         };
         let WorkloadManifest { mut spec, status } = manifest(object);
         // Only a Rollout has a reference, and only to a Deployment, so references cannot form a circle.
-        let reference = (spec.workload_ref.filter(|target| kind == WorkloadKind::Rollout && &*target.kind == "Deployment"))
-            .map(|target| object.id.beside(ResourceName::DEPLOYMENTS, &target.name));
+        let reference =
+            (spec.workload_ref.filter(|target| kind == WorkloadKind::Rollout && &*target.kind == "Deployment"))
+                .map(|target| object.id.beside(ResourceName::DEPLOYMENTS, &target.name));
         if let Some(deployment) = reference.as_ref().and_then(find) {
             let referenced = manifest(&deployment).spec;
             spec.selector = spec.selector.filter(|selector| !selector.is_empty()).or(referenced.selector);

@@ -25,8 +25,9 @@ pub struct BudgetMutator(pub Arc<State>);
 
 impl Mutator for BudgetMutator {
     fn rules(&self, PolicySet { policies, ledger, .. }: &PolicySet) -> Vec<Rule> {
-        let labelling =
-            policies.of::<BudgetRules>().filter(|(policy, rules)| policy.is_active() && policy.admission && rules.labels_pods());
+        let labelling = policies
+            .of::<BudgetRules>()
+            .filter(|(policy, rules)| policy.is_active() && policy.admission && rules.labels_pods());
         // Only the namespaceSelector is copied, because a policy's `selector` matches workloads and not their Pods.
         let for_pods = labelling.map(|(policy, _)| Rule {
             namespace_selector: policy.scope.namespace_selector.clone(),
@@ -55,7 +56,8 @@ impl Mutator for BudgetMutator {
             let namespace = review.lookup.resolve(|find| namespace_of(&object.id, policy_set, find)).await;
             // Without its Rollouts, the index lacks only their overrides, and their Pods are still known.
             let is_listed = |it: &ResourceName| matches!(self.0.health(it, caches), Health::Synced | Health::Absent);
-            let is_complete = indexed_resources(policy_set).iter().all(|it| is_listed(it) || *it == ResourceName::ROLLOUTS);
+            let is_complete =
+                indexed_resources(policy_set).iter().all(|it| is_listed(it) || *it == ResourceName::ROLLOUTS);
             let index = self.0.index.read();
             let context = Context { policy_set, index: &index, namespace, now: Timestamp::now() };
             let admitted = admit_budget(object, stored, is_complete.then_some(&context));

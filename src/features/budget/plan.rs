@@ -87,7 +87,8 @@ impl Planner for BudgetPlanner {
             entry.notes.extend(admitted.mistakes.iter().map(|it| Note::general(Topic::Problem, format!("it {it}"))));
         }
         if object.id.resource == QUOTAS {
-            let (budgets, mut usage) = (end.objects.in_namespace(&ResourceName::BUDGETS.into(), &object.id.namespace), Usage::default());
+            let (budgets, mut usage) =
+                (end.objects.in_namespace(&ResourceName::BUDGETS.into(), &object.id.namespace), Usage::default());
             budgets.into_iter().for_each(|budget| usage.add(&Budget::read(budget)));
             entry.notes.extend(usage.warning(object).map(|warning| Note::general(Topic::Warning, warning)));
         }
@@ -160,7 +161,9 @@ fn simulate(simulation: &mut Simulation, workload: &ObjectId, operation: &Operat
             let kind = Kind::new(ResourceName::BUDGETS.into(), "v1", "PodDisruptionBudget");
             simulation.create(workload, kind, serde_json::to_string(budget)?)
         }
-        Operation::Patch(budget, operations) => simulation.patch(workload, budget, operations).map(|()| budget.id.clone()),
+        Operation::Patch(budget, operations) => {
+            simulation.patch(workload, budget, operations).map(|()| budget.id.clone())
+        }
         Operation::Delete { budget, .. } => {
             simulation.delete(workload, &budget.id);
             Ok(budget.id.clone())

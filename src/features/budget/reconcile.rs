@@ -80,7 +80,8 @@ impl BudgetReconciler {
     fn can_decide(&self, id: &ObjectId) -> bool {
         let health = |resource: &ResourceName| self.state.health(resource, &self.caches);
         let is_synced = |resource: &ResourceName| self.indexed.contains(resource) && health(resource) == Health::Synced;
-        let is_awaited = |it: &ResourceName| health(it) == Health::Syncing && WorkloadKind::of(it) <= WorkloadKind::of(&id.resource);
+        let is_awaited =
+            |it: &ResourceName| health(it) == Health::Syncing && WorkloadKind::of(it) <= WorkloadKind::of(&id.resource);
         !self.indexed.iter().any(is_awaited)
             && is_synced(&id.resource)
             && BudgetRules::EVIDENCE.iter().all(|&resource| is_synced(&resource.into()))

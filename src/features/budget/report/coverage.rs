@@ -1,6 +1,9 @@
 //! Counts which workloads have a budget and which nodes can be drained, from a stream of objects.
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
     super::quota::Usage,

@@ -53,7 +53,9 @@ impl Section for BudgetsSection {
         Ok(SectionStatus::new(coverage.finish(names), context.nodes.as_ref().err().or(quotas.as_ref().err())))
     }
 
-    fn gauges(Budgets { total, workloads, blocking, overlapping, selecting_nothing, nodes, .. }: &Budgets) -> Vec<Gauges> {
+    fn gauges(
+        Budgets { total, workloads, blocking, overlapping, selecting_nothing, nodes, .. }: &Budgets,
+    ) -> Vec<Gauges> {
         let protection =
             [("trimtab", workloads.by_trimtab), ("other", workloads.by_others), ("none", workloads.unprotected.total)];
         let budgets = [
