@@ -3,6 +3,7 @@
 mod admission;
 mod basics;
 mod migration;
+mod neighbours;
 mod overlap;
 mod policies;
 mod readiness;

@@ -91,3 +91,27 @@ fn always_allow_lets_unready_pods_go_while_the_healthy_stay() {
 
     assert_eq!([cluster.evict(&pods[2]), cluster.evict(&pods[0])], [false, true]);
 }
+
+#[test]
+fn a_budget_that_its_ttl_deletes_leaves_an_event_and_the_true_reason_in_the_report() {
+    let (cluster, _) = Cluster::protecting_web("{nonReadyTTL: 1s}");
+    cluster.set_ready(&cluster.pods("app=web")[0], false);
+    cluster.await_budgets(&[]);
+
+    let events = until(|| cluster.events(&cluster.get(WEB)), |events| !events.is_empty());
+    assert_mentions(&events[0], &["Warning BudgetDeleted", "TTL"]);
+    assert_mentions(&cluster.fresh_report()["budgets"], &["TTL"]);
+}
+
+#[test]
+fn readiness_that_flaps_is_no_fight_and_costs_no_budget() {
+    let (cluster, budget) = Cluster::protecting_web("{nonReadyTTL: 1h}");
+    let pod = &cluster.pods("app=web")[0];
+    for is_ready in [false, true].repeat(8) {
+        cluster.set_ready(pod, is_ready);
+        eventually(|| annotation(&cluster.get(OURS), SINCE).is_null(), is_ready);
+    }
+    cluster.settle();
+    assert_eq!(uid(&cluster.get(OURS)), uid(&budget));
+    assert!(!cluster.get(POLICY)["status"].to_string().contains("reverting"));
+}

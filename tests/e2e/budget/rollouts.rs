@@ -54,3 +54,24 @@ fn a_failed_list_removes_nothing_and_holds_up_no_other_kind() {
     cluster.await_budgets(&["api-trimtab", "web-trimtab"]);
     assert_eq!(uid(&cluster.get(OURS)), uid(&budget));
 }
+
+#[test]
+fn a_conversion_webhook_that_hangs_delays_no_deployments_budget() {
+    let mut cluster = Cluster::stopped();
+    cluster.discard_afterwards();
+    cluster.install_rollouts();
+    cluster.apply("Rollout/stuck", web(0));
+    // The listener never accepts, so every handshake hangs.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": format!("https://{}", listener.local_addr().unwrap())}});
+    let old = crd("argoproj.io", "v1alpha1", "Rollout")["spec"]["versions"][0].take();
+    let versions = [with(old.clone(), json!({"storage": false})), with(old, json!({"name": "v1"}))];
+    let spec = json!({"versions": versions, "conversion": {"strategy": "Webhook", "webhook": webhook}});
+    cluster.patch("CustomResourceDefinition/rollouts.argoproj.io", json!({"spec": spec}));
+    cluster.submit(POLICY, WITH_ROLLOUTS);
+    cluster.deploy(WEB, workload(3, json!({"app": "other"})));
+
+    cluster.start();
+    cluster.await_budgets(&["web-trimtab"]);
+    until(|| condition(&cluster.get(POLICY), "Ready").to_string(), |ready| ready.contains("rollouts.argoproj.io"));
+}

@@ -132,28 +132,3 @@ fn an_agent_whose_log_is_not_read_still_publishes_and_stops() {
     until(|| cluster.get(&format!("NodeFacts/{node}")), Value::is_object);
     assert!(agent.terminate().unwrap().success());
 }
-
-#[test]
-#[ignore]
-fn tmp_measure() {
-    let mut cluster = Cluster::running();
-    cluster.discard_afterwards();
-    cluster.policy("BudgetPolicy/p", "{}");
-    let m = |c: &Cluster, w| {
-        c.settle();
-        let p = &c.replica().process;
-        eprintln!("{w}: rss {} peak {}", p.memory_mib("VmRSS"), p.memory_mib("VmHWM"));
-    };
-    m(&cluster, "empty");
-    for number in 0..1000 {
-        let annotations = json!({"bulk": format!("{number:04}-").repeat(51_200)});
-        cluster.create(
-            &format!("Pod/pod-{number}"),
-            with(pod(json!({"app": "a"})), with(annotated(annotations), json!({"spec": {"schedulerName": "none"}}))),
-        );
-    }
-    m(&cluster, "watched");
-    cluster.stop();
-    cluster.start();
-    m(&cluster, "listed");
-}

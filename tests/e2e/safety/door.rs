@@ -28,7 +28,7 @@ fn a_refused_rule_costs_only_its_own_resource() {
     cluster.apply(&format!("ValidatingAdmissionPolicyBinding/{guard}"), binding);
     let probe = json!([{"op": "replace", "path": "/webhooks/1/rules/0/resources", "value": ["services"]}]);
     let probe = || cluster.call("PATCH", &format!("{CONFIGURATION}?dryRun=All"), "json-patch+json", &probe);
-    until(probe, |answer| answer.as_ref().is_err_and(|status| status.message.contains("no Services")));
+    let _ = until(probe, |answer| answer.as_ref().is_err_and(|status| status.message.contains("no Services")));
 
     cluster.policy(POLICY, "{match: {resources: [configmaps, services]}, labels: {team: blue}}");
     cluster.policy("MetadataPolicy/other", "{match: {resources: [configmaps]}, labels: {tier: gold}}");
@@ -44,7 +44,7 @@ fn a_refused_rule_costs_only_its_own_resource() {
 
     // Any change to the rules makes Trimtab try the refused one again.
     cluster.delete(&format!("ValidatingAdmissionPolicyBinding/{guard}"));
-    until(probe, Result::is_ok);
+    let _ = until(probe, Result::is_ok);
     cluster.policy("MetadataPolicy/other", "{match: {resources: [pods]}, labels: {tier: gold}}");
     eventually(|| ready(&cluster, POLICY)["message"].take(), "In force");
     assert_eq!(label(&cluster.create("Service/t", json!({"spec": {"clusterIP": "None"}})), "team"), "blue");

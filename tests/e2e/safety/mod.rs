@@ -1,8 +1,10 @@
 //! Tests Trimtab among the things that a real cluster has: validators, other mutators, Services, quotas and backups.
 
 mod bounds;
-mod budget;
+mod disruptions;
 mod door;
 mod ledger;
 mod queue;
 mod taints;
+mod undo;
+mod writes;

@@ -1,1 +1,0 @@
-//! Tests that budgets make no cluster worse.
