@@ -160,3 +160,18 @@ tests:
       - expr: *firing
         eval_time: 40m
         exp_samples: [{labels: '{alertname="TrimtabPolicyStalled", severity="warning"}', value: 1}]
+
+  - name: a held change alerts once, but not while taints advance from Node to Node
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'trimtab_held_objects{job="trimtab", pod="a", policy="MetadataPolicy/p", cause="Refused"}', values: 2+0x40}
+      - {series: 'trimtab_held_objects{job="trimtab", pod="b", policy="MetadataPolicy/p", cause="Refused"}', values: 2+0x40}
+      - {series: 'trimtab_held_objects{job="trimtab", pod="a", policy="NodePolicy/moving", cause="TaintPace"}', values: 90-1x40}
+      - {series: 'trimtab_held_objects{job="trimtab", pod="a", policy="NodePolicy/stuck", cause="TaintPace"}', values: 9+0x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="TrimtabChangesHeld", severity="warning", policy="MetadataPolicy/p", cause="Refused"}', value: 1}
+          - {labels: '{alertname="TrimtabChangesHeld", severity="warning", policy="NodePolicy/stuck", cause="TaintPace"}', value: 1}

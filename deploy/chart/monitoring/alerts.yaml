@@ -103,3 +103,17 @@ groups:
           summary: A Trimtab policy is waiting for a person.
           description: >-
             Find it with `kubectl get trimtab`. The message of its Stalled condition says what to change.
+
+      - alert: TrimtabChangesHeld
+        # Taints that go on one Node at a time need nobody for as long as they make progress.
+        expr: >-
+          max by (policy, cause) (trimtab_held_objects{job="trimtab"}) > 0
+          unless max by (policy, cause) (delta(trimtab_held_objects{job="trimtab", cause="TaintPace"}[20m])) < 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Trimtab holds back changes of {{ $labels.policy }}, with the cause {{ $labels.cause }}.
+          description: >-
+            The policy's `status.holds` gives an example and the way out. If the policy is deleted,
+            run `trimtab plan` to see what keeps its keys from being withdrawn.

@@ -5,12 +5,14 @@ use super::*;
 #[test]
 fn a_budget_that_any_object_owns_gets_no_defaults() {
     let cluster = Cluster::running();
-    cluster.policy(POLICY, "{userBudgets: {unhealthyPodEvictionPolicy: AlwaysAllow}}");
+    cluster.policy(POLICY, "{unhealthyPodEvictionPolicy: AlwaysAllow}");
     let operator = cluster.create("ConfigMap/kafka", json!({}));
-    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "kafka", "uid": uid(&operator), "controller": false});
+    let owner =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "kafka", "uid": uid(&operator), "controller": false});
     let budget = selecting(json!({"app": "kafka"}), json!({"maxUnavailable": 1}));
 
-    cluster.create("PodDisruptionBudget/kafka", with(budget.clone(), json!({"metadata": {"ownerReferences": [owner]}})));
+    cluster
+        .create("PodDisruptionBudget/kafka", with(budget.clone(), json!({"metadata": {"ownerReferences": [owner]}})));
     assert_eq!(cluster.create(THEIRS, budget)["spec"]["unhealthyPodEvictionPolicy"], "AlwaysAllow");
     cluster.settle();
     assert_eq!(cluster.get("PodDisruptionBudget/kafka")["spec"]["unhealthyPodEvictionPolicy"], NULL);

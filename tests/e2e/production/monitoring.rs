@@ -9,6 +9,8 @@ fn the_dashboard_and_alerts_name_metrics_that_exist_and_each_change_is_logged() 
     cluster.policy("MetadataPolicy/p", "{match: {resources: [configmaps]}, labels: {team: blue}}");
     cluster.await_label("ConfigMap/old", "team", "blue");
     cluster.create("ConfigMap/new", json!({}));
+    cluster.policy("MetadataPolicy/held", "{match: {resources: [configmaps]}, labels: {tier: a}, maxChanges: 1}");
+    until(|| cluster.replica().metric("trimtab_held_objects{"), |objects| *objects > 0.0);
 
     let all = json!({"monitoring": {"serviceMonitor": true, "prometheusRule": true, "dashboard": true}});
     let objects = chart::render(&cluster.plane, &all);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::{
     fixture::*,
-    plane::{Relay, free_port},
+    plane::{Proxy, Relay, free_port},
 };
 
 /// The interval of the readiness probes. As in a real cluster, the Service learns of a change a little late.
@@ -31,6 +31,8 @@ pub struct Pod {
     pub webhook: SocketAddr,
     /// The Pod reaches the API server through this relay, so a test can cut it off.
     pub network: Relay,
+    /// If this is set, the Pod goes through it instead, so a test can silence its watches.
+    pub proxy: Option<Proxy>,
 }
 
 struct Service {
@@ -75,22 +77,27 @@ impl Pods {
         let args = args.map(|arg| arg.as_str().unwrap().replace("/etc/trimtab", mounts(cluster).to_str().unwrap()));
         let mut pods = Self { running: Vec::new(), args: args.collect(), token: token.trim().into(), service };
         let starting =
-            Vec::from_iter((0..deployment["spec"]["replicas"].as_u64().unwrap()).map(|_| pods.spawn(cluster)));
+            Vec::from_iter((0..deployment["spec"]["replicas"].as_u64().unwrap()).map(|_| pods.spawn(cluster, None)));
         starting.into_iter().for_each(|pod| pods.admit(pod));
         pods
     }
 
     pub fn add(&mut self, cluster: &Cluster) {
-        self.admit(self.spawn(cluster));
+        self.admit(self.spawn(cluster, None));
     }
 
-    fn spawn(&self, cluster: &Cluster) -> Pod {
+    pub fn add_behind_a_proxy(&mut self, cluster: &Cluster) {
+        self.admit(self.spawn(cluster, Some(Proxy::start(&cluster.plane).unwrap())));
+    }
+
+    fn spawn(&self, cluster: &Cluster, proxy: Option<Proxy>) -> Pod {
         let network = Relay::listen((Ipv4Addr::LOCALHOST, 0).into(), &[cluster.plane.api_address()]).unwrap();
         let webhook = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()));
         let mut run = trimtab();
         run.args(&self.args).env("TRIMTAB_WEBHOOK_LISTEN", webhook.to_string());
-        run.env("KUBECONFIG", cluster.plane.kubeconfig_with(&self.token, network.address.port()).unwrap());
-        Pod { replica: Replica::of(&cluster.plane, &mut run), webhook, network }
+        let direct = cluster.plane.kubeconfig_with(&self.token, network.address.port()).unwrap();
+        run.env("KUBECONFIG", proxy.as_ref().map_or(&direct, |proxy| &proxy.kubeconfig));
+        Pod { replica: Replica::of(&cluster.plane, &mut run), webhook, network, proxy }
     }
 
     fn admit(&mut self, pod: Pod) {

@@ -4,25 +4,6 @@ use crate::fixture::*;
 
 const POLICY: &str = "MetadataPolicy/p";
 
-/// Creates the Service `front`, and three Pods with these labels.
-fn serve(cluster: &Cluster, selector: &Value, labels: &Value) {
-    cluster.create("Service/front", json!({"spec": {"selector": selector, "ports": [{"port": 80}]}}));
-    for number in 1..=3 {
-        let name = format!("Pod/p-{number}");
-        cluster.create(&name, pod(labels.clone()));
-        until(|| cluster.get(&name), |pod| condition(pod, "Ready")["status"] == "True");
-        // The address is from the range for documentation, and nothing connects to it.
-        let ip = format!("192.0.2.{number}");
-        cluster.patch(&format!("{name}/status"), json!({"status": {"podIP": ip, "podIPs": [{"ip": ip}]}}));
-    }
-    eventually(|| endpoints(cluster), 3);
-}
-
-fn endpoints(api: &Api) -> usize {
-    let slices = api.list("EndpointSlice?labelSelector=kubernetes.io/service-name=front");
-    slices.iter().filter_map(|slice| slice["endpoints"].as_array()).map(Vec::len).sum()
-}
-
 fn pods_with(api: &Api, selector: &str) -> usize {
     api.list(&format!("Pod?labelSelector={selector}")).len()
 }
@@ -31,7 +12,7 @@ fn pods_with(api: &Api, selector: &str) -> usize {
 fn a_label_that_a_service_selects_by_is_not_changed_until_the_policy_allows_it() {
     let cluster = Cluster::running();
     let labels = json!({"tier": "front"});
-    serve(&cluster, &labels, &labels);
+    cluster.serve(&labels, &labels);
     cluster.create("Pod/unserved", pod(json!({"tier": "back"})));
     cluster.create("NetworkPolicy/wall", json!({"spec": {"podSelector": {"matchLabels": {"tier": "back"}}}}));
     let scope = json!({"resources": ["pods"], "namespaceSelector": {"matchLabels": {"test": cluster.namespace}}});
@@ -47,45 +28,45 @@ fn a_label_that_a_service_selects_by_is_not_changed_until_the_policy_allows_it()
     assert_eq!(label(&cluster.patch("Pod/p-1", annotated(json!({"edit": "1"}))), "tier"), "front");
     assert_eq!(label(&cluster.create("Pod/new", pod(labels)), "tier"), "front");
     cluster.settle();
-    assert_eq!([pods_with(&cluster, "team=blue"), pods_with(&cluster, "tier=gold"), endpoints(&cluster)], [5, 1, 3]);
+    assert_eq!([pods_with(&cluster, "team=blue"), pods_with(&cluster, "tier=gold"), cluster.endpoints()], [5, 1, 3]);
 
     cluster.policy(POLICY, &allowed.to_string());
-    eventually(|| endpoints(&cluster), 0);
+    eventually(|| cluster.endpoints(), 0);
 }
 
 #[test]
 fn a_label_of_ours_that_a_service_has_come_to_select_by_outlives_its_policy_until_the_service_lets_go() {
     let cluster = Cluster::running();
     cluster.policy(POLICY, "{match: {resources: [pods]}, labels: {team: blue, tier: gold}}");
-    serve(&cluster, &json!({"team": "blue"}), &json!({"app": "web"}));
+    cluster.serve(&json!({"team": "blue"}), &json!({"app": "web"}));
 
     cluster.delete(POLICY);
     eventually(|| pods_with(&cluster, "tier"), 0);
     cluster.settle();
-    assert_eq!(endpoints(&cluster), 3);
+    assert_eq!(cluster.endpoints(), 3);
     assert_eq!(cluster.replica().metric("trimtab_held_objects{"), 3.0);
 
     cluster.patch("Service/front", json!({"spec": {"selector": {"team": null, "app": "web"}}}));
     eventually(|| pods_with(&cluster, "team"), 0);
     eventually(|| cluster.ledger()[POLICY].take(), NULL);
-    assert_eq!(endpoints(&cluster), 3);
+    assert_eq!(cluster.endpoints(), 3);
 }
 
 #[test]
 fn a_repair_that_another_webhook_would_answer_with_a_rollout_is_held() {
     let cluster = Cluster::running();
     let web = cluster.deploy("Deployment/web", workload(1, json!({"app": "web"})));
-    let variable = json!([{"op": "add", "path": "/spec/template/spec/containers/0/env", "value": [{"name": "A"}]}]);
-    let injector = Neighbour::serve(move |_| Neighbour::patch(&variable));
+    let injector = Neighbour::injector("web");
     cluster.register(&injector, "Mutating", "deployments.apps", &["CREATE", "UPDATE"]);
-    cluster.deploy("Deployment/injected", workload(1, json!({"app": "injected"})));
-    let scope = json!({"resources": ["deployments.apps"], "namespaceSelector": {"matchLabels": {"test": cluster.namespace}}});
+    cluster.deploy("Deployment/other", workload(1, json!({"app": "other"})));
+    let scope =
+        json!({"resources": ["deployments.apps"], "namespaceSelector": {"matchLabels": {"test": cluster.namespace}}});
     let spec = json!({"match": scope, "labels": {"team": "blue"}});
     assert_mentions(cluster.plan("--verify", &[manifest(POLICY, json!({"spec": spec}))]), &["can restart Pods"]);
 
     cluster.policy(POLICY, &spec.to_string());
     assert_mentions(cluster.await_hold(POLICY, "PodTemplate", 1), &["web", "can restart Pods"]);
-    cluster.await_label("Deployment/injected", "team", "blue");
+    cluster.await_label("Deployment/other", "team", "blue");
     assert_eq!(cluster.get("Deployment/web")["spec"], web["spec"]);
     assert_eq!(cluster.list("ReplicaSet").len(), 2);
 

@@ -96,7 +96,8 @@ fn restore_brings_back_a_stored_value_but_none_that_was_never_stored_or_is_forge
     assert_mentions(String::from_utf8_lossy(&output.stderr), &["Warning", r#"replaced "never" with "blue""#]);
 
     let genuine = annotation(&cluster.await_label("ConfigMap/forged", "team", "blue"), REPLACED);
-    cluster.patch("ConfigMap/forged", annotated(json!({REPLACED: genuine.as_str().unwrap().replace("before", "root")})));
+    cluster
+        .patch("ConfigMap/forged", annotated(json!({REPLACED: genuine.as_str().unwrap().replace("before", "root")})));
     let copied = json!({REPLACED: annotation(&repaired, REPLACED)});
     cluster.create("ConfigMap/copied", with(labelled(json!({"team": "never"})), annotated(copied)));
 
@@ -153,7 +154,8 @@ fn an_annotation_keeps_following_its_policy_after_kubectl_rollout_undo() {
     const WEB: &str = "Deployment/web";
     let cluster = Cluster::running();
     let note = |value: &str| {
-        cluster.policy(POLICY, &format!("{{match: {{resources: [deployments.apps]}}, annotations: {{note: {value}}}}}"));
+        cluster
+            .policy(POLICY, &format!("{{match: {{resources: [deployments.apps]}}, annotations: {{note: {value}}}}}"));
     };
     note("first");
     cluster.deploy(WEB, workload(1, json!({"app": "web"})));

@@ -1,11 +1,42 @@
 //! The guarantees that the soak test checks. Each check returns a description of every violation that it finds.
 
-use super::{Soak, churn::ELSEWHERE};
+use super::{
+    Soak,
+    churn::ELSEWHERE,
+    neighbours::{FORBIDDEN, LEGACY, STEADY},
+};
 use crate::{fixture::*, plane::AuditEvent};
 
 impl Soak {
+    /// Runs the checks that need nothing to have settled.
+    pub fn violations(&self) -> Vec<String> {
+        [self.refusals(), self.foreign_changes(), self.restarts(), self.lost_endpoints(), self.withdrawals()].concat()
+    }
+
+    /// The users write nothing that the validator forbids, so without Trimtab no write would be refused.
     pub fn refusals(&self) -> Vec<String> {
         self.churn.refused.clone()
+    }
+
+    /// An EndpointSlice's generation counts every change to its endpoints, however briefly that lasted.
+    pub fn lost_endpoints(&self) -> Vec<String> {
+        let versions = |slices: &[Value]| {
+            Vec::from_iter(slices.iter().map(|it| json!([it["metadata"]["uid"], it["metadata"]["generation"]])))
+        };
+        let has_changed = versions(&self.production.endpoint_slices()) != versions(&self.neighbours.slices);
+        Vec::from_iter(
+            has_changed.then(|| format!("the endpoints changed, and {} are left", self.production.endpoints())),
+        )
+    }
+
+    /// Finds labels and budgets that were removed, however briefly, while their policy wanted them.
+    pub fn withdrawals(&self) -> Vec<String> {
+        let requests = self.production.requests().split_off(self.earlier_requests);
+        let deletes = requests.iter().filter(|it| it.verb == "delete" && it.name == format!("{STEADY}-trimtab"));
+        deletes
+            .map(|it| format!("Trimtab deleted {}", it.name))
+            .chain(self.neighbours.withdrawals.lock().clone())
+            .collect()
     }
 
     /// Finds changes that Trimtab must not make, in the audit log and by comparing objects with what users wrote.
@@ -40,7 +71,12 @@ impl Soak {
     pub fn differences_from_plan(&self) -> Vec<String> {
         let plan = yaml(&self.production.plan("--placement -o json", &[]));
         let each = |list: &str| plan[list].as_array().unwrap().iter();
-        let objects = each("objects").filter(|it| it["changes"] != json!([]));
+        // Only a write can show what a neighbour does with it.
+        let is_held = |object: &Value, change: &Value| {
+            object["name"] == LEGACY || object["resource"] == "services" && change.to_string().contains(FORBIDDEN)
+        };
+        let objects =
+            each("objects").filter(|it| it["changes"].as_array().unwrap().iter().any(|change| !is_held(it, change)));
         let placements = each("placements").filter(|it| it["pages"] != it["currentPages"]);
         objects.chain(placements).map(Value::to_string).collect()
     }

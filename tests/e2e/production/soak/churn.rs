@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, thread, time::Duration};
 
 use fastrand::Rng;
 
+use super::neighbours::{FORBIDDEN, LASTING};
 use crate::fixture::*;
 
 const PACE: Duration = Duration::from_millis(60);
@@ -27,8 +28,15 @@ impl Churn {
         let all = json!({"clusterSelector": {"selectorType": "LabelSelector", "labelSelector": {}}});
         churn.apply("ManagedClusterSet/all", json!({"spec": all}));
         churn.apply("ManagedClusterSetBinding/all", json!({"spec": {"clusterSet": "all"}}));
-        churn
-            .policy("MetadataPolicy/ownership", "{match: {resources: [deployments.apps, pods]}, labels: {team: blue}}");
+        let ownership =
+            format!("{{match: {{resources: [deployments.apps, pods]}}, labels: {{team: blue, {LASTING}: a}}}}");
+        churn.policy("MetadataPolicy/ownership", &ownership);
+        (0..4).for_each(|number| churn.edit_service(number, "gold"));
+        // Updates that make a Service match this policy cause a forbidden value. They pass once a repair has shown that.
+        let scope = json!({"resources": ["services"], "selector": {"matchLabels": {"tier": "gold"}}});
+        let audited = json!({"match": scope, "labels": {"audit": format!("{FORBIDDEN}0")}});
+        churn.policy("MetadataPolicy/audited", &audited.to_string());
+        cluster.await_hold("MetadataPolicy/audited", "Refused", 4);
         churn.policy("BudgetPolicy/b", "{maxUnavailable: 1}");
         cluster.observed("MetadataPolicy/ownership");
         churn
@@ -48,7 +56,7 @@ impl Churn {
     fn step(&mut self) {
         let (few, app) = (self.random.u8(..4), format!("app-{}", self.random.u8(..10)));
         let (number, tier) = (self.random.u8(..8), self.pick(&["gold", "tin"]));
-        match self.random.u8(..24) {
+        match self.random.u8(..30) {
             0..6 => {
                 let own = if self.random.bool() {
                     json!({"tier": tier, "size": few.to_string()})
@@ -89,7 +97,7 @@ impl Churn {
                 );
             }
             19 | 20 => {
-                let resources = self.pick(&["deployments.apps", "pods", "deployments.apps, pods"]);
+                let resources = self.pick(&["deployments.apps", "pods", "deployments.apps, pods, services"]);
                 let (key, state) = (
                     self.pick(&["tier", "cost"]),
                     self.pick(&["priority: 0", "priority: 1", "suspend: true", "dryRun: true"]),
@@ -98,7 +106,8 @@ impl Churn {
                 self.policy(&format!("MetadataPolicy/m-{few}"), &spec);
             }
             21 => {
-                let policy = self.pick(&["MetadataPolicy/m-0", "MetadataPolicy/m-1", "NodePolicy/n"]);
+                let policy =
+                    self.pick(&["MetadataPolicy/m-0", "MetadataPolicy/m-1", "MetadataPolicy/role", "NodePolicy/n"]);
                 self.delete(policy);
             }
             22 => {
@@ -110,6 +119,11 @@ impl Churn {
                 ]);
                 self.policy("BudgetPolicy/b", spec);
             }
+            23..28 => self.edit_service(few, if few == 0 { "gold" } else { tier }),
+            28 => {
+                let spec = format!("{{match: {{resources: [pods]}}, mode: Enforce, labels: {{role: r{few}}}}}");
+                self.policy("MetadataPolicy/role", &spec);
+            }
             _ => {
                 let spec = json!({
                     "match": {"selector": {"matchLabels": {"pool": tier}}}, "labels": {"rack": format!("r{few}")},
@@ -118,6 +132,11 @@ impl Churn {
                 self.apply("NodePolicy/n", json!({"spec": spec}));
             }
         }
+    }
+
+    pub fn edit_service(&mut self, number: u8, tier: &str) {
+        let metadata = with(labelled(json!({"tier": tier})), annotated(json!({"edit": self.writes.to_string()})));
+        self.apply(&format!("Service/s-{number}"), with(metadata, json!({"spec": {"clusterIP": "None"}})));
     }
 
     fn policy(&mut self, policy: &str, spec: &str) {

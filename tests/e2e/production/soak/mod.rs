@@ -2,6 +2,7 @@
 
 mod checks;
 mod churn;
+mod neighbours;
 
 use std::{
     env,
@@ -12,14 +13,19 @@ use std::{
 
 use fastrand::Rng;
 
-use self::churn::Churn;
-use super::Production;
+use self::{
+    churn::Churn,
+    neighbours::{FORBIDDEN, LASTING, Neighbours, STEADY},
+};
+use super::{Pods, Production};
 use crate::{fixture::*, plane::User};
 
 /// The time between two faults, which is long enough for Trimtab to get some work done.
 const CALM: Duration = Duration::from_secs(4);
 /// The longest time, in seconds, for which the leader is paused. It is longer than the Lease lasts.
 const LONGEST_PAUSE: u64 = 18;
+/// How long a replica leads with silent watches. It is longer than the grace that a deleted policy gets.
+const SILENCE: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -28,10 +34,23 @@ enum Fault {
     PauseLeader,
     HangNetwork,
     RestartApiServer,
+    SilenceWatches,
+}
+
+impl Fault {
+    const ALL: [Self; 6] = [
+        Self::Kill,
+        Self::Terminate,
+        Self::PauseLeader,
+        Self::HangNetwork,
+        Self::RestartApiServer,
+        Self::SilenceWatches,
+    ];
 }
 
 struct Soak {
     churn: Churn,
+    neighbours: Neighbours,
     /// The memory of the replica that is never restarted, sampled before and after each fault.
     resident_mib: Vec<f64>,
     /// The number of requests in the audit log at the start, because other tests may have used this control plane.
@@ -50,24 +69,28 @@ impl Soak {
         // Faults end only the Pod at index 1, so the Pod at index 0 lasts the whole run. The leader is ended first.
         let leader = production.pods.leader();
         production.pods.running.swap(leader, 1);
-        Self { churn: Churn::start(&production, seed), resident_mib: Vec::new(), earlier_requests, production }
+        let neighbours = Neighbours::install(&production);
+        Self {
+            churn: Churn::start(&production, seed),
+            neighbours,
+            resident_mib: Vec::new(),
+            earlier_requests,
+            production,
+        }
     }
 
     fn run(&mut self, length: Duration, mut random: Rng) {
         let (Self { churn, resident_mib, production, .. }, is_over) = (self, &AtomicBool::new(false));
-        let (began, mut deck) = (Instant::now(), Vec::new());
+        let (began, mut deck, mut faults) = (Instant::now(), Vec::new(), 0);
         thread::scope(|scope| {
             // The writer has a deadline of its own, because `is_over` is never set if a fault panics.
-            scope.spawn(move || churn.go_on_while(|| !is_over.load(Relaxed) && began.elapsed() < length * 2));
-            while began.elapsed() < length {
+            scope.spawn(move || {
+                churn.go_on_while(|| !is_over.load(Relaxed) && began.elapsed() < length + Duration::from_mins(2))
+            });
+            while began.elapsed() < length || faults < Fault::ALL.len() {
+                faults += 1;
                 if deck.is_empty() {
-                    deck = vec![
-                        Fault::Kill,
-                        Fault::Terminate,
-                        Fault::PauseLeader,
-                        Fault::HangNetwork,
-                        Fault::RestartApiServer,
-                    ];
+                    deck = Fault::ALL.into();
                     random.shuffle(&mut deck);
                 }
                 let mut sample =
@@ -104,7 +127,28 @@ impl Production {
             }
             Fault::HangNetwork => self.pods.running[random.usize(..2)].network.hang(),
             Fault::RestartApiServer => self.cluster.plane.restart_api_server().unwrap(),
+            Fault::SilenceWatches => self.lead_with_silent_watches(random),
         }
+    }
+
+    /// Makes a replica take over that has never heard of a policy which is in force.
+    fn lead_with_silent_watches(&mut self, random: &mut Rng) {
+        assert!(self.pods.running.remove(1).replica.process.terminate().unwrap().success());
+        until(|| self.pods.running[0].leads(), |leads| *leads);
+        self.pods.add_behind_a_proxy(&self.cluster);
+        let silence = |pods: &Pods, resources| pods.running[1].proxy.as_ref().unwrap().silence(resources);
+        silence(&self.pods, &["metadatapolicies", "budgetpolicies", "nodepolicies", "namespaces", "services"]);
+
+        let (key, steady) = (format!("{LASTING}-{}", random.u32(..)), format!("Deployment/{STEADY}"));
+        let spec = json!({"match": {"resources": ["deployments.apps"]}, "labels": {&key: "a"}});
+        self.submit(&format!("MetadataPolicy/{key}"), &spec.to_string());
+        self.await_label(&steady, &key, "a");
+
+        self.pods.running[0].replica.process.signal("STOP").unwrap();
+        until(|| self.pods.running[1].leads(), |leads| *leads);
+        self.pods.running[0].replica.process.signal("CONT").unwrap();
+        thread::sleep(SILENCE);
+        silence(&self.pods, &[]);
     }
 }
 
@@ -124,8 +168,7 @@ fn churn_and_faults_break_no_promise() {
     println!("resident MiB: {:.0?}", soak.resident_mib);
     until(|| soak.differences_from_plan(), Vec::is_empty);
     until(|| certificate(&soak), |now| *now != first);
-    let broken = [soak.refusals(), soak.foreign_changes(), soak.restarts(), checks::growth(&soak.resident_mib)];
-    assert_eq!(broken.concat(), [""; 0]);
+    assert_eq!([soak.violations(), checks::growth(&soak.resident_mib)].concat(), [""; 0]);
 }
 
 #[test]
@@ -135,7 +178,7 @@ fn each_check_can_fail() {
     soak.churn.apply(web, workload(2, json!({"app": "app-0"})));
     soak.churn.apply(budget, json!({"spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "app-0"}}}}));
     until(|| soak.differences_from_plan(), Vec::is_empty);
-    assert_eq!([soak.refusals(), soak.foreign_changes(), soak.restarts()].concat(), [""; 0]);
+    assert_eq!(soak.violations(), [""; 0]);
     soak.production.pods.running.clear();
     let rogue = Api::new(&soak.production.plane, User::Trimtab, &soak.production.namespace);
 
@@ -148,6 +191,30 @@ fn each_check_can_fail() {
     rogue.patch(web, json!({"spec": {"template": annotated(json!({"restarted": "now"}))}}));
     until(|| soak.restarts(), |restarts| restarts.concat().contains("app-0"));
 
+    for role in ["other", "front"] {
+        rogue.patch("Pod/p-1", labelled(json!({"role": role})));
+        eventually(|| soak.production.endpoints() == 3, role == "front");
+    }
+    assert_eq!(soak.lost_endpoints(), ["the endpoints changed, and 3 are left"]);
+
+    rogue.patch(&format!("Deployment/{STEADY}"), labelled(json!({LASTING: null})));
+    rogue.delete(&format!("PodDisruptionBudget/{STEADY}-trimtab"));
+    until(
+        || soak.withdrawals().concat(),
+        |found| found.contains("withdrew lasting") && found.contains("deleted steady"),
+    );
+
+    // This webhook does what admission without a difference would do.
+    let forbidden = json!([{"op": "add", "path": "/metadata/labels/audit", "value": format!("{FORBIDDEN}0")}]);
+    let careless = Neighbour::serve(move |_| Neighbour::patch(&forbidden));
+    soak.production.register(&careless, "Mutating", "services", &["UPDATE"]);
+    let validator = soak.neighbours.validator.clone();
+    let mut edit = || {
+        soak.churn.edit_service(0, "gold");
+        soak.refusals().concat()
+    };
+    until(&mut edit, |refusals| refusals.contains(&validator));
+
     let mut fail_closed = soak.production.get(CONFIGURATION)["webhooks"].take();
     fail_closed.as_array_mut().unwrap().iter_mut().for_each(|webhook| webhook["failurePolicy"] = "Fail".into());
     soak.production.patch(CONFIGURATION, json!({"webhooks": fail_closed}));
@@ -155,7 +222,7 @@ fn each_check_can_fail() {
         soak.churn.apply(web, workload(2, json!({"app": "app-0"})));
         soak.refusals().concat()
     };
-    until(&mut write, |refusals| refusals.contains("failed calling webhook"));
+    until(&mut write, |refusals| refusals.contains(r#"failed calling webhook "defaults"#));
 
     let leaking = |mib_each: f64| checks::growth(&Vec::from_iter((0..20).map(|at| 40.0 + mib_each * f64::from(at))));
     assert_eq!([leaking(0.0).len(), leaking(1.0).len()], [0, 1]);
