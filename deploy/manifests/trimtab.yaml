@@ -54,6 +54,8 @@ rules:
   - apiGroups: [trimtab.dev]
     resources: [trimtabreports/status]
     verbs: [patch]
+  # The report warns of a quota that Trimtab's budgets fill.
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   # For the report's section on Flux.
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [buckets, externalartifacts, gitrepositories, helmcharts, helmrepositories, ocirepositories]
@@ -149,6 +151,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [trimtab-ledger], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [trimtab-key], verbs: [list, watch, update]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [trimtab-tls], verbs: [list, watch, update]}
 ---
 # Source: trimtab/templates/rbac.yaml
@@ -272,8 +275,8 @@ spec:
             capabilities: {drop: [ALL]}
 ---
 # Source: trimtab/templates/webhook.yaml
-# Trimtab fills in the rules, selectors, match conditions and CA bundle. Naming one of them here,
-# even as empty, would make every upgrade conflict with it.
+# This entry only holds the settings. Trimtab fills in its CA bundle, and adds entries that have the same
+# settings, the rules, and a secret path. Naming rules or a bundle here would make every upgrade conflict.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:

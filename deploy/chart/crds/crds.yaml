@@ -29,6 +29,9 @@ spec:
     - jsonPath: .status.pending
       name: Pending
       type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
     - jsonPath: .status.unresolved
       name: Unresolved
       type: integer
@@ -53,9 +56,20 @@ spec:
           spec:
             description: The labels and annotations to keep, and the objects to keep them on.
             properties:
+              admission:
+                description: |-
+                  If false, the webhook does nothing for this policy, and repairs do all of its work. A
+                  validator then never refuses someone else's write because of it. Absent, it is true.
+                nullable: true
+                type: boolean
               adopt:
                 default: false
                 description: Take over what another tool left.
+                type: boolean
+              allowDisruption:
+                description: |-
+                  Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
+                  from many Nodes at once.
                 type: boolean
               annotations:
                 additionalProperties:
@@ -65,10 +79,13 @@ spec:
                 type: object
               deletionPolicy:
                 default: Keep
-                description: When the policy is deleted, Keep leaves its keys and Withdraw removes them.
+                description: |-
+                  When the policy is deleted, Keep leaves its keys and Withdraw removes them. Restore also
+                  brings back the values that the policy replaced, whenever it gives up a key.
                 enum:
                 - Keep
                 - Withdraw
+                - Restore
                 type: string
               dryRun:
                 default: false
@@ -143,6 +160,15 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                  percent:
+                    description: |-
+                      Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
+                      workload, and raising the share only adds objects.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   resources:
                     description: |-
                       Resources as plural[.group], such as pods or deployments.apps. One that the cluster does
@@ -206,6 +232,14 @@ spec:
                 required:
                 - resources
                 type: object
+              maxChanges:
+                description: |-
+                  A new generation that would change more objects than this changes nothing until the policy
+                  is annotated with trimtab.dev/approve and that generation.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               mode:
                 default: Default
                 description: >-
@@ -215,6 +249,23 @@ spec:
                 - Default
                 - Enforce
                 type: string
+              orphan:
+                description: Keys that the policy has stopped setting, and that are to stay on the objects.
+                nullable: true
+                properties:
+                  annotations:
+                    description: The names of annotations.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                  labels:
+                    description: The names of labels.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                type: object
               priority:
                 default: 0
                 description: >-
@@ -233,6 +284,10 @@ spec:
             description: What Trimtab has made of the policy.
             nullable: true
             properties:
+              approvedGeneration:
+                description: The last generation that was approved, or was found to be within maxChanges.
+                format: int64
+                type: integer
               conditions:
                 default: []
                 description: "Ready: the policy is in force at admission. Stalled: a person must act."
@@ -372,6 +427,47 @@ spec:
                       type: object
                     type: array
                 type: object
+              held:
+                description: Objects on which a change that the policy wants is held back.
+                format: int64
+                type: integer
+              holds:
+                description: Why changes are held back, and the way out.
+                items:
+                  description: The changes that are held back for one cause.
+                  properties:
+                    cause:
+                      description: Why the changes are held back, such as Service, Refused or Approval.
+                      type: string
+                    examples:
+                      description: A few of those objects.
+                      items:
+                        description: One object.
+                        properties:
+                          message:
+                            description: What is the matter with it.
+                            type: string
+                          object:
+                            description: The object, as resource/namespace/name.
+                            type: string
+                        required:
+                        - object
+                        type: object
+                      type: array
+                    objects:
+                      description: How many objects have such a change.
+                      format: int64
+                      type: integer
+                    wayOut:
+                      description: What ends the hold.
+                      type: string
+                  required:
+                  - cause
+                  - examples
+                  - objects
+                  - wayOut
+                  type: object
+                type: array
               matched:
                 default: 0
                 description: Objects that the policy matches.
@@ -398,6 +494,38 @@ spec:
                 description: Objects that are yet to be changed, or would be but for dryRun or suspend.
                 format: int64
                 type: integer
+              refusals:
+                description: The keys that the webhook does not add, because a repair of them was refused.
+                items:
+                  description: A key that a validator refuses on one resource in one namespace.
+                  properties:
+                    generation:
+                      description: The generation of the policy under which the key was last refused.
+                      format: int64
+                      type: integer
+                    key:
+                      description: The key, such as `label team`, or * for all of them.
+                      type: string
+                    namespace:
+                      description: The namespace, or * for all of them. It is empty for a cluster-scoped resource.
+                      type: string
+                    resource:
+                      description: The resource, as plural[.group].
+                      type: string
+                    until:
+                      description: >-
+                        No repair is being refused any more, and the webhook adds the key again from
+                        this time on.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - generation
+                  - key
+                  - namespace
+                  - resource
+                  type: object
+                type: array
               unresolved:
                 default: 0
                 description: >-
@@ -445,6 +573,9 @@ spec:
     - jsonPath: .status.pending
       name: Pending
       type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
     - jsonPath: .status.unresolved
       name: Unresolved
       type: integer
@@ -469,9 +600,20 @@ spec:
           spec:
             description: The budgets to keep, and the workloads to keep them for.
             properties:
+              admission:
+                description: |-
+                  If false, the webhook does nothing for this policy, and repairs do all of its work. A
+                  validator then never refuses someone else's write because of it. Absent, it is true.
+                nullable: true
+                type: boolean
               adopt:
                 default: false
                 description: Take over what another tool left.
+                type: boolean
+              allowDisruption:
+                description: |-
+                  Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
+                  from many Nodes at once.
                 type: boolean
               allowOverrides:
                 default: true
@@ -479,6 +621,16 @@ spec:
                   Whether a workload's annotations trimtab.dev/max-unavailable, trimtab.dev/non-ready-ttl and
                   trimtab.dev/ignore count.
                 type: boolean
+              copyLabels:
+                description: |-
+                  Globs for the keys of the workload's labels that its budget gets. One that starts with !
+                  excludes. Absent, all are copied, except those by which well-known tools prune.
+                items:
+                  maxLength: 320
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
               defaultUserBudgets:
                 default: true
                 description: >-
@@ -491,6 +643,7 @@ spec:
                 enum:
                 - Keep
                 - Withdraw
+                - Restore
                 type: string
               dryRun:
                 default: false
@@ -566,6 +719,15 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                  percent:
+                    description: |-
+                      Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
+                      workload, and raising the share only adds objects.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   resources:
                     default:
                     - deployments.apps
@@ -625,6 +787,14 @@ spec:
                         type: object
                     type: object
                 type: object
+              maxChanges:
+                description: |-
+                  A new generation that would change more objects than this changes nothing until the policy
+                  is annotated with trimtab.dev/approve and that generation.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               maxUnavailable:
                 default: 1
                 description: "How many of a workload's pods may be down at once: a number or a percentage, never zero."
@@ -644,7 +814,7 @@ spec:
               nonReadyTTL:
                 description: |-
                   A workload that has not been fully ready for this long, such as 15m, loses its budget until
-                  it is. Absent or 0s, it keeps it.
+                  it is. Absent or 0s, it keeps it. Do not use this for a workload that needs a quorum.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -684,6 +854,10 @@ spec:
             description: What Trimtab has made of the policy.
             nullable: true
             properties:
+              approvedGeneration:
+                description: The last generation that was approved, or was found to be within maxChanges.
+                format: int64
+                type: integer
               conditions:
                 default: []
                 description: "Ready: the policy is in force at admission. Stalled: a person must act."
@@ -823,6 +997,47 @@ spec:
                       type: object
                     type: array
                 type: object
+              held:
+                description: Objects on which a change that the policy wants is held back.
+                format: int64
+                type: integer
+              holds:
+                description: Why changes are held back, and the way out.
+                items:
+                  description: The changes that are held back for one cause.
+                  properties:
+                    cause:
+                      description: Why the changes are held back, such as Service, Refused or Approval.
+                      type: string
+                    examples:
+                      description: A few of those objects.
+                      items:
+                        description: One object.
+                        properties:
+                          message:
+                            description: What is the matter with it.
+                            type: string
+                          object:
+                            description: The object, as resource/namespace/name.
+                            type: string
+                        required:
+                        - object
+                        type: object
+                      type: array
+                    objects:
+                      description: How many objects have such a change.
+                      format: int64
+                      type: integer
+                    wayOut:
+                      description: What ends the hold.
+                      type: string
+                  required:
+                  - cause
+                  - examples
+                  - objects
+                  - wayOut
+                  type: object
+                type: array
               matched:
                 default: 0
                 description: Objects that the policy matches.
@@ -849,6 +1064,38 @@ spec:
                 description: Objects that are yet to be changed, or would be but for dryRun or suspend.
                 format: int64
                 type: integer
+              refusals:
+                description: The keys that the webhook does not add, because a repair of them was refused.
+                items:
+                  description: A key that a validator refuses on one resource in one namespace.
+                  properties:
+                    generation:
+                      description: The generation of the policy under which the key was last refused.
+                      format: int64
+                      type: integer
+                    key:
+                      description: The key, such as `label team`, or * for all of them.
+                      type: string
+                    namespace:
+                      description: The namespace, or * for all of them. It is empty for a cluster-scoped resource.
+                      type: string
+                    resource:
+                      description: The resource, as plural[.group].
+                      type: string
+                    until:
+                      description: >-
+                        No repair is being refused any more, and the webhook adds the key again from
+                        this time on.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - generation
+                  - key
+                  - namespace
+                  - resource
+                  type: object
+                type: array
               unresolved:
                 default: 0
                 description: >-
@@ -896,6 +1143,9 @@ spec:
     - jsonPath: .status.pending
       name: Pending
       type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
     - jsonPath: .status.unresolved
       name: Unresolved
       type: integer
@@ -918,9 +1168,20 @@ spec:
           spec:
             description: What to keep on Nodes, and which Nodes to keep it on.
             properties:
+              admission:
+                description: |-
+                  If false, the webhook does nothing for this policy, and repairs do all of its work. A
+                  validator then never refuses someone else's write because of it. Absent, it is true.
+                nullable: true
+                type: boolean
               adopt:
                 default: false
                 description: Take over what another tool left.
+                type: boolean
+              allowDisruption:
+                description: |-
+                  Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
+                  from many Nodes at once.
                 type: boolean
               annotations:
                 additionalProperties:
@@ -936,11 +1197,19 @@ spec:
                 enum:
                 - Keep
                 - Withdraw
+                - Restore
                 type: string
               dryRun:
                 default: false
                 description: Change nothing and win nothing; count in the status what would change.
                 type: boolean
+              evictionPause:
+                description: |-
+                  A NoExecute taint that would evict Pods goes on one Node at a time, with this pause in
+                  between. It is a duration from 1s to 24h. Absent, it is 30s.
+                maxLength: 64
+                nullable: true
+                type: string
               labels:
                 additionalProperties:
                   type: string
@@ -1012,6 +1281,15 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                  percent:
+                    description: |-
+                      Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
+                      workload, and raising the share only adds objects.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   selector:
                     description: Selects by the object's labels. Absent, it matches all.
                     nullable: true
@@ -1058,6 +1336,14 @@ spec:
                         type: object
                     type: object
                 type: object
+              maxChanges:
+                description: |-
+                  A new generation that would change more objects than this changes nothing until the policy
+                  is annotated with trimtab.dev/approve and that generation.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               mode:
                 default: Enforce
                 description: Enforce overwrites someone else's value of a key; Default leaves it alone.
@@ -1137,6 +1423,10 @@ spec:
             description: What Trimtab has made of the policy.
             nullable: true
             properties:
+              approvedGeneration:
+                description: The last generation that was approved, or was found to be within maxChanges.
+                format: int64
+                type: integer
               conditions:
                 default: []
                 description: "Ready: the policy is in force at admission. Stalled: a person must act."
@@ -1276,6 +1566,47 @@ spec:
                       type: object
                     type: array
                 type: object
+              held:
+                description: Objects on which a change that the policy wants is held back.
+                format: int64
+                type: integer
+              holds:
+                description: Why changes are held back, and the way out.
+                items:
+                  description: The changes that are held back for one cause.
+                  properties:
+                    cause:
+                      description: Why the changes are held back, such as Service, Refused or Approval.
+                      type: string
+                    examples:
+                      description: A few of those objects.
+                      items:
+                        description: One object.
+                        properties:
+                          message:
+                            description: What is the matter with it.
+                            type: string
+                          object:
+                            description: The object, as resource/namespace/name.
+                            type: string
+                        required:
+                        - object
+                        type: object
+                      type: array
+                    objects:
+                      description: How many objects have such a change.
+                      format: int64
+                      type: integer
+                    wayOut:
+                      description: What ends the hold.
+                      type: string
+                  required:
+                  - cause
+                  - examples
+                  - objects
+                  - wayOut
+                  type: object
+                type: array
               matched:
                 default: 0
                 description: Objects that the policy matches.
@@ -1302,6 +1633,38 @@ spec:
                 description: Objects that are yet to be changed, or would be but for dryRun or suspend.
                 format: int64
                 type: integer
+              refusals:
+                description: The keys that the webhook does not add, because a repair of them was refused.
+                items:
+                  description: A key that a validator refuses on one resource in one namespace.
+                  properties:
+                    generation:
+                      description: The generation of the policy under which the key was last refused.
+                      format: int64
+                      type: integer
+                    key:
+                      description: The key, such as `label team`, or * for all of them.
+                      type: string
+                    namespace:
+                      description: The namespace, or * for all of them. It is empty for a cluster-scoped resource.
+                      type: string
+                    resource:
+                      description: The resource, as plural[.group].
+                      type: string
+                    until:
+                      description: >-
+                        No repair is being refused any more, and the webhook adds the key again from
+                        this time on.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - generation
+                  - key
+                  - namespace
+                  - resource
+                  type: object
+                type: array
               unresolved:
                 default: 0
                 description: >-
@@ -1402,7 +1765,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: A node's name, or a budget's namespace/name.
+                              description: A node's name, or the namespace/name of a budget or a quota.
                               type: string
                             reason:
                               description: Why it is listed.
@@ -1425,6 +1788,36 @@ spec:
                     description: Why this section is missing or incomplete.
                     nullable: true
                     type: string
+                  fullQuotas:
+                    description: >-
+                      ResourceQuotas that Trimtab's budgets fill, so that nobody can create another
+                      budget.
+                    nullable: true
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          properties:
+                            name:
+                              description: A node's name, or the namespace/name of a budget or a quota.
+                              type: string
+                            reason:
+                              description: Why it is listed.
+                              type: string
+                          required:
+                          - name
+                          - reason
+                          type: object
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
                   nodes:
                     description: What a drain of each node, by itself, would meet.
                     properties:
@@ -1436,7 +1829,7 @@ spec:
                             items:
                               properties:
                                 name:
-                                  description: A node's name, or a budget's namespace/name.
+                                  description: A node's name, or the namespace/name of a budget or a quota.
                                   type: string
                                 reason:
                                   description: Why it is listed.
@@ -1468,7 +1861,7 @@ spec:
                             items:
                               properties:
                                 name:
-                                  description: A node's name, or a budget's namespace/name.
+                                  description: A node's name, or the namespace/name of a budget or a quota.
                                   type: string
                                 reason:
                                   description: Why it is listed.
@@ -1500,7 +1893,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: A node's name, or a budget's namespace/name.
+                              description: A node's name, or the namespace/name of a budget or a quota.
                               type: string
                             reason:
                               description: Why it is listed.

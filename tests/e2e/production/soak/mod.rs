@@ -25,7 +25,7 @@ const CALM: Duration = Duration::from_secs(4);
 /// The longest time, in seconds, for which the leader is paused. It is longer than the Lease lasts.
 const LONGEST_PAUSE: u64 = 18;
 /// How long a replica leads with silent watches. It is longer than the grace that a deleted policy gets.
-const SILENCE: Duration = Duration::from_secs(12);
+const SILENCE: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
