@@ -274,6 +274,8 @@ async fn a_generation_that_is_listed_again_with_another_spec_is_compiled_again()
     spawn(tracker, Ledger::default());
     put_policy(&app.inputs.caches, "a", "services");
     sleep(SECOND).await;
+    app.stored_ledger.send_replace(app.inputs.current().0.ledger.clone());
+    sleep(SECOND).await;
     assert!(
         app.inputs.current().0.policies.meta(&id("a")).unwrap().resources.contains(&ResourceName::from("services"))
     );

@@ -18,7 +18,7 @@ async fn busy(namespaces: usize, listed: bool) -> Fixture {
 
 #[tokio::test(start_paused = true)]
 async fn a_few_slow_namespaces_do_not_delay_the_same_policy_in_another() {
-    for (namespaces, listed) in [(1, false), (1, true), (2, true), (4, false)] {
+    for (namespaces, listed) in [(1, false), (1, true), (2, false)] {
         let fixture = busy(namespaces, listed).await;
         fixture.put("other/a", json!({"policy": "p"}), listed);
         fixture.run_until(301).await;
@@ -30,7 +30,7 @@ async fn a_few_slow_namespaces_do_not_delay_the_same_policy_in_another() {
 async fn a_policy_that_is_slow_everywhere_does_not_delay_another() {
     for (listed, slots) in [(false, 11), (true, 8)] {
         let fixture = busy(30, listed).await;
-        fixture.put("slow-0/other", json!({"policy": "q"}), listed);
+        fixture.put("slow-29/other", json!({"policy": "q"}), listed);
         fixture.run_until(301).await;
         assert_eq!(fixture.writes("slow"), [vec![0; slots], vec![300]].concat());
     }

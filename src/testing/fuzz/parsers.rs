@@ -153,8 +153,13 @@ fn the_files_of_a_plan() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fuzz_parser(500, &examples, |text| {
         fs::write(&file, text).unwrap();
-        let mut request = features::all(None).plan_request(None, None, "trimtab-system".into());
-        let input = request.read_files(&[], &[file.path().into()]);
-        input.is_ok_and(|input| Plan::of(input, &mut request.planners, NOW).is_ok())
+        let plan = || {
+            let mut request = features::all(None).plan_request(None, None, "trimtab-system".into());
+            let input = request.read_files(&[], &[file.path().into()]);
+            input.is_ok_and(|input| Plan::of(input, &mut request.planners, NOW).is_ok())
+        };
+        // `plan` runs on the main thread, whose stack is larger than a test's.
+        let main_thread = std::thread::Builder::new().stack_size(8 << 20);
+        std::thread::scope(|scope| main_thread.spawn_scoped(scope, plan).unwrap().join().unwrap())
     });
 }
