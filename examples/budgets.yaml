@@ -7,5 +7,3 @@ spec:
   maxUnavailable: 1
   # A pod that is not ready can always be evicted.
   unhealthyPodEvictionPolicy: AlwaysAllow
-  # A workload that stays degraded for this long loses its budget, so that it cannot block a node upgrade.
-  nonReadyTTL: 15m

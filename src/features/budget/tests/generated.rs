@@ -147,6 +147,13 @@ fn a_rollout_takes_its_selector_from_the_deployment_that_it_refers_to_once_that_
 }
 
 #[test]
+fn a_deployment_whose_workload_ref_names_itself_gets_its_budget() {
+    let reference = json!({"spec": {"workloadRef": {"kind": "Deployment", "name": "web"}}});
+    let model = Model::settled(json!({}), &[with(web(), reference)]);
+    assert_eq!(names(&model), ["web-trimtab"]);
+}
+
+#[test]
 fn a_suspended_policy_still_leaves_no_pod_under_two_of_our_budgets() {
     let twin = Model::settled(json!({"nameSuffix": "twin"}), &[web()]).budgets()[0].clone();
     let mut model = Model::settled(json!({}), &[web()]);
