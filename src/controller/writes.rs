@@ -91,11 +91,16 @@ impl WriteTracker {
         };
         let none = Failures { priority, error: None, is_lasting: false, first: now, in_a_row: 0, retry_at: None };
         let failures = self.failures.entry(id.clone()).or_insert(none);
+        let is_a_race = matches!(error, Error::Stale(_) | Error::NotFound(_)) && expectation.is_some();
+        // Races that were lost before neither delay the first real failure's retry nor make it a lasting one.
+        if !is_a_race && failures.error.is_none() {
+            (failures.first, failures.in_a_row) = (now, 0);
+        }
         failures.in_a_row = failures.in_a_row.saturating_add(1);
         let retry_at = now + backoff(failures.in_a_row, LONGEST_BACKOFF);
         let has_lasted = now >= failures.first + LASTING;
-        match (&error, expectation) {
-            (Error::Stale(_) | Error::NotFound(_), Some(expectation)) => {
+        match expectation.filter(|_| is_a_race) {
+            Some(expectation) => {
                 debug!(object = id.to_string(), error = error.to_string(), "overtaken by another write");
                 self.expectations.insert(id.clone(), (expectation, retry_at + EXPECTATION_TIMEOUT));
                 failures.retry_at = None;
@@ -103,13 +108,9 @@ impl WriteTracker {
                     return;
                 }
             }
-            _ => {
+            None => {
                 warn!(object = id.to_string(), error = error.to_string(), "cannot write");
                 failures.retry_at = Some(retry_at);
-                // A race that was lost long ago does not make the first real failure a lasting one.
-                if failures.error.is_none() {
-                    failures.first = now;
-                }
             }
         }
         failures.is_lasting = now >= failures.first + LASTING;

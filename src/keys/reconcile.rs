@@ -179,7 +179,8 @@ impl Reconciler for KeyReconciler {
                 hold(&mut decision.findings, held, policy_set);
                 write = None;
             }
-            if history.is_retry_due(&object, now) {
+            // What the API server accepts goes first. Otherwise a long backoff would make every write a retry.
+            if write.is_none() && history.is_retry_due(&object, now) {
                 write =
                     self.decide(&object, policy_set, &history.pauses(now)).1.map(|it| Write { is_a_retry: true, ..it });
                 if write.is_none() {

@@ -41,7 +41,9 @@ impl Cluster {
             };
             for (what, map) in [("label", "labels"), ("annotation", "annotations")] {
                 let entries = object["metadata"][map].as_object().into_iter().flatten();
-                entries.filter(|(key, _)| *key != RECORD).for_each(|(key, value)| _ = add(what, key, value));
+                entries
+                    .filter(|(key, _)| ![RECORD, "trimtab.dev/replaced"].contains(&key.as_str()))
+                    .for_each(|(key, value)| _ = add(what, key, value));
             }
             for taint in object["spec"]["taints"].as_array().into_iter().flatten().filter(|taint| taint["key"] == "gpu")
             {

@@ -79,7 +79,11 @@ fn a_review_of_12_mb_works_and_one_over_32_mib_gets_413() {
     cluster.call("PATCH", CONFIGURATION, "json-patch+json", &patience).unwrap();
     // The API server escapes each `<` as six bytes, in both the old and the new object, so the review is 12 MB.
     cluster.create("ConfigMap/big", json!({"data": {"page": "<".repeat(1_000_000)}}));
-    eventually(|| label(&cluster.patch("ConfigMap/big", labelled(json!({"team": null}))), "team"), "blue");
+    // Admission leaves so large an object to a repair.
+    cluster.await_label("ConfigMap/big", "team", "blue");
+    let before = calls(&cluster);
+    cluster.patch("ConfigMap/big", labelled(json!({"edit": "1"})));
+    assert!(calls(&cluster) > before);
 
     // This request declares a longer body than it sends, so the 413 can only be a response to the header.
     let promised = format!("content-length: {}", (32 << 20) + 1);

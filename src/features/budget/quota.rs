@@ -26,7 +26,10 @@ impl Usage {
     /// Returns a warning if the quota is full, and would not be without Trimtab's budgets.
     pub fn warning(self, quota: &Object) -> Option<String> {
         let limit = budget_limit(quota).filter(|limit| (self.all - self.ours + 1..=self.all).contains(limit))?;
-        Some(format!("it allows {limit} budgets, and with Trimtab's {} nobody can create another; raise it", self.ours))
+        Some(format!(
+            "its limit on budgets is {limit}, and with Trimtab's {} nobody can create another; raise it",
+            self.ours
+        ))
     }
 }
 

@@ -34,7 +34,10 @@ fn plan_and_the_report_warn_of_a_quota_that_our_budgets_fill() {
     until(|| cluster.get("ResourceQuota/one")["status"]["used"].take(), Value::is_object);
     cluster.deploy(WEB, web(3));
     let spec = json!({"match": {"namespaceSelector": {"matchLabels": {"test": cluster.namespace}}}});
-    assert_mentions(cluster.plan("--verbose", &[manifest(POLICY, json!({"spec": spec}))]), &["resourcequotas", "one"]);
+    assert_mentions(
+        cluster.plan("--verbose", &[manifest(POLICY, json!({"spec": spec}))]),
+        &["ResourceQuota", "limit on budgets is 1"],
+    );
 
     cluster.policy(POLICY, "{}");
     cluster.await_budgets(&["web-trimtab"]);

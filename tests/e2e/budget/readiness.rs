@@ -71,13 +71,14 @@ fn a_bad_ttl_falls_back_to_the_policys_with_one_event() {
     cluster.set_ready(&cluster.pods("app=web")[0], false);
 
     cluster.await_budgets(&[]);
-    assert_mentions(&until(|| cluster.events(&web), |events| events.len() == 1)[0], &["a while", "not a duration"]);
+    // The second Event is about the budget's removal.
+    assert_mentions(until(|| cluster.events(&web), |it| it.len() == 2).concat(), &["a while", "not a duration"]);
     cluster.stop();
     cluster.start();
     cluster.settle();
     let events =
         cluster.requests().into_iter().filter(|it| it.resource == "events" && it.namespace == cluster.namespace);
-    assert_eq!(Vec::from_iter(events.map(|it| it.verb)), ["get", "create", "get"]);
+    assert_eq!(Vec::from_iter(events.map(|it| it.verb)), ["get", "create", "create", "get"]);
 }
 
 #[test]

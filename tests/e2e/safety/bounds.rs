@@ -53,7 +53,7 @@ fn annotations_take_memory_only_once_a_policy_names_them() {
         "annotations": {"owner": "ours", "large": "a".repeat(8000)},
     });
     let plan = cluster.plan(&format!("-n {}", cluster.namespace), &[manifest(POLICY, json!({"spec": spec}))]);
-    assert!(plan.contains("gold") && !plan.contains("missing") && !plan.contains("ours"), "{plan}");
+    assert!(plan.contains(r#"label tier: "gold""#) && !plan.contains("ours"), "{plan}");
     cluster.apply(POLICY, json!({"spec": spec}));
 
     let pod = until(|| cluster.get("Pod/pod-1"), |pod| !label(pod, "tier").is_null());

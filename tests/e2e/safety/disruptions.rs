@@ -37,7 +37,7 @@ fn a_label_that_a_service_selects_by_is_not_changed_until_the_policy_allows_it()
 #[test]
 fn a_label_of_ours_that_a_service_has_come_to_select_by_outlives_its_policy_until_the_service_lets_go() {
     let cluster = Cluster::running();
-    cluster.policy(POLICY, "{match: {resources: [pods]}, labels: {team: blue, tier: gold}}");
+    cluster.policy(POLICY, "{match: {resources: [pods]}, labels: {team: blue, tier: gold}, deletionPolicy: Withdraw}");
     cluster.serve(&json!({"team": "blue"}), &json!({"app": "web"}));
 
     cluster.delete(POLICY);

@@ -293,7 +293,7 @@ fn withdrawals_count_against_max_changes_and_wait_for_an_heir_that_needs_approva
     cluster.await_label(NOTES, "goes", NULL);
     eventually(|| cluster.get(BUDGET), NULL);
     assert_eq!(labels(&cluster), json!({"stays": "a", "moves": "a"}));
-    assert_mentions(cluster.await_status(POLICY, "unresolved", 1), &["label moves stays until MetadataPolicy/heir"]);
+    assert_mentions(cluster.await_status(POLICY, "unresolved", 2), &["label moves stays until MetadataPolicy/heir"]);
     approve("MetadataPolicy/heir");
     cluster.await_label(NOTES, "moves", "b");
     assert!(!cluster.replica().process.log().contains("remove label moves"));

@@ -83,7 +83,7 @@ fn a_generation_that_would_change_too_much_waits_for_its_own_approval() {
 
 #[test]
 fn restore_brings_back_a_stored_value_but_none_that_was_never_stored_or_is_forged() {
-    let cluster = Cluster::running();
+    let mut cluster = Cluster::running();
     let stored = cluster.create(NOTES, labelled(json!({"team": "before"})));
     cluster.create("ConfigMap/forged", labelled(json!({"team": "before"})));
     cluster.policy(POLICY, &team_and(json!({"mode": "Enforce", "deletionPolicy": "Restore"})));
@@ -96,8 +96,12 @@ fn restore_brings_back_a_stored_value_but_none_that_was_never_stored_or_is_forge
     assert_mentions(String::from_utf8_lossy(&output.stderr), &["Warning", r#"replaced "never" with "blue""#]);
 
     let genuine = annotation(&cluster.await_label("ConfigMap/forged", "team", "blue"), REPLACED);
-    cluster
-        .patch("ConfigMap/forged", annotated(json!({REPLACED: genuine.as_str().unwrap().replace("before", "root")})));
+    let forgery = annotated(json!({REPLACED: genuine.as_str().unwrap().replace("before", "root")}));
+    assert_eq!(annotation(&cluster.patch("ConfigMap/forged", forgery.clone()), REPLACED), genuine);
+    // Without the webhook the forgery is stored.
+    cluster.stop();
+    cluster.patch("ConfigMap/forged", forgery);
+    cluster.start();
     let copied = json!({REPLACED: annotation(&repaired, REPLACED)});
     cluster.create("ConfigMap/copied", with(labelled(json!({"team": "never"})), annotated(copied)));
 
@@ -118,7 +122,7 @@ fn a_key_stays_if_a_team_has_applied_it_too_or_if_the_policy_orphans_it() {
     cluster.kubectl("apply -f -", &manifest(NOTES, labelled(json!({"team": "a"}))));
 
     let spec = json!({"match": scope, "labels": {"other": "d"}, "orphan": {"labels": ["tier"]}});
-    cluster.policy(POLICY, &spec.to_string());
+    cluster.policy(POLICY, &with(spec, json!({"deletionPolicy": "Withdraw"})).to_string());
     cluster.await_label(NOTES, "zone", NULL);
     cluster.delete(POLICY);
     assert_eq!(cluster.await_label(NOTES, "other", NULL)["metadata"]["labels"], json!({"team": "a", "tier": "b"}));
@@ -142,7 +146,7 @@ fn an_object_from_a_backup_keeps_following_its_policy_in_every_order_of_restorin
     cluster.policy(POLICY, TEAM);
     cluster.settle();
 
-    cluster.policy(POLICY, &team_and(json!({"labels": {"team": "red"}})));
+    cluster.policy(POLICY, &team_and(json!({"labels": {"team": "red"}, "deletionPolicy": "Withdraw"})));
     cluster.settle();
     assert_eq!(cluster.list("ConfigMap?labelSelector=team!=red"), [NULL; 0]);
     cluster.delete(POLICY);

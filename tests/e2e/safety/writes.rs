@@ -4,6 +4,8 @@ use crate::fixture::*;
 
 const POLICY: &str = "MetadataPolicy/p";
 const NOTES: &str = "ConfigMap/notes";
+/// A namespace has `kube-root-ca.crt` beside the test's own ConfigMap.
+const CONFIG_MAPS: i64 = 2;
 const HAS_TEAM: &str = "object.metadata.?labels.?team.hasValue()";
 const TEAM_AND_TIER: &str = "{match: {resources: [configmaps]}, labels: {team: blue, tier: gold}}";
 
@@ -23,10 +25,10 @@ fn an_owner_can_edit_an_object_whose_repair_a_validator_refuses() {
     for edit in 0..50 {
         cluster.patch(NOTES, json!({"data": {"edit": edit.to_string()}}));
     }
-    assert_mentions(cluster.await_hold(POLICY, "Refused", 1), &[&validator, "label team"]);
+    assert_mentions(cluster.await_hold(POLICY, "Refused", CONFIG_MAPS), &[&validator, "label team"]);
     assert_eq!(label(&cluster.await_label(NOTES, "tier", "gold"), "team"), NULL);
     assert_eq!(condition(&cluster.get(POLICY), "Ready")["status"], "False");
-    assert_eq!(cluster.replica().metric(r#"trimtab_held_objects{policy="MetadataPolicy/p",cause="Refused"}"#), 1.0);
+    assert_eq!(cluster.replica().metric(r#"trimtab_held_objects{policy="MetadataPolicy/p",cause="Refused"}"#), 2.0);
 
     cluster.permit(&validator);
     cluster.await_label(NOTES, "team", "blue");
@@ -59,7 +61,7 @@ fn a_label_that_may_only_not_change_is_set_on_new_objects_once_old_ones_are_left
     cluster.forbid("immutable", "configmaps", changes);
     let spec = json!({"match": {"resources": ["configmaps"]}, "labels": {"team": "blue"}});
     cluster.policy(POLICY, &spec.to_string());
-    assert_mentions(cluster.await_hold(POLICY, "Refused", 1), &["createdAfter"]);
+    assert_mentions(cluster.await_hold(POLICY, "Refused", CONFIG_MAPS), &["createdAfter"]);
     cluster.patch(NOTES, json!({"data": {"edit": "1"}}));
 
     let after = created.as_str().unwrap().parse::<jiff::Timestamp>().unwrap() + jiff::SignedDuration::from_secs(1);
@@ -76,7 +78,7 @@ fn a_validator_that_refuses_the_record_blocks_no_create_once_that_is_known() {
     let validator = cluster.forbid("annotations", "configmaps", "has(object.metadata.annotations)");
     cluster.policy(POLICY, TEAM_AND_TIER);
 
-    assert_mentions(cluster.await_hold(POLICY, "Refused", 1), &[&validator]);
+    assert_mentions(cluster.await_hold(POLICY, "Refused", CONFIG_MAPS), &[&validator]);
     cluster.patch(NOTES, json!({"data": {"edit": "1"}}));
     assert_eq!(await_accepted(&cluster, "ConfigMap/new", &json!({}))["metadata"]["labels"], NULL);
 }
@@ -90,7 +92,7 @@ fn a_policy_without_admission_costs_not_even_the_first_write() {
 
     assert_eq!(cluster.create(NOTES, json!({}))["metadata"]["labels"], json!({"other": "x"}));
     cluster.await_label(NOTES, "tier", "gold");
-    cluster.await_hold(POLICY, "Refused", 1);
+    cluster.await_hold(POLICY, "Refused", CONFIG_MAPS);
 }
 
 #[test]
@@ -103,7 +105,7 @@ fn plan_verify_foretells_a_refusal_and_writes_nothing() {
 
     assert!(!cluster.plan("--verbose", &policy).contains(&validator));
     let plan = cluster.plan("--verify", &policy);
-    assert_mentions(&plan, &["Tried 2 writes", "notes"]);
+    assert_mentions(&plan, &["Tried 3 writes", "notes"]);
     assert_eq!(plan.matches(&validator).count(), 2, "the policy and its binding are named once each: {plan}");
     assert_eq!([NOTES, "ConfigMap/free"].map(|object| cluster.get(object)), stored);
 }
