@@ -197,3 +197,15 @@ async fn a_race_that_is_lost_every_time_is_held() {
     fixture.run_until(MINUTE).await;
     assert_eq!(fixture.findings(FAILING), ["cannot set the label: conflict"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn lost_races_do_not_lengthen_the_backoff_of_a_real_failure() {
+    let fixture = failing().await;
+    fixture.script().error = Some(Error::Stale("conflict".into()));
+    fixture.run_until(9_000).await;
+    let races = fixture.writes("a").len();
+    fixture.script().error = outage();
+    fixture.run_until(MINUTE).await;
+    assert!(races > 2);
+    assert_one_backoff(&fixture.writes("a")[races..]);
+}
