@@ -91,9 +91,10 @@ impl PolicySet {
         Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, ..Self::default() }
     }
 
-    /// Whether the policy is in force, but has just been edited and so withdraws nothing yet.
-    pub fn is_in_grace(&self, policy: &PolicyMeta) -> bool {
-        policy.is_active() && !self.retentions.contains_key(&policy.id)
+    /// Whether the policy has just been edited or deleted, and so withdraws nothing yet.
+    pub fn is_in_grace(&self, id: &PolicyId) -> bool {
+        let will_withdraw = || self.ledger.0.get(id).is_some_and(|entry| entry.deletion_policy.withdraws());
+        self.policies.meta(id).map_or_else(will_withdraw, PolicyMeta::is_active) && !self.retentions.contains_key(id)
     }
 
     /// Returns the objects that hold these policies, whether or not they exist.

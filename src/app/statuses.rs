@@ -92,7 +92,7 @@ async fn update(
     }
     let Some(status) = desired_status(app, meta, version, &previous) else { return false };
     // In a grace period the counts lack the withdrawals. Only the refusals go out, since admission acts on them.
-    let is_complete = !policy_set.is_in_grace(meta);
+    let is_complete = !policy_set.is_in_grace(&meta.id);
     let status = if is_complete { status } else { PolicyStatus { refusals: status.refusals, ..previous.clone() } };
     if status == previous {
         return is_complete;

@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     k8s::{Key, Object, Objects},
-    policy::{PolicyId, Variables, api::RECORD},
+    policy::{
+        PolicyId, Variables,
+        api::{Mode, RECORD},
+    },
     policy_set::PolicySet,
 };
 
@@ -80,9 +83,10 @@ impl KeySources {
         let stored = phase.stored(object);
         let refusals = Vec::from_iter(policies.refusals(&object.id));
         let is_refused = |key: &Key| refusals.iter().any(|it| it.is_of(key) || it.is_of(&record));
-        // To put back what the write has dropped is no change to the stored object, so nobody refuses it.
-        let put_back = |key: &Key| {
-            let stored = stored.filter(|_| object.get(key).is_none())?;
+        // To put back what the write has dropped or overwritten is no change to the stored object, so nobody refuses it.
+        let put_back = |key: &Key, wanted: &DesiredValue, enforces: bool| {
+            let is_overwritten = |value| enforces && matches!(wanted, DesiredValue::Value(wanted) if wanted != value);
+            let stored = stored.filter(|_| object.get(key).is_none_or(is_overwritten))?;
             Record::of(stored, input.seal.as_ref()).verified(stored).find(|(owned, _)| owned == key)?;
             Some(DesiredValue::Value(stored.get(key)?.to_owned().into()))
         };
@@ -90,10 +94,11 @@ impl KeySources {
             sparing_services(input, objects, |input| {
                 merge(input, phase, policies, retentions, |draft| {
                     let mut desired = self.desired(input, draft, policy_set, None);
-                    for DesiredKeys { policy, values, .. } in &mut desired {
+                    for DesiredKeys { policy, mode, values, .. } in &mut desired {
                         let is_left = |key| !policy.admission || is_refused(key) || pending.contains(key);
                         for (key, value) in values.iter_mut().filter(|(key, _)| is_left(*key)) {
-                            *value = put_back(key).unwrap_or(DesiredValue::Unknown);
+                            *value = put_back(key, value, policy.admission && *mode == Mode::Enforce)
+                                .unwrap_or(DesiredValue::Unknown);
                         }
                     }
                     desired

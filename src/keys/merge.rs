@@ -175,6 +175,8 @@ impl Merger<'_> {
         let PolicyMeta { id: policy, adopt, .. } = keys.policy;
         if !self.draft.object.knows(key) {
             return;
+        } else if let Some(entry) = self.given_up_replacement(key, keys, wanted) {
+            return self.withdraw(key, &entry);
         } else if *wanted == DesiredValue::Unknown {
             // A key that its owner has stopped naming is handed over even so.
             let is_given_up =
@@ -219,6 +221,15 @@ impl Merger<'_> {
         if let Some(entry) = self.draft.record.entries.get_mut(key).filter(has_other_slot) {
             entry.slot = slot;
         }
+    }
+
+    /// Returns the entry of a replaced value that the winner will not enforce. It stays with its owner, who may have to
+    /// restore the value.
+    fn given_up_replacement(&self, key: &Key, keys: &DesiredKeys, wanted: &DesiredValue) -> Option<RecordEntry> {
+        let differs = matches!(wanted, DesiredValue::Value(value) if self.draft.get(key) != Some(value));
+        let lets_go = keys.matched && keys.mode == Mode::Default && (differs || !keys.policy.adopt);
+        let entry = self.draft.record.entries.get(key).filter(|entry| entry.origin == Origin::Shared)?;
+        (lets_go && self.draft.replaced.0.contains_key(key)).then(|| entry.clone())
     }
 
     fn adopt(&mut self, key: &Key, value: &str, policy: &PolicyId) {

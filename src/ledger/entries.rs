@@ -186,7 +186,7 @@ mod tests {
     fn a_ledger_takes_entries_only_for_as_long_as_it_can_be_stored() {
         let mut entry = LedgerEntry { deletion_policy: DeletionPolicy::Withdraw, ..LedgerEntry::default() };
         let names = Vec::from_iter((0..30).map(|n| format!("{n:0>60}")));
-        let keys = names.iter().flat_map(|it| [Key::label(&**it), Key::annotation(&**it), Key::taint(it, "NoExecute")]);
+        let keys = names.iter().flat_map(|it| [Key::label(it), Key::annotation(it), Key::taint(it, "NoExecute")]);
         entry.add([&"nodes".into()], &Vec::from_iter(keys));
         let (mut ledger, id) = (Ledger::default(), |n: usize| PolicyId::new("NodePolicy", &n.to_string()));
 

@@ -162,7 +162,7 @@ impl<'a> Decider<'a> {
         let (step, no_budget) = match wanted {
             // The selector may only be missing for a moment, so an existing budget stays.
             Err(NoBudget::NoSelector) => (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), None),
-            Err(NoBudget::NotGenerated) if self.context.policy_set.is_in_grace(policy) => {
+            Err(NoBudget::NotGenerated) if self.may_get_an_heir(policy, budget) => {
                 (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), Some(NoBudget::NotGenerated))
             }
             Err(why) => (budget.map(|budget| remove(budget, why.clone())), Some(why)),
@@ -181,6 +181,14 @@ impl<'a> Decider<'a> {
         };
         let expires = deadline.filter(|deadline| *deadline > self.context.now);
         Decision { step, no_budget, findings, refusals, expires, ..Decision::default() }
+    }
+
+    /// Whether a policy that is not in force yet may still take the budget over from the `winner`, which wants none.
+    fn may_get_an_heir(&self, winner: &PolicyMeta, budget: Option<&Budget>) -> bool {
+        let is_in_grace = |id: &PolicyId| self.context.policy_set.is_in_grace(id);
+        is_in_grace(&winner.id)
+            || budget.and_then(Budget::policy).is_some_and(|owner| is_in_grace(&owner))
+            || self.context.waiting_heir(self.workload).is_some_and(|heir| heir.rank() < winner.rank())
     }
 
     /// Returns the selector that the workload's budget should have, or the reason why it should have no budget.

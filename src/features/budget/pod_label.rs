@@ -20,14 +20,22 @@ pub struct PodLabel;
 impl KeySource for PodLabel {
     /// Taking the label off the Pods while their budget selects by it would leave them unprotected.
     fn prepare(&self, input: &mut Input, _: &PolicySet, objects: &dyn Objects, phase: Phase) {
-        if let Phase::Repair { .. } = phase
-            && let (Related::Known(workload), _) | (_, Related::Known(workload)) = (&input.workload, &input.rollout)
-            && input.object.labels().contains_key(PARENT_HASH_LABEL)
-        {
-            let budgets = objects.controlled_by(&ResourceName::BUDGETS.into(), &workload.uid).into_iter();
-            let mut selectors = budgets.filter_map(|budget| Budget::read(budget).spec.selector);
-            input.relied_on.extend(selectors.any(|it| it.mentions(PARENT_HASH_LABEL)).then(|| KEY.clone()));
+        let (pod, budgets) = (input.object, &ResourceName::BUDGETS.into());
+        if !matches!(phase, Phase::Repair { .. }) || !pod.labels().contains_key(PARENT_HASH_LABEL) {
+            return;
         }
+        let (budgets, is_its_own) = match (&input.workload, &input.rollout) {
+            (Related::Known(workload), _) | (_, Related::Known(workload)) => {
+                (objects.controlled_by(budgets, &workload.uid), true)
+            }
+            (Related::Absent, Related::Absent) => return,
+            // The workload cannot be read, so its budget is known only by what it selects.
+            _ => (objects.in_namespace(budgets, &pod.id.namespace), false),
+        };
+        let mut selectors = budgets.into_iter().filter_map(|budget| Budget::read(budget).spec.selector);
+        let is_relied_on =
+            selectors.any(|it| it.mentions(PARENT_HASH_LABEL) && (is_its_own || it.matches(pod.labels())));
+        input.relied_on.extend(is_relied_on.then(|| KEY.clone()));
     }
 
     fn desired<'p>(&self, round: &Round<'_, 'p>, desired: &mut Vec<DesiredKeys<'p>>) {

@@ -74,7 +74,7 @@ pub fn admit_budget(object: &Object, stored: Option<&Object>, context: Option<&C
     let mut budget = Budget::read(Arc::new(object.clone()));
     let mut admitted = Admitted::default();
     let before = stored.map(|stored| Budget::read(Arc::new(stored.clone())));
-    if before.is_some_and(|before| before.is_ours() && before.spec != budget.spec) {
+    if before.as_ref().is_some_and(|before| before.is_ours() && before.spec != budget.spec) {
         let mistake = "is Trimtab's, and its policy undoes edits; to have your own, give it another name";
         admitted.mistakes.push(mistake.into());
     }
@@ -87,7 +87,7 @@ pub fn admit_budget(object: &Object, stored: Option<&Object>, context: Option<&C
         && rules.spec.default_user_budgets
         && policy.admission
     {
-        admitted.fill_in(&mut budget, policy, rules, workload);
+        admitted.fill_in(&mut budget, before.as_ref().map(|it| &it.spec), policy, rules, workload);
         admitted.mistakes.extend(user_budget.mistakes(&budget.spec));
     }
     admitted.edits.retain(|key, value| object.get(key) != value.as_deref());
@@ -118,7 +118,16 @@ impl Admitted {
         self.edits.insert(Key::annotation(DEFAULTED), record.filter(|_| stays).map(Into::into));
     }
 
-    fn fill_in(&mut self, budget: &mut Budget, policy: &PolicyMeta, rules: &BudgetRules, workload: Option<&Workload>) {
+    /// Fills in what this write leaves out. What the `stored` budget lacks too stays missing, because a validator may
+    /// forbid the change, and would then refuse an unrelated edit.
+    fn fill_in(
+        &mut self,
+        budget: &mut Budget,
+        stored: Option<&BudgetSpec>,
+        policy: &PolicyMeta,
+        rules: &BudgetRules,
+        workload: Option<&Workload>,
+    ) {
         let Budget { object, spec, .. } = budget;
         let mut default = |field: &'static str, value: Value| {
             self.fields.push(FieldChange { verb: "set", name: field, policy: policy.id.clone() });
@@ -129,12 +138,14 @@ impl Admitted {
             self.operations.push(patch::put(&["spec", field], value));
         };
         if let (None, Some(unhealthy)) = (&spec.unhealthy_pod_eviction_policy, rules.spec.unhealthy_pod_eviction_policy)
+            && stored.is_none_or(|it| it.unhealthy_pod_eviction_policy.is_some())
         {
             default("unhealthyPodEvictionPolicy", json!(unhealthy));
         }
         // Only half of the size limit is used, because MetadataPolicies may add annotations in the same patch.
         let can_record = object.annotation_bytes() < ANNOTATION_BYTES / 2;
-        if spec.min_available.is_none() && spec.max_unavailable.is_none() && can_record {
+        let has_a_limit = |spec: &BudgetSpec| spec.min_available.is_some() || spec.max_unavailable.is_some();
+        if !has_a_limit(spec) && stored.is_none_or(has_a_limit) && can_record {
             let overridden = workload.map(|workload| Effective::of(rules, &workload.object).max_unavailable);
             let max_unavailable = overridden.unwrap_or_else(|| rules.max_unavailable.clone());
             default("maxUnavailable", json!(max_unavailable));

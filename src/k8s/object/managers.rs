@@ -137,8 +137,8 @@ impl Managers {
             let keys = names.iter().flat_map(Members::keys).map(|name| hash(field, &name.0));
             declared.extend(keys.map(|key| Declaration { key, managers: Digest::of(""), is_replayed: false }));
         }
-        // The sort is stable, so what `managedFields` says of a key comes first, and stays.
-        declared.sort_by_key(|it| it.key);
+        // The sort is stable, so what `managedFields` says of a key comes first and stays, unless it is a replay.
+        declared.sort_by_key(|it| (it.key, it.is_replayed));
         declared.dedup_by_key(|it| it.key);
         self.declared = declared.into();
     }

@@ -127,3 +127,46 @@ fn a_patch_escapes_slashes_and_tildes() {
     json_patch::patch(&mut manifest, &operations).unwrap();
     assert_eq!(manifest["metadata"]["annotations"], json!({"a/~1": "b"}));
 }
+
+#[test]
+fn a_replaced_value_comes_back_when_a_default_policy_wins_the_key() {
+    let default = json!({"labels": {"team": "blue"}, "deletionPolicy": "Restore"});
+    let enforcing = Cluster::of(with(default.clone(), json!({"mode": "Enforce"})));
+    let replaced = enforcing.repair(&config_map(json!({"team": "before"})));
+    assert_eq!(replaced.label("team"), Some("blue"));
+
+    for heir in ["p", "q"] {
+        let cluster = enforcing.then(&[(heir, default.clone())]);
+        let restored = cluster.repair(&replaced.manifest);
+        assert_eq!((restored.label("team"), restored.has_record()), (Some("before"), false), "{heir}");
+        assert!(cluster.repair(&restored.manifest).is_quiet());
+    }
+}
+
+#[test]
+fn a_write_over_an_enforced_key_whose_change_is_pending_keeps_the_stored_value() {
+    let enforcing = |team: &str| json!({"mode": "Enforce", "labels": {"team": team}});
+    let before = Cluster::of(enforcing("b"));
+    let stored = before.admit(&config_map(json!({"team": "a"}))).manifest;
+    let cluster = before.then(&[("p", enforcing("c"))]);
+
+    for (written, admitted) in [("a", "b"), ("c", "c")] {
+        let phase = Phase::Admission { stored: Some(&object(&stored)), by_kubelet: false };
+        let outcome = cluster.decide(&labelled(stored.clone(), json!({"team": written})), phase);
+        assert_eq!(outcome.label("team"), Some(admitted));
+    }
+}
+
+#[test]
+fn a_restored_key_that_a_team_then_applies_is_not_withdrawn() {
+    let cluster = Cluster::of(json!({"labels": {"team": "blue"}}));
+    let fields = json!({"f:metadata": {"f:labels": {"f:team": {}}, "f:annotations": {format!("f:{RECORD}"): {}}}});
+    let managed = json!([{"manager": "velero", "operation": "Apply", "fieldsV1": fields}]);
+    let restored =
+        with(cluster.admit(&config_map(json!({}))).manifest, json!({"metadata": {"managedFields": managed}}));
+    assert_eq!(cluster.then(&[]).repair(&restored).label("team"), None);
+
+    let applied = config_map(json!({"team": "blue"})).to_string();
+    let applied = annotated(restored, json!({"kubectl.kubernetes.io/last-applied-configuration": applied}));
+    assert_eq!(cluster.then(&[]).repair(&applied).label("team"), Some("blue"));
+}

@@ -15,13 +15,18 @@ fn a_label_that_a_service_selects_by_is_not_changed_until_the_policy_allows_it()
     cluster.serve(&labels, &labels);
     cluster.create("Pod/unserved", pod(json!({"tier": "back"})));
     cluster.create("NetworkPolicy/wall", json!({"spec": {"podSelector": {"matchLabels": {"tier": "back"}}}}));
+    for tier in ["back", "gold"] {
+        let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"tier": tier}}});
+        cluster.create(&format!("PodDisruptionBudget/{tier}"), json!({"spec": spec}));
+    }
     let scope = json!({"resources": ["pods"], "namespaceSelector": {"matchLabels": {"test": cluster.namespace}}});
     let spec = json!({"match": scope, "mode": "Enforce", "labels": {"tier": "gold", "team": "blue"}});
     let allowed = with(spec.clone(), json!({"allowDisruption": true}));
 
     let plan = |spec: &Value| cluster.plan("--verbose", &[manifest(POLICY, json!({"spec": spec}))]);
     assert_mentions(plan(&spec), &["would take the Pod out of Service front", "the Pod leaves NetworkPolicy wall"]);
-    assert_mentions(plan(&allowed), &["the Pod leaves Service front"]);
+    let budgets = ["leaves PodDisruptionBudget back", "enters PodDisruptionBudget gold"];
+    assert_mentions(plan(&allowed), &[&["the Pod leaves Service front"], &budgets[..]].concat());
 
     cluster.policy(POLICY, &spec.to_string());
     assert_mentions(cluster.await_hold(POLICY, "Service", 3), &["Service front", "allowDisruption"]);

@@ -344,3 +344,20 @@ fn it_goes_on_after_etcd_is_restored_from_a_snapshot() {
     eventually(|| cluster.ledger()["MetadataPolicy/lost"].take(), NULL);
     assert_eq!(cluster.ledger()[POLICY]["labels"], json!(["after", "team"]));
 }
+
+#[test]
+fn a_catch_all_that_wants_no_budgets_deletes_none_that_a_waiting_heir_will_take_over() {
+    let cluster = Cluster::running();
+    cluster.policy("BudgetPolicy/rest", "{generate: false, priority: -1}");
+    cluster.policy(BUDGETS, "{}");
+    deploy_web(&cluster);
+    let before = budget(&cluster);
+
+    cluster.policy(BUDGETS, "{match: {selector: {matchLabels: {app: other}}}}");
+    cluster.policy("BudgetPolicy/heir", "{maxChanges: 0}");
+    cluster.settle();
+    assert_eq!(budget(&cluster), before);
+
+    cluster.delete("BudgetPolicy/heir");
+    eventually(|| cluster.get(BUDGET), NULL);
+}

@@ -173,3 +173,18 @@ fn an_annotation_keeps_following_its_policy_after_kubectl_rollout_undo() {
     note("third");
     eventually(|| annotation(&cluster.get(WEB), "note"), "third");
 }
+
+#[test]
+fn a_namespace_label_that_flaps_is_no_fight() {
+    let cluster = Cluster::running();
+    cluster.create(NOTES, json!({}));
+    let namespace = format!("Namespace/{}", cluster.namespace);
+    cluster.patch(&namespace, labelled(json!({"team": "a"})));
+    cluster.policy(POLICY, &team_and(json!({"labels": {"team": "{{ namespace.metadata.labels.team }}"}})));
+    for team in ["b", "a"].repeat(8) {
+        cluster.patch(&namespace, labelled(json!({"team": team})));
+        cluster.await_label(NOTES, "team", team);
+    }
+    cluster.settle();
+    assert_eq!(cluster.get(POLICY)["status"]["contested"], 0);
+}

@@ -110,3 +110,13 @@ fn nothing_is_filled_in_for_a_controller_or_where_defaults_are_off() {
         assert_eq!(write(Some(&Model::settled(policy, &[web()])), &manifest, None), (manifest, Vec::new()));
     }
 }
+
+#[test]
+fn an_update_gets_back_what_it_drops_but_nothing_that_the_stored_budget_lacks() {
+    let model = Model::settled(json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}), &[web()]);
+    let bare = for_web(json!({}));
+    assert_eq!(write(Some(&model), &bare, Some(&bare)).0, bare);
+
+    let (stored, _) = write(Some(&model), &bare, None);
+    assert_eq!(write(Some(&model), &bare, Some(&stored)).0, stored);
+}

@@ -28,6 +28,8 @@ impl Neighbours {
     pub fn install(cluster: &Cluster) -> Self {
         let role = json!({"role": "front"});
         cluster.serve(&role, &role);
+        // An EndpointSlice copies its Service's labels, and a change of those would count as a new generation.
+        cluster.patch("Service/front", annotated(json!({"trimtab.dev/ignore": "true"})));
         cluster.create("ResourceQuota/q", json!({"spec": {"hard": {"count/poddisruptionbudgets.policy": "50"}}}));
         until(|| cluster.get("ResourceQuota/q")["status"]["used"].take(), Value::is_object);
         for name in [LEGACY, STEADY] {
