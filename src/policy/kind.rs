@@ -133,3 +133,24 @@ fn check_schema(policy: &Object, crd: &CustomResourceDefinition) -> Result<(), I
     let mut schemas = schemas.filter_map(|schema| schema.properties.as_ref()?.get("spec"));
     schemas.try_for_each(|schema| schema::check(&spec, schema, "spec", UnknownFields::Refused))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::State;
+    use crate::testing::policies;
+
+    #[test]
+    fn a_stored_policy_with_a_field_of_a_later_release_is_invalid() {
+        let state = |scope| {
+            let policies = policies("MetadataPolicy", [("a", json!({"match": scope, "labels": {"a": "b"}}))]);
+            policies.metas().next().unwrap().state.clone()
+        };
+        assert!(matches!(state(json!({"resources": ["services"]})), State::Active));
+        let State::Invalid(why) = state(json!({"resources": ["services"], "onlyOnSundays": true})) else {
+            panic!("the field was ignored")
+        };
+        assert!(why.to_string().contains("onlyOnSundays"), "{why}");
+    }
+}

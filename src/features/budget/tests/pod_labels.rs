@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::manifests::{pod, replica_set, workload};
+use super::manifests::{budget, pod, replica_set, workload};
 use crate::{
-    k8s::Key,
-    keys::{Input, Phase},
+    features::budget::pod_label::PodLabel,
+    k8s::{Key, Snapshot},
+    keys::{Holds, Input, KeySource, Phase},
     ledger::Ledger,
     policy_set::PolicySet,
     testing::{NOW, decide_keys, object, policies},
@@ -36,4 +37,20 @@ fn a_pod_gets_the_same_hash_as_from_pdb_controller() {
 fn a_pod_gets_no_hash_if_its_workload_is_unknown_or_goes_to_another_policy() {
     assert_eq!(hash_under(&[by_hash()], false), None);
     assert_eq!(hash_under(&[("a", json!({})), by_hash()], true), None);
+}
+
+#[test]
+fn the_hash_stays_while_a_budget_selects_the_pod_by_it_though_its_workload_is_unknown() {
+    let set = replica_set("web-1", None);
+    let pod = object(&pod("web-1-a", json!({"parent-resource-hash": "abc"}), Some(&set)));
+    let policy_set = PolicySet::new(1, policies("BudgetPolicy", []), Ledger::default(), &[].into());
+    let is_relied_on = |hash: &str| {
+        let mut objects = Snapshot::default();
+        objects.insert(object(&budget("web", json!({"selector": {"matchLabels": {"parent-resource-hash": hash}}}))));
+        let mut input = Input::gather(&pod, &policy_set, NOW, |_| None);
+        PodLabel.prepare(&mut input, &policy_set, &objects, Phase::Repair { holds: &Holds::default() });
+        !input.relied_on.is_empty()
+    };
+    assert!(is_relied_on("abc"));
+    assert!(!is_relied_on("of-another-workload"));
 }
