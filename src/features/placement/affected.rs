@@ -1,6 +1,6 @@
 //! Works out whether a change in the fleet can affect a Placement, so that only affected ones are decided again.
 
-use super::decide::{Cluster, Fleet, FleetChange, PlacementRules, score::Prioritizer};
+use super::decide::{Cluster, Fleet, FleetChange, PlacementRules, Trigger, score::Prioritizer};
 use crate::k8s::ObjectId;
 
 /// A Placement that has been decided, with what is needed to find out whether that decision is out of date.
@@ -10,6 +10,8 @@ pub struct DecidedPlacement<'a> {
     /// Whether the Placement has selected clusters and is not misconfigured. Otherwise its conditions also depend
     /// on sets and clusters that it could never select.
     pub is_placed: bool,
+    /// Whether it lists a replaced cluster, which has to go as soon as the namespace may no longer use it.
+    pub is_overlapping: bool,
     pub fleet: &'a Fleet,
 }
 
@@ -25,31 +27,37 @@ enum Eligibility {
 }
 
 impl DecidedPlacement<'_> {
-    /// Whether this change to the object `id` can alter the decision. The fleet must already include the change.
-    pub fn is_affected_by(&self, id: &ObjectId, change: &FleetChange) -> bool {
-        let depends_on_set = || self.rules.allows_set(&id.name) || !self.is_placed;
+    /// Returns a trigger if this change to the object `id` can alter the decision. The fleet must already include the
+    /// change.
+    pub fn trigger(&self, id: &ObjectId, change: &FleetChange) -> Option<Trigger> {
+        let for_set = || match self.rules.allows_set(&id.name) {
+            true => Some(Trigger::Scores),
+            false => (!self.is_placed || self.is_overlapping).then_some(Trigger::Recheck),
+        };
         match change {
-            FleetChange::Nothing | FleetChange::Page(_) => false,
-            FleetChange::Binding => &*id.namespace == self.namespace && depends_on_set(),
+            FleetChange::Nothing | FleetChange::Page(_) => None,
+            FleetChange::Binding => for_set().filter(|_| &*id.namespace == self.namespace),
             FleetChange::Set => {
-                self.fleet.bindings.get(self.namespace).is_some_and(|names| names.contains(&id.name))
-                    && depends_on_set()
+                for_set().filter(|_| self.fleet.bindings.get(self.namespace).is_some_and(|it| it.contains(&id.name)))
             }
             FleetChange::Scores => {
                 let mut add_ons = self.rules.weights.iter().flat_map(|weights| weights.add_ons());
                 let mut expressions = self.rules.predicates.iter().flat_map(|predicates| predicates.expressions());
-                (add_ons.any(|add_on| add_on.resource_name == *id.name) || expressions.any(|it| it.reads_scores))
-                    && self.eligibility(self.fleet.clusters.get(&id.namespace)) == Eligibility::Matching
+                let trigger = match add_ons.any(|add_on| add_on.resource_name == *id.name) {
+                    true => Some(Trigger::Scores),
+                    false => expressions.any(|it| it.reads_scores).then(|| Trigger::Clusters([id.namespace.clone()].into())),
+                };
+                trigger.filter(|_| self.eligibility(self.fleet.clusters.get(&id.namespace)) == Eligibility::Matching)
             }
             FleetChange::Cluster(old) => {
                 let (old, new) = (old.as_deref(), self.fleet.clusters.get(&id.name));
-                match (self.eligibility(old), self.eligibility(new)) {
-                    (Eligibility::Matching, Eligibility::Matching) => {
-                        old.zip(new).is_some_and(|(old, new)| self.differs_for_placement(old, new))
-                    }
-                    (Eligibility::Matching, _) | (_, Eligibility::Matching) => true,
-                    (before, after) => before != after && !self.is_placed,
-                }
+                let trigger = match (self.eligibility(old), self.eligibility(new)) {
+                    (Eligibility::Matching, Eligibility::Matching) => old.zip(new).and_then(|(old, new)| self.compare(old, new)),
+                    (_, Eligibility::Matching) => Some(Trigger::Clusters([id.name.clone()].into())),
+                    (Eligibility::Matching, _) => Some(Trigger::Clusters([].into())),
+                    (before, after) => (before != after && !self.is_placed).then_some(Trigger::Recheck),
+                };
+                trigger.or(self.is_overlapping.then_some(Trigger::Recheck))
             }
         }
     }
@@ -68,14 +76,19 @@ impl DecidedPlacement<'_> {
         }
     }
 
-    /// Whether two versions of a matching cluster can differ in something that the Placement reads.
-    fn differs_for_placement(&self, old: &Cluster, new: &Cluster) -> bool {
-        let PlacementRules { predicates, weights, grouping, .. } = self.rules;
+    /// Returns a trigger if two versions of a matching cluster can differ in something that the Placement reads.
+    fn compare(&self, old: &Cluster, new: &Cluster) -> Option<Trigger> {
+        let PlacementRules { predicates, weights, grouping, spread, .. } = self.rules;
         let weighs = |prioritizer| weights.as_ref().is_ok_and(|weights| weights.of(&prioritizer).is_some());
-        old.taints != new.taints
-            || old.cpu != new.cpu && weighs(Prioritizer::Cpu)
-            || old.memory != new.memory && weighs(Prioritizer::Memory)
+        if old.cpu != new.cpu && weighs(Prioritizer::Cpu) || old.memory != new.memory && weighs(Prioritizer::Memory) {
+            return Some(Trigger::Scores);
+        }
+        let uses_cel = predicates.as_ref().is_ok_and(|predicates| predicates.expressions().next().is_some());
+        let may_have_arrived = uses_cel || old.taints.iter().any(|taint| !new.taints.contains(taint));
+        let differs = may_have_arrived
+            || old.taints != new.taints
             || grouping.as_ref().is_ok_and(|grouping| grouping.group_position(old) != grouping.group_position(new))
-            || predicates.as_ref().is_ok_and(|predicates| predicates.expressions().next().is_some())
+            || spread.iter().flat_map(|spread| spread.constraints()).any(|key| key.domain(old) != key.domain(new));
+        differs.then(|| Trigger::Clusters(may_have_arrived.then(|| new.name().clone()).into_iter().collect()))
     }
 }

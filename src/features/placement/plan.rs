@@ -9,7 +9,7 @@ use super::{
     api,
     decide::{
         Fleet, HubMode, Page, Trigger,
-        explain::{Explanation, explain},
+        explain::{Explanation, Filter, explain},
     },
 };
 use crate::{
@@ -53,9 +53,10 @@ fn explain_all(input: &PlanInput, mode: HubMode, now: Timestamp) -> anyhow::Resu
     // An edited Placement goes last, because an edit reaches a scheduler that has decided the others already.
     placements.sort_by_key(|placement| input.edited.contains(&placement.id));
     for placement in placements {
-        let trigger = if input.edited.contains(&placement.id) { Trigger::Change } else { Trigger::Initial };
-        let explanation = explain(&placement, &fleet, trigger, now);
-        if let Some(why) = explanation.misconfigured.as_ref().filter(|_| trigger == Trigger::Change) {
+        let is_edited = input.edited.contains(&placement.id);
+        let trigger = if is_edited { Trigger::Edit } else { Trigger::first(&placement) };
+        let explanation = explain(&placement, &fleet, &trigger, now);
+        if let Some(why) = explanation.misconfigured.as_ref().filter(|_| is_edited) {
             bail!("Placement {}/{} is misconfigured: {why}", explanation.namespace, explanation.name);
         }
         fleet.pages.set_desired(&placement.id, Some(explanation.pages.clone()));
@@ -102,9 +103,17 @@ fn show_placement(screen: &mut Screen, placement: &Explanation, verbosity: Verbo
     if placement.skipped.is_none() && placement.misconfigured.is_none() {
         screen.line(PLAIN, format_args!("  · {}", placement.message));
     }
-    for filter in placement.filters.iter().filter(|filter| !filter.dropped.is_empty()) {
-        let dropped = listed(filter.dropped.iter().take(most), filter.dropped.len());
-        screen.line(PLAIN, format_args!("  · {} drops {dropped}", filter.name));
+    for (cluster, replaced) in placement.pages.iter().flat_map(|page| &page.leaving) {
+        screen.line(PLAIN, format_args!("  · {cluster} stays listed for the overlap ({replaced})"));
+    }
+    for Filter { name, causes, .. } in &placement.filters {
+        for (cause, clusters) in causes.iter().take(most) {
+            let (dropped, subject) = (listed(clusters.iter().take(most), clusters.len()), if clusters.len() == 1 { "it" } else { "each" });
+            screen.line(PLAIN, format_args!("  · {name:?} drops {dropped}: {subject} {cause}"));
+        }
+        if causes.len() > most {
+            screen.line(ASIDE, format_args!("    and more for {} other causes; -v shows all", causes.len() - most));
+        }
     }
     show_scores(screen, placement, most);
 }

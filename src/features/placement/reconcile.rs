@@ -18,15 +18,15 @@ use tracing::warn;
 
 use super::{
     api,
-    decide::{self, HubMode},
+    decide::{self, HubMode, Warning},
     hub,
     scheduler::Scheduler,
     write::Write,
 };
 use crate::{
     app::{Manager, Task},
-    controller::{Expectation, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Error, Health, Object, ObjectId, Objects, ResourceName, rbac_rule},
+    controller::{Contention, Expectation, Reconciler, Reconciliation, WriteResult, instant_of},
+    k8s::{CacheEvent, Caches, Digest, Error, Health, Object, ObjectId, Objects, ResourceName, rbac_rule},
     metrics::Metrics,
     policy_set::PolicySet,
 };
@@ -35,6 +35,8 @@ use crate::{
 const SLOW_DECISION: Duration = Duration::from_millis(100);
 /// A throttled Placement waits this many times as long as its decision took, so it gets a tenth of the thread.
 const THROTTLE_FACTOR: u32 = 9;
+const COMPETING_SCHEDULER: &str = "Something else keeps rewriting this Placement's decisions or status, so Trimtab \
+    writes them ever more rarely. Stop the other scheduler, such as OCM's placement controller";
 
 pub struct PlacementReconciler {
     client: Client,
@@ -46,6 +48,14 @@ pub struct PlacementReconciler {
     health: HashMap<ResourceName, Health>,
     is_leading: bool,
     throttled_until: HashMap<ObjectId, Instant>,
+    /// The Placements whose writes someone has undone, each with whether that has been reported.
+    contended: HashMap<ObjectId, (Contention, bool)>,
+}
+
+pub enum Outcome {
+    Written(Digest),
+    /// The API server refused the write, so it certainly did not happen.
+    Refused,
 }
 
 impl PlacementReconciler {
@@ -58,6 +68,7 @@ impl PlacementReconciler {
             health: api::needs().0.into_keys().map(|resource| (resource, Health::Syncing)).collect(),
             is_leading: false,
             throttled_until: HashMap::new(),
+            contended: HashMap::new(),
         }
     }
 
@@ -102,6 +113,17 @@ impl PlacementReconciler {
         }
         None
     }
+
+    /// Pauses the writes for a Placement that another scheduler keeps writing too, and says so once.
+    fn back_off(&mut self, placement: &Arc<Object>) -> Option<Reconciliation<Write>> {
+        let (contention, is_reported) = self.contended.get_mut(&placement.id)?;
+        let requeue_at = Some(contention.paused_until(Instant::now())?);
+        let write = (!std::mem::replace(is_reported, true)).then(|| {
+            warn!(object = placement.id.to_string(), "{COMPETING_SCHEDULER}");
+            Write::Warnings(placement.clone(), vec![Warning { reason: "CompetingScheduler", note: COMPETING_SCHEDULER.into() }])
+        });
+        Some(Reconciliation { findings: Vec::new(), write, requeue_at })
+    }
 }
 
 impl Reconciler for PlacementReconciler {
@@ -109,8 +131,7 @@ impl Reconciler for PlacementReconciler {
     /// Policies' statuses must not wait for a tenant's slow Placement.
     const HAS_FINDINGS: bool = false;
     type Write = Write;
-    /// A write has this outcome only if the API server refused it, so that it certainly did not happen.
-    type Outcome = ();
+    type Outcome = Outcome;
 
     fn set_leading(&mut self, is_leading: bool) {
         self.is_leading = is_leading;
@@ -156,6 +177,9 @@ impl Reconciler for PlacementReconciler {
         if !self.may_decide() || self.scheduler.pending_page(id).is_some_and(is_in_cache) {
             return Reconciliation::default();
         }
+        if let Some(paused) = self.back_off(&object) {
+            return paused;
+        }
         let now = Timestamp::now();
         let throttled = if id.resource == api::PLACEMENTS { self.decide(&object, now) } else { None };
         let expires = self.scheduler.expires(id).and_then(|expires| instant_of(expires, now));
@@ -163,24 +187,38 @@ impl Reconciler for PlacementReconciler {
         Reconciliation { findings: Vec::new(), write, requeue_at: throttled.or(expires) }
     }
 
-    fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<()>> {
+    fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Outcome>> {
         self.scheduler.on_write_started(&write);
         let (client, (id, version)) = (self.client.clone(), write.target());
         let expectation = (!matches!(write, Write::Warnings(..))).then_some(Expectation::Replaced(id, version));
         async move {
-            let result = write.send(&client).await;
-            let is_refused = matches!(result, Err(Error::Refused(_) | Error::Forbidden(_)));
-            WriteResult { result, expectation, outcome: is_refused.then_some(()) }
+            let (digest, result) = (write.digest(), write.send(&client).await);
+            let outcome = match result {
+                Ok(()) => digest.map(Outcome::Written),
+                Err(Error::Refused(_) | Error::Forbidden(_)) => Some(Outcome::Refused),
+                Err(_) => None,
+            };
+            WriteResult { result, expectation, outcome }
         }
         .boxed()
     }
 
-    fn after_write(&mut self, id: &ObjectId, (): ()) {
-        self.scheduler.on_write_refused(id);
+    fn after_write(&mut self, id: &ObjectId, outcome: Outcome) {
+        match outcome {
+            Outcome::Refused => self.scheduler.on_write_refused(id),
+            Outcome::Written(write) if self.scheduler.on_written(id, write) => {
+                let (before, is_reported) = self.contended.remove(id).unzip();
+                // Every repetition counts alike, whichever of the Placement's pages it was for.
+                let contention = Contention::after(before.as_ref(), Some(Digest::of(id)), Instant::now());
+                self.contended.insert(id.clone(), (contention, is_reported.unwrap_or_default()));
+            }
+            Outcome::Written(_) => {}
+        }
     }
 
     fn expire(&mut self, now: Instant) {
         self.throttled_until.retain(|_, until| now < *until);
+        self.contended.retain(|_, (contention, _)| !contention.is_over(now));
     }
 }
 

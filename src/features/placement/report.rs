@@ -4,7 +4,7 @@ use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::api;
+use super::api::{self, PlacementSpec, PlacementStatus};
 use crate::{
     k8s::{Conditions, Object, Objects},
     metrics::Gauges,
@@ -12,6 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Placements {
     /// Whether Trimtab schedules Placements. If not, nothing is counted.
     pub enabled: bool,
@@ -21,6 +22,17 @@ pub struct Placements {
     pub satisfied: usize,
     /// The others.
     pub unsatisfied: List<Unsatisfied>,
+    /// The named decision groups that have no cluster.
+    #[serde(default)]
+    pub empty_groups: List<EmptyGroup>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct EmptyGroup {
+    /// The Placement's namespace/name.
+    pub name: Text,
+    /// The group's name.
+    pub group: Text,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -51,7 +63,8 @@ impl Section for PlacementsSection {
         let placements = all(api::PLACEMENTS)?;
         let unsatisfied = List::from_iter(placements.iter().filter_map(|placement| why_unsatisfied(placement)));
         let (clusters, satisfied) = (all(api::CLUSTERS)?.len(), placements.len() - unsatisfied.total);
-        Ok(SectionStatus::new(Placements { enabled, clusters, satisfied, unsatisfied }, None))
+        let empty_groups = placements.iter().flat_map(|placement| empty_groups(placement)).collect();
+        Ok(SectionStatus::new(Placements { enabled, clusters, satisfied, unsatisfied, empty_groups }, None))
     }
 
     fn gauges(it: &Placements) -> Vec<Gauges> {
@@ -59,7 +72,7 @@ impl Section for PlacementsSection {
         Vec::from_iter(it.enabled.then(|| Gauges::new("report_placements", "Placements").by("state", counts)))
     }
 
-    fn show(Placements { enabled, clusters, satisfied, unsatisfied }: &Placements, view: &mut View) {
+    fn show(Placements { enabled, clusters, satisfied, unsatisfied, empty_groups }: &Placements, view: &mut View) {
         if *enabled {
             let totals = vec![
                 ("Satisfied", format!("{satisfied} of {}", satisfied.saturating_add(unsatisfied.total))),
@@ -68,7 +81,10 @@ impl Section for PlacementsSection {
             let table = Table::of(["UNSATISFIED", "REASON", "MESSAGE"], unsatisfied, |it| {
                 (Tone::Notable, [&it.name, &it.reason, &it.message])
             });
-            view.add_part("Placements", totals, vec![table]);
+            let groups = Table::of(["PLACEMENT", "EMPTY GROUP"], empty_groups, |it| (Tone::Notable, [&it.name, &it.group]));
+            view.add_part("Placements", totals, vec![table, groups]);
+            let names = empty_groups.items.iter().map(|group| &group.name);
+            view.name_problems(Tone::Notable, "Placements with an empty decision group", names, empty_groups.total);
             let names = unsatisfied.items.iter().map(|placement| &placement.name);
             view.name_problems(Tone::Notable, "Placements that are not satisfied", names, unsatisfied.total);
         }
@@ -86,4 +102,16 @@ fn why_unsatisfied(placement: &Object) -> Option<Unsatisfied> {
     let (reason, message) =
         condition.map_or(("Unobserved", "It has not been scheduled"), |it| (&it.reason, &it.message));
     Some(Unsatisfied { name: Text::name_of(placement), reason: Text::of(reason), message: Text::of(message) })
+}
+
+/// Returns the groups that a scheduled Placement names and has no cluster for.
+fn empty_groups(placement: &Object) -> Vec<EmptyGroup> {
+    let (spec, status): (PlacementSpec, PlacementStatus) = api::read(placement).unwrap_or_default();
+    let is_scheduled = status.conditions.iter().any(|it| {
+        it.type_ == api::MISCONFIGURED && it.status == "False" && it.observed_generation == Some(placement.generation)
+    });
+    let has_clusters = |name: &str| status.decision_groups.iter().any(|it| it.decision_group_name == name);
+    let named = spec.decision_strategy.group_strategy.decision_groups.iter().map(|group| &group.group_name);
+    let empty = named.filter(|name| is_scheduled && !has_clusters(name));
+    empty.map(|name| EmptyGroup { name: Text::name_of(placement), group: Text::of(name) }).collect()
 }

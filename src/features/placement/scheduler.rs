@@ -7,16 +7,16 @@ use std::{collections::HashMap, fmt::Write as _, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::json;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{
     affected::DecidedPlacement,
     api::{self, PlacementStatus},
-    decide::{self, Fleet, FleetChange, HubMode, PlacementConditions, PlacementRules, Stages, Step, Trigger},
+    decide::{self, CycleState, Fleet, FleetChange, HubMode, PlacementConditions, PlacementRules, Replaced, Stages, Step, Trigger, Warning},
     hub,
     write::{ScoreNotes, Write},
 };
-use crate::k8s::{Object, ObjectId};
+use crate::k8s::{Digest, Object, ObjectId};
 
 /// The length at which OCM cuts off the list of total scores, so that it fits in an Event.
 const MAX_TOTALS_BYTES: usize = 1000;
@@ -31,17 +31,25 @@ pub struct Scheduler {
 struct PlacementState {
     /// The uid and generation of the Placement that `rules` were compiled from.
     spec_version: (Arc<str>, i64),
+    /// The annotation that they were compiled from, whose changes do not raise the generation.
+    overlap: Option<String>,
     rules: PlacementRules,
     /// Why the Placement must be decided again, or `None` if its decision is up to date.
     trigger: Option<Trigger>,
-    /// When a toleration or a score that the decision depends on expires.
-    expires: Option<Timestamp>,
+    /// The triggers of the decisions that failed since the last good one. They still count for the next.
+    deferred: Option<Trigger>,
+    /// When something that the decision depends on expires, and what that triggers.
+    expires: Option<(Timestamp, Trigger)>,
     /// This is `None` before the first decision, and while one of the Placement's sets is invalid.
     conditions: Option<PlacementConditions>,
     is_placed: bool,
+    is_overlapping: bool,
     notes: ScoreNotes,
-    /// The Warning Events that are still to be recorded, each as its reason and its note.
-    pending_warnings: Vec<(&'static str, String)>,
+    /// The warnings of the last decision, and those for which no Event has been recorded yet.
+    warnings: Vec<Warning>,
+    pending_warnings: Vec<Warning>,
+    /// The writes that have been made for this decision. Having to make one again means that someone undid it.
+    written: Vec<Digest>,
     /// The page that was last written, until the watch delivers its next version. The cached version is out of date
     /// until then, and is safe to use only for the decision that the write was made for. The Placement is therefore
     /// not decided again while this is set.
@@ -73,11 +81,12 @@ impl Scheduler {
             }
             change => {
                 for (placement, state) in &mut self.placements {
-                    let (rules, is_placed, fleet) = (&state.rules, state.is_placed, &self.fleet);
-                    let decided = DecidedPlacement { namespace: &placement.namespace, rules, is_placed, fleet };
-                    if state.trigger != Some(Trigger::Change) && decided.is_affected_by(id, &change) {
-                        state.trigger = Some(Trigger::Change);
-                        ids.push(placement.clone());
+                    let PlacementState { ref rules, is_placed, is_overlapping, .. } = *state;
+                    let (namespace, fleet) = (&*placement.namespace, &self.fleet);
+                    let decided = DecidedPlacement { namespace, rules, is_placed, is_overlapping, fleet };
+                    if state.trigger < Some(Trigger::Scores) && let Some(trigger) = decided.trigger(id, &change) {
+                        ids.extend(state.trigger.is_none().then(|| placement.clone()));
+                        trigger.add_to(&mut state.trigger);
                     }
                 }
                 // Balance scores depend on the order of decisions, so that order must not come from a hash map.
@@ -89,32 +98,45 @@ impl Scheduler {
 
     /// Decides the Placement if its decision is out of date, and returns whether it did.
     pub fn decide(&mut self, placement: &Object, now: Timestamp) -> bool {
-        let (id, spec_version) = (&placement.id, (placement.uid.clone(), placement.generation));
-        let state =
-            self.placements.entry(id.clone()).or_insert_with(|| PlacementState::new(placement, Trigger::Initial));
-        if state.spec_version != spec_version {
-            *state = PlacementState {
-                pending_page: state.pending_page.take(),
-                conditions: state.conditions.take(),
-                ..PlacementState::new(placement, Trigger::Change)
-            };
+        let id = &placement.id;
+        let state = self.placements.entry(id.clone()).or_insert_with(|| PlacementState::new(placement));
+        state.recompile(placement);
+        if let Some((_, trigger)) = state.expires.take_if(|(expires, _)| *expires <= now) {
+            trigger.add_to(&mut state.trigger);
         }
-        if state.expires.take_if(|expires| *expires <= now).is_some() {
-            state.trigger = Some(Trigger::Change);
+        // An overlap begins once the successor is listed, which is certain when every page has been written.
+        let pages = self.fleet.pages.desired(id).filter(|_| state.is_overlapping && state.is_placed).unwrap_or_default();
+        if pages.iter().flat_map(|page| page.leaving.values()).any(|it| *it == Replaced::Waiting)
+            && decide::next_step(id, pages, &self.fleet.pages).is_none()
+        {
+            Trigger::Recheck.add_to(&mut state.trigger);
         }
         let Some(trigger) = state.trigger.take_if(|_| state.pending_page.is_none()) else { return false };
-        match decide::decide(id, &state.rules, &self.fleet, trigger, now) {
-            Ok(decide::Decision { stages, pages, conditions, .. }) => {
-                state.is_placed = !conditions.misconfigured.holds && pages.iter().any(|page| !page.clusters.is_empty());
+        trigger.add_to(&mut state.deferred);
+        let trigger = state.deferred.as_ref().unwrap_or(&Trigger::Recheck);
+        let cycle = CycleState::new(id, &self.fleet, now);
+        match decide::decide(&state.rules, trigger, &cycle) {
+            Ok(decide::Decision { stages, pages, conditions, warnings, misconfiguration }) => {
+                if misconfiguration.is_none() {
+                    for ((_, cause), clusters) in stages.causes(&cycle.current, &state.rules, &cycle) {
+                        info!(object = id.to_string(), clusters = clusters.join(","), cause, "deselected");
+                    }
+                    state.deferred = None;
+                }
+                if self.fleet.pages.desired(id) != Some(&pages) || state.conditions.as_ref() != Some(&conditions) {
+                    state.written.clear();
+                }
+                state.is_placed = misconfiguration.is_none() && pages.iter().any(|page| !page.clusters.is_empty());
+                state.is_overlapping = pages.iter().any(|page| !page.leaving.is_empty());
                 state.notes = ScoreNotes { totals: totals(&stages), warning: stages.warning };
                 (state.expires, state.conditions) = (stages.expires, Some(conditions));
+                state.set_warnings(warnings);
                 self.fleet.pages.set_desired(id, Some(pages));
             }
             Err(why) => {
                 (state.is_placed, state.conditions) = (false, None);
-                let event = ("InvalidClusterSet", format!("{why}. The decisions stay as they are until it is fixed"));
-                state.pending_warnings.retain(|waiting| *waiting != event);
-                state.pending_warnings.push(event);
+                let note = format!("{why}. The decisions stay as they are until it is fixed");
+                state.set_warnings(vec![Warning { reason: "InvalidClusterSet", note }]);
             }
         }
         true
@@ -133,7 +155,7 @@ impl Scheduler {
             }
             state.notes = ScoreNotes::default();
             let previous: PlacementStatus = api::status(object).unwrap_or_default();
-            let status = conditions.status(pages, &previous, now);
+            let status = conditions.status(pages, state.spec_version.1, &previous, now);
             // If the Placement is about to be decided again, this status is already out of date.
             if status != previous && state.trigger.is_none() {
                 return Some(Write::Status(object.clone(), json!(status)));
@@ -142,9 +164,9 @@ impl Scheduler {
         (!state.pending_warnings.is_empty()).then(|| Write::Warnings(object.clone(), state.pending_warnings.clone()))
     }
 
-    /// Returns when the Placement must be decided again because a toleration or a score expires.
+    /// Returns when the Placement must be decided again because a toleration, a score or an overlap expires.
     pub fn expires(&self, placement: &ObjectId) -> Option<Timestamp> {
-        self.placements.get(placement)?.expires
+        self.placements.get(placement)?.expires.as_ref().map(|(time, _)| *time)
     }
 
     /// Returns the page for which the watch event of our write is still expected, with its cached version.
@@ -173,6 +195,16 @@ impl Scheduler {
         self.placements.get_mut(placement).into_iter().for_each(|state| state.pending_page = None);
     }
 
+    /// Records that a write has succeeded, and returns whether it had been made for this decision before.
+    pub fn on_written(&mut self, placement: &ObjectId, write: Digest) -> bool {
+        let Some(PlacementState { written, .. }) = self.placements.get_mut(placement) else { return false };
+        let is_repeated = written.contains(&write);
+        // Restoring many pages at once counts as one repetition.
+        written.retain(|_| !is_repeated);
+        written.push(write);
+        is_repeated
+    }
+
     pub fn forget(&mut self, placement: &ObjectId) {
         if self.placements.remove(placement).is_some() {
             self.fleet.pages.set_desired(placement, None);
@@ -186,20 +218,43 @@ impl Scheduler {
 }
 
 impl PlacementState {
-    fn new(placement: &Object, trigger: Trigger) -> Self {
-        let rules = PlacementRules::compile(placement);
-        let warning = ("FieldIgnored", format!("Set, and without effect: {}", rules.ignored.join(", ")));
+    fn new(placement: &Object) -> Self {
         Self {
             spec_version: (placement.uid.clone(), placement.generation),
-            pending_warnings: if rules.ignored.is_empty() { Vec::new() } else { vec![warning] },
-            rules,
-            trigger: Some(trigger),
+            overlap: placement.annotation(api::OVERLAP_ANNOTATION).map(Into::into),
+            rules: PlacementRules::compile(placement),
+            trigger: Some(Trigger::first(placement)),
+            deferred: None,
             expires: None,
             conditions: None,
             is_placed: false,
+            is_overlapping: false,
             notes: ScoreNotes::default(),
+            warnings: Vec::new(),
+            pending_warnings: Vec::new(),
+            written: Vec::new(),
             pending_page: None,
         }
+    }
+
+    /// Compiles the rules again if the Placement has been edited.
+    fn recompile(&mut self, placement: &Object) {
+        let spec_version = (placement.uid.clone(), placement.generation);
+        let overlap = placement.annotation(api::OVERLAP_ANNOTATION);
+        if self.spec_version != spec_version || self.overlap.as_deref() != overlap {
+            let trigger = if self.spec_version == spec_version { Trigger::Recheck } else { Trigger::Edit };
+            trigger.add_to(&mut self.trigger);
+            (self.spec_version, self.overlap) = (spec_version, overlap.map(Into::into));
+            self.rules = PlacementRules::compile(placement);
+            self.warnings.clear();
+            self.written.clear();
+        }
+    }
+
+    fn set_warnings(&mut self, warnings: Vec<Warning>) {
+        let is_due = |it: &&Warning| !self.warnings.contains(it) || self.pending_warnings.contains(it);
+        self.pending_warnings = warnings.iter().filter(is_due).cloned().collect();
+        self.warnings = warnings;
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A write to an existing object fails if that object has changed since the write was computed.
 
-use std::sync::Arc;
+use std::{mem::discriminant, sync::Arc};
 
 use json_patch::PatchOperation;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -12,9 +12,9 @@ use tracing::info;
 
 use super::{
     api::{ClusterDecision, PlacementDecisionStatus},
-    decide::{Name, Step},
+    decide::{Leaving, Name, Step, Warning},
 };
-use crate::k8s::{Error, EventType, Kind, NewEvent, Object, ObjectId, events, patch, writer};
+use crate::k8s::{Digest, Error, EventType, Kind, NewEvent, Object, ObjectId, events, patch, writer};
 
 /// What the Events about a Placement's pages say about its scores.
 #[derive(Clone, Debug, Default)]
@@ -35,8 +35,8 @@ pub enum Write {
     Status(Arc<Object>, Value),
     /// A patch to an object that Trimtab does not own.
     Repair(Arc<Object>, Vec<PatchOperation>),
-    /// Warning Events to record on the object, each as its reason and its note.
-    Warnings(Arc<Object>, Vec<(&'static str, String)>),
+    /// Warning Events to record on the object.
+    Warnings(Arc<Object>, Vec<Warning>),
 }
 
 impl Write {
@@ -44,10 +44,20 @@ impl Write {
     pub fn target(&self) -> (ObjectId, Option<Arc<Object>>) {
         match self {
             Self::Page { step: Step::Create(id, _), .. } => (id.clone(), None),
-            Self::Page { step: Step::SetClusters(it, _) | Step::SetLabels(it, _) | Step::Delete(it), .. }
+            Self::Page { step: Step::SetClusters(it, ..) | Step::SetLabels(it, _) | Step::Delete(it), .. }
             | Self::Status(it, _)
             | Self::Repair(it, _)
             | Self::Warnings(it, _) => (it.id.clone(), Some(it.clone())),
+        }
+    }
+
+    /// Identifies a write to a Placement's pages or status by what it writes.
+    pub fn digest(&self) -> Option<Digest> {
+        match self {
+            Self::Page { step: Step::SetClusters(page, clusters, leaving), .. } => Some(Digest::of((&page.id, clusters, leaving))),
+            Self::Page { step, .. } => Some(Digest::of((self.target().0, discriminant(step)))),
+            Self::Status(placement, _) => Some(Digest::of(&placement.id)),
+            Self::Repair(..) | Self::Warnings(..) => None,
         }
     }
 
@@ -59,7 +69,7 @@ impl Write {
                 ensure_changed(&object, writer::patch(client, &object, operations, &writer::repair_params()).await?)
             }
             Self::Warnings(object, warnings) => {
-                for (reason, note) in warnings {
+                for Warning { reason, note } in warnings {
                     let event = NewEvent { type_: EventType::Warning, reason: reason.into(), note };
                     events::publish_once(client, &object, &event).await;
                 }
@@ -89,8 +99,8 @@ async fn apply_step(client: &Client, placement: &Object, step: Step, notes: Scor
             let metadata = json!({"name": id.name, "labels": labels, "ownerReferences": [owner]});
             record_event(&writer::create_bare(client, &kind, &id, metadata).await?, "Create", None).await;
         }
-        Step::SetClusters(page, clusters) => {
-            put_status(client, &page, json!(decision_status(&clusters))).await?;
+        Step::SetClusters(page, clusters, leaving) => {
+            put_status(client, &page, json!(decision_status(&clusters, &leaving))).await?;
             info!(object = page.id.to_string(), clusters = clusters.join(","), "changed");
             record_event(&page, "Update", notes.warning).await;
             if let Some(totals) = notes.totals {
@@ -112,8 +122,9 @@ async fn apply_step(client: &Client, placement: &Object, step: Step, notes: Scor
     Ok(())
 }
 
-pub(super) fn decision_status(clusters: &[Name]) -> PlacementDecisionStatus {
-    let decision = |name: &Name| ClusterDecision { cluster_name: name.clone(), reason: String::new(), score: None };
+pub(super) fn decision_status(clusters: &[Name], leaving: &Leaving) -> PlacementDecisionStatus {
+    let reason = |name: &Name| leaving.get(name).map(ToString::to_string).unwrap_or_default();
+    let decision = |name: &Name| ClusterDecision { cluster_name: name.clone(), reason: reason(name), score: None };
     PlacementDecisionStatus { decisions: clusters.iter().map(decision).collect() }
 }
 

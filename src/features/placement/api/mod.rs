@@ -32,6 +32,8 @@ pub const PLACEMENT_LABEL: &str = "cluster.open-cluster-management.io/placement"
 pub const GROUP_NAME_LABEL: &str = "cluster.open-cluster-management.io/decision-group-name";
 pub const GROUP_INDEX_LABEL: &str = "cluster.open-cluster-management.io/decision-group-index";
 pub const DISABLE_ANNOTATION: &str = "cluster.open-cluster-management.io/experimental-scheduling-disable";
+/// For how long a replaced cluster stays listed beside its successor.
+pub const OVERLAP_ANNOTATION: &str = "trimtab.dev/move-overlap";
 
 /// The types of a Placement's conditions.
 pub const MISCONFIGURED: &str = "PlacementMisconfigured";

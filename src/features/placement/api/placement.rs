@@ -14,7 +14,6 @@ use k8s_openapi::apimachinery::pkg::{
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Effect, cluster::KEY};
 
@@ -53,9 +52,8 @@ pub struct PlacementSpec {
     pub prioritizer_policy: PrioritizerPolicy,
     /// How the selected clusters are divided.
     pub decision_strategy: DecisionStrategy,
-    /// Accepted, and ignored.
-    #[schemars(with = "Option<serde_json::Map<String, Value>>")]
-    pub spread_policy: Value,
+    /// How the selected clusters are spread over regions, zones or other domains.
+    pub spread_policy: SpreadPolicy,
     /// Accepted, and ignored: a page is sorted by name.
     pub sort_by: Option<String>,
     /// Accepted, and ignored.
@@ -174,6 +172,46 @@ pub struct AddOn {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+pub struct SpreadPolicy {
+    /// Earlier constraints count more, and each later one applies within the domains of those before it.
+    #[schemars(length(max = MAX_SPREAD_CONSTRAINTS))]
+    pub spread_constraints: Vec<SpreadConstraint>,
+}
+
+pub const MAX_SPREAD_CONSTRAINTS: usize = 8;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SpreadConstraint {
+    /// The label or claim to spread by. The clusters that have the same value form one domain.
+    #[schemars(length(max = 316), regex(pattern = KEY))]
+    pub topology_key: String,
+    /// Whether topologyKey names a label or a claim.
+    pub topology_key_type: TopologyKeyType,
+    /// With DoNotSchedule, a domain gets at most this many clusters more than the least used domain has.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1))]
+    pub max_skew: i32,
+    /// DoNotSchedule selects fewer clusters rather than exceed maxSkew. ScheduleAnyway prefers the least used domain.
+    #[serde(default)]
+    pub when_unsatisfiable: WhenUnsatisfiable,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub enum TopologyKeyType {
+    Label,
+    Claim,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenUnsatisfiable {
+    DoNotSchedule,
+    #[default]
+    ScheduleAnyway,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 pub struct DecisionStrategy {
     /// The groups, for a rollout in stages.
     pub group_strategy: GroupStrategy,
@@ -248,7 +286,7 @@ pub struct PlacementDecisionStatus {
 pub struct ClusterDecision {
     /// The ManagedCluster's name.
     pub cluster_name: Arc<str>,
-    /// Always empty.
+    /// Empty, unless the cluster has been replaced and is listed only for the time of trimtab.dev/move-overlap.
     pub reason: String,
     /// Never set.
     #[serde(skip_serializing_if = "Option::is_none")]

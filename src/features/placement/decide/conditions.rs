@@ -3,13 +3,14 @@
 
 use jiff::Timestamp;
 
-use super::{Misconfiguration, Page, PlacementRules};
+use super::{Misconfiguration, Page, PlacementRules, Stages};
 use crate::{
     features::placement::api::{self, GroupStatus, PlacementStatus},
     k8s::ConditionValue,
 };
 
 /// The conditions PlacementMisconfigured and PlacementSatisfied, without their timestamps.
+#[derive(PartialEq)]
 pub struct PlacementConditions {
     pub misconfigured: ConditionValue,
     pub satisfied: ConditionValue,
@@ -20,7 +21,7 @@ impl PlacementConditions {
     pub(super) fn of(
         rules: &PlacementRules,
         bound_sets: &[&str],
-        has_candidates: bool,
+        stages: &Stages,
         selected: usize,
         misconfiguration: Option<&Misconfiguration>,
     ) -> Self {
@@ -32,9 +33,12 @@ impl PlacementConditions {
         } else if eligible_sets.is_empty() {
             let sets = rules.sets.join(",");
             unmet("NoIntersection", &format!("None of ManagedClusterSets [{sets}] is bound to placement namespace"))
-        } else if !has_candidates {
+        } else if stages.candidates.is_empty() {
             let message = format!("All ManagedClusterSets [{}] have no member ManagedCluster", eligible_sets.join(","));
             unmet("AllManagedClusterSetsEmpty", &message)
+        } else if let Some((_, key)) = stages.selection.ruled_out.first().filter(|_| unscheduled > 0 || selected == 0) {
+            let message = format!("spreadPolicy allows only {selected} clusters, because of the {key}");
+            unmet("NotAllDecisionsScheduled", &message)
         } else if selected == 0 {
             unmet("NoManagedClusterMatched", "No ManagedCluster matches any of the cluster predicate")
         } else if misconfiguration.is_some() {
@@ -53,11 +57,11 @@ impl PlacementConditions {
         Self { misconfigured, satisfied }
     }
 
-    /// Builds the Placement's status. It equals `previous` if neither the conditions nor the pages have changed.
-    pub fn status(&self, pages: &[Page], previous: &PlacementStatus, now: Timestamp) -> PlacementStatus {
+    /// Builds the Placement's status. It equals `previous` if nothing that it reports has changed.
+    pub fn status(&self, pages: &[Page], generation: i64, previous: &PlacementStatus, now: Timestamp) -> PlacementStatus {
         let mut conditions = previous.conditions.clone();
-        self.misconfigured.set(api::MISCONFIGURED, &mut conditions, None, now);
-        self.satisfied.set(api::SATISFIED, &mut conditions, None, now);
+        self.misconfigured.set(api::MISCONFIGURED, &mut conditions, Some(generation), now);
+        self.satisfied.set(api::SATISFIED, &mut conditions, Some(generation), now);
         let groups = Vec::from_iter(pages.chunk_by(|a, b| a.group_index == b.group_index).map(|pages| GroupStatus {
             decision_group_index: pages[0].group_index,
             decision_group_name: pages[0].group_name.clone(),

@@ -1,9 +1,7 @@
 //! Makes one decision: it finds the candidate clusters, runs the stages and computes the conditions.
 
-use jiff::Timestamp;
-
 use super::{
-    Cluster, CycleState, Fleet, Misconfiguration, Page, PlacementConditions, PlacementRules, Set, Stages, Trigger,
+    Cluster, CycleState, Fleet, Misconfiguration, Page, PlacementConditions, PlacementRules, Set, Stages, Trigger, Warning, warnings,
 };
 use crate::k8s::{ObjectId, validation};
 
@@ -13,17 +11,13 @@ pub struct Decision<'a> {
     pub pages: Vec<Page>,
     pub misconfiguration: Option<Misconfiguration>,
     pub conditions: PlacementConditions,
+    pub warnings: Vec<Warning>,
 }
 
 /// Schedules one Placement. It fails if one of its sets has an invalid selector, because the members of that set
 /// are then unknown, which is not the same as none.
-pub fn decide<'a>(
-    placement: &ObjectId,
-    rules: &PlacementRules,
-    fleet: &'a Fleet,
-    trigger: Trigger,
-    now: Timestamp,
-) -> Result<Decision<'a>, String> {
+pub fn decide<'a>(rules: &'a PlacementRules, trigger: &Trigger, state: &CycleState<'a>) -> Result<Decision<'a>, String> {
+    let CycleState { placement, fleet, .. } = *state;
     let sets = Vec::from_iter(fleet.bound_sets(&placement.namespace).filter(|(name, _)| rules.allows_set(name)));
     for (name, set) in &sets {
         if let Set::Invalid(why) = set {
@@ -32,14 +26,15 @@ pub fn decide<'a>(
     }
     let is_candidate = |it: &&Cluster| !it.object.deleting && sets.iter().any(|(_, set)| set.has(it));
     let mut stages = Stages { candidates: fleet.clusters.values().filter(is_candidate).collect(), ..Stages::default() };
-    let outcome = stages.run(&placement.name, rules, trigger, &CycleState::new(placement, fleet, now));
+    let outcome = stages.run(rules, trigger, state);
+    let mut warnings = Vec::from_iter(warnings::of_rules(rules));
+    warnings.extend(outcome.iter().flat_map(|pages| warnings::of_result(rules, &stages, pages)));
     let misconfiguration = outcome.as_ref().err().cloned();
     let pages = outcome.unwrap_or_else(|_| last_good_pages(placement, fleet));
     let bound_sets = Vec::from_iter(fleet.bound_sets(&placement.namespace).map(|(name, _)| &**name));
-    let selected = pages.iter().map(|page| page.clusters.len()).sum();
-    let conditions =
-        PlacementConditions::of(rules, &bound_sets, !stages.candidates.is_empty(), selected, misconfiguration.as_ref());
-    Ok(Decision { stages, pages, misconfiguration, conditions })
+    let selected = pages.iter().map(|page| page.selected().count()).sum();
+    let conditions = PlacementConditions::of(rules, &bound_sets, &stages, selected, misconfiguration.as_ref());
+    Ok(Decision { stages, pages, misconfiguration, conditions, warnings })
 }
 
 /// Returns the pages that a misconfigured Placement keeps. Emptying them would make consumers remove their

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Cluster, CycleState, Decision, Fleet, Name, Page, PlacementRules, Trigger, decide, decision, is_skipped};
+use super::{CycleState, Decision, Fleet, Name, Page, PlacementRules, Trigger, causes::Stage, decide, decision, is_skipped};
 use crate::k8s::Object;
 
 #[derive(Debug, Default, Serialize)]
@@ -43,9 +43,10 @@ impl Explanation {
 
 #[derive(Debug, Serialize)]
 pub struct Filter {
-    /// The filter's name, which is `ClusterSets`, `Predicate` or `TaintToleration`.
-    pub name: &'static str,
+    pub name: Stage,
     pub dropped: Vec<Name>,
+    /// The same clusters, grouped by what the filter found wrong with them.
+    pub causes: BTreeMap<String, Vec<Name>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,10 +58,8 @@ pub struct Scoring {
 
 /// Decides a Placement and explains the result.
 ///
-/// Pass [`Trigger::Initial`] for a stored Placement and [`Trigger::Change`] for an edited one, as `trimtab run`
-/// would. For the Balance scores of later Placements to include this decision, pass its pages to
-/// `fleet.pages.set_desired`.
-pub fn explain(placement: &Object, fleet: &Fleet, trigger: Trigger, now: Timestamp) -> Explanation {
+/// For the Balance scores of later Placements to include this decision, pass its pages to `fleet.pages.set_desired`.
+pub fn explain(placement: &Object, fleet: &Fleet, trigger: &Trigger, now: Timestamp) -> Explanation {
     let (id, rules) = (&placement.id, PlacementRules::compile(placement));
     let state = CycleState::new(id, fleet, now);
     let base = Explanation {
@@ -72,9 +71,9 @@ pub fn explain(placement: &Object, fleet: &Fleet, trigger: Trigger, now: Timesta
     };
     let decision = match is_skipped(placement) {
         true => Err("it is being deleted, or its scheduling is disabled".into()),
-        false => decide(id, &rules, fleet, trigger, now),
+        false => decide(&rules, trigger, &state),
     };
-    let Decision { stages, pages, misconfiguration, conditions } = match decision {
+    let Decision { stages, pages, misconfiguration, conditions, warnings } = match decision {
         Ok(decision) => decision,
         Err(why) => {
             let pages = base.current_pages.clone();
@@ -82,30 +81,27 @@ pub fn explain(placement: &Object, fleet: &Fleet, trigger: Trigger, now: Timesta
         }
     };
     let by_name = |scores: Vec<i64>| stages.feasible.iter().map(|it| it.name().clone()).zip(scores).collect();
-    let filter = |name, before: &[&Cluster], after: &[&Cluster]| {
-        let is_dropped = |name: &&Name| after.binary_search_by(|it| it.name().cmp(name)).is_err();
-        Filter { name, dropped: before.iter().map(|it| it.name()).filter(is_dropped).cloned().collect() }
-    };
-    let filters = [
-        filter("ClusterSets", &Vec::from_iter(fleet.clusters.values()), &stages.candidates),
-        filter("Predicate", &stages.candidates, &stages.matching),
-        filter("TaintToleration", &stages.matching, &stages.feasible),
-    ];
-    let prioritizers = rules.weights.iter().flat_map(|weights| &weights.0).map(|(prioritizer, weight)| Scoring {
+    // A misconfigured Placement may have skipped stages, which would look as if they had dropped every cluster.
+    let is_valid = misconfiguration.is_none();
+    let causes = stages.causes(fleet.clusters.keys().filter(|_| is_valid), &rules, &state);
+    let filters = [Stage::ClusterSets, Stage::Predicate, Stage::TaintToleration, Stage::Spread].map(|name| {
+        let of_stage = causes.iter().filter(|((stage, _), _)| *stage == name);
+        let causes = BTreeMap::from_iter(of_stage.map(|((_, cause), clusters)| (cause.clone(), clusters.clone())));
+        let dropped = BTreeSet::from_iter(causes.values().flatten().cloned());
+        Filter { name, dropped: dropped.into_iter().collect(), causes }
+    });
+    let prioritizers = rules.weights.iter().flat_map(|weights| &weights.prioritizers).map(|(prioritizer, weight)| Scoring {
         name: prioritizer.to_string(),
         weight: *weight,
         scores: by_name(prioritizer.scores(&stages.feasible, &state)),
     });
-    let ignored = rules.ignored.iter().map(|field| format!("{field} has no effect"));
     let failures = rules.predicates.iter().filter_map(|it| it.first_failure(&stages.candidates, fleet));
-    let is_valid = misconfiguration.is_none();
     Explanation {
-        warnings: stages.warning.iter().cloned().chain(failures).chain(ignored).collect(),
-        // A misconfigured Placement may have skipped stages, which would look as if they had dropped every cluster.
+        warnings: stages.warning.iter().cloned().chain(failures.filter(|_| is_valid)).chain(warnings.into_iter().map(|it| it.note)).collect(),
         filters: filters.into_iter().filter(|_| is_valid).collect(),
         prioritizers: prioritizers.filter(|_| is_valid).collect(),
         totals: by_name(stages.totals.clone()),
-        selected: pages.iter().flat_map(|page| page.clusters.iter().cloned()).collect(),
+        selected: pages.iter().flat_map(|page| page.selected().cloned()).collect(),
         pages,
         misconfigured: misconfiguration.map(|misconfiguration| misconfiguration.to_string()),
         reason: conditions.satisfied.reason,

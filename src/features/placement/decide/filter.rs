@@ -2,10 +2,10 @@
 
 use super::{
     Cluster, Fleet,
-    cel::{Evaluator, Expression},
+    cel::{Evaluator, Expression, Failure},
     selector::ClusterSelector,
 };
-use crate::features::placement::api;
+use crate::{features::placement::api, terminal::enumerated};
 
 /// The most CEL expressions that a Placement may have. Each stays in memory, compiled, while the Placement exists.
 const MAX_EXPRESSIONS: usize = 64;
@@ -32,14 +32,40 @@ impl Predicates {
         predicates.into_iter().map(compile).collect::<Result<_, _>>().map(Self)
     }
 
-    /// Returns the clusters that pass. A CEL expression that fails counts as false, but it is an error if the
-    /// expressions together exceed the cost limit.
+    /// Returns the clusters that pass. A CEL expression that fails on a cluster's data counts as false. It is an error
+    /// if an expression has a type error, or if the expressions together exceed the cost limit.
     pub fn filter<'a>(&self, clusters: &[&'a Cluster], fleet: &Fleet) -> Result<Vec<&'a Cluster>, String> {
-        let mut evaluator = Evaluator::new(fleet, clusters.len());
-        let passes =
-            |cluster: &&Cluster| self.any(cluster, |expression| evaluator.evaluate(expression, cluster) == Ok(true));
+        let (mut evaluator, mut type_errors, mut has_held) = (Evaluator::new(fleet, clusters.len()), Vec::new(), Vec::new());
+        let passes = |cluster: &&'a Cluster| {
+            self.any(cluster, |expression| {
+                let result = evaluator.evaluate(expression, cluster);
+                match &result {
+                    Ok(true) if expression.parses_json && !has_held.contains(&&expression.source) => {
+                        has_held.push(&expression.source)
+                    }
+                    Err(Failure::Type(why)) => type_errors.push((expression, cluster.name(), why.clone())),
+                    _ => {}
+                }
+                matches!(result, Ok(true))
+            })
+        };
         let passing = clusters.iter().copied().filter(passes).collect();
-        evaluator.finish().map(|()| passing)
+        // The types in parsed JSON are up to each cluster, and one cluster's odd claim must not stop a Placement.
+        match type_errors.iter().find(|(expression, ..)| !has_held.contains(&&expression.source)) {
+            Some((expression, cluster, why)) => Err(format!("type error on {cluster} in {:.200}: {why:.300}", expression.source)),
+            None => evaluator.finish().map(|()| passing),
+        }
+    }
+
+    /// Names the first selector or expression of each predicate that the cluster does not match.
+    pub fn mismatch(&self, cluster: &Cluster, evaluator: &mut Evaluator) -> String {
+        let mismatches = self.0.iter().filter_map(|Predicate { selector, expressions }| {
+            selector.mismatch(cluster).or_else(|| {
+                let unmet = expressions.iter().find(|it| !matches!(evaluator.evaluate(it, cluster), Ok(true)))?;
+                Some(format!("the CEL expression {:.200}", unmet.source))
+            })
+        });
+        format!("does not match {}", enumerated(mismatches, "or"))
     }
 
     /// Describes the first CEL error that made a cluster drop out. Scheduling treats such an error as a mismatch,
@@ -63,7 +89,7 @@ impl Predicates {
         self.any(cluster, |_| true)
     }
 
-    fn any(&self, cluster: &Cluster, mut is_true: impl FnMut(&Expression) -> bool) -> bool {
+    fn any<'s>(&'s self, cluster: &Cluster, mut is_true: impl FnMut(&'s Expression) -> bool) -> bool {
         self.0.is_empty()
             || self.0.iter().any(|it| it.selector.matches(cluster) && it.expressions.iter().all(&mut is_true))
     }

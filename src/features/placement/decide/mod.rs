@@ -1,5 +1,6 @@
 //! Decides which clusters a Placement selects and which pages list them. Nothing here has a client or a clock.
 
+mod causes;
 mod cel;
 mod cluster;
 mod conditions;
@@ -8,14 +9,19 @@ pub mod explain;
 mod filter;
 mod fleet;
 mod order;
+mod overlap;
 mod page;
 mod page_store;
 mod rules;
 pub mod score;
+mod select;
 mod selector;
+mod spread;
 mod stages;
 mod state;
 mod taints;
+mod trigger;
+mod warnings;
 
 pub use self::{
     cel::STACK_BYTES,
@@ -24,8 +30,11 @@ pub use self::{
     decision::{Decision, decide},
     fleet::{Fleet, FleetChange, HubMode, Set},
     order::{Step, next_step},
+    overlap::{Leaving, Replaced},
     page::Page,
     rules::{Misconfiguration, PlacementRules, is_skipped},
-    stages::{Stages, Trigger},
+    stages::Stages,
+    trigger::Trigger,
+    warnings::Warning,
     state::CycleState,
 };

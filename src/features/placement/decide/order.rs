@@ -9,7 +9,8 @@ use std::{
 };
 
 use super::{
-    Name, Page,
+    Leaving, Name, Page,
+    page::leaving_among,
     page_store::{PageStore, StoredPage},
 };
 use crate::{
@@ -23,7 +24,7 @@ use crate::{
 pub enum Step {
     /// Creates an empty page with these labels. The clusters are in the status, which a create cannot set.
     Create(ObjectId, Strings),
-    SetClusters(Arc<Object>, Vec<Name>),
+    SetClusters(Arc<Object>, Vec<Name>, Leaving),
     SetLabels(Arc<Object>, Strings),
     Delete(Arc<Object>),
 }
@@ -46,28 +47,40 @@ pub fn next_step(placement: &ObjectId, desired: &[Page], store: &PageStore) -> O
     let must_keep = |stored: &StoredPage| {
         Vec::from_iter(stored.clusters.iter().filter(|it| has_label(stored) && moving.contains(it)).cloned())
     };
-    let (done, pending): (Vec<_>, Vec<_>) = pages.iter().partition(|(page, stored)| page.clusters == stored.clusters);
+    let (done, pending): (Vec<_>, Vec<_>) = pages.iter().partition(|(page, stored)| page.clusters == stored.clusters && page.leaving == stored.leaving);
+    let leaving = Leaving::from_iter(desired.iter().flat_map(|page| page.leaving.clone()));
+    let set = |stored: &StoredPage, clusters: Vec<Name>| {
+        let leaving = leaving_among(&clusters, &leaving);
+        Step::SetClusters(stored.object.clone(), clusters, leaving)
+    };
 
     let relabel = done.iter().find_map(|(page, stored)| {
         let labels = with_policy_labels(page.labels(&placement.name), &stored.object);
         (labels != stored.object.labels().to_map()).then(|| Step::SetLabels(stored.object.clone(), labels))
     });
+    // A replaced cluster is marked before another page lists its successor. Otherwise a new leader would find one
+    // cluster too many, and drop one at once.
+    let mark = || {
+        let is_unmarked = |page: &StoredPage| leaving.keys().any(|it| has(page, it) && !page.leaving.contains_key(it));
+        let stored = store.of(placement).find(|page| is_unmarked(page))?;
+        store.of(placement).nth(1).map(|_| set(stored, stored.clusters.clone()))
+    };
     let finish = || {
         let (page, stored) = pending.iter().find(|(_, stored)| must_keep(stored).is_empty())?;
-        Some(Step::SetClusters(stored.object.clone(), page.clusters.clone()))
+        Some(set(stored, page.clusters.clone()))
     };
     // Pages that swap clusters would wait for each other, so one of them briefly lists both its old and new ones.
     let widen = || {
         let (page, stored) = pending.iter().find(|(page, _)| page.clusters.iter().any(|it| moving.contains(it)))?;
         let both = BTreeSet::from_iter(page.clusters.iter().cloned().chain(must_keep(stored)));
-        Some(Step::SetClusters(stored.object.clone(), Vec::from_iter(both)))
+        Some(set(stored, Vec::from_iter(both)))
     };
     let delete = || {
         let names: HashSet<_> = desired.iter().map(|page| &page.name).collect();
         let surplus = store.of(placement).find(|it| !names.contains(&it.object.id.name) && !it.object.deleting)?;
         Some(Step::Delete(surplus.object.clone()))
     };
-    relabel.or_else(finish).or_else(widen).or_else(delete)
+    relabel.or_else(mark).or_else(finish).or_else(widen).or_else(delete)
 }
 
 /// Adds the labels that a MetadataPolicy has set on the page. Any other extra label is removed, but the policy

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 
-use super::{Cluster, Name, selector::ClusterSelector};
+use super::{Cluster, Leaving, Name, selector::ClusterSelector};
 use crate::{
     features::placement::api::{self, GroupStrategy},
     k8s::Strings,
@@ -14,7 +14,7 @@ const PAGE_SIZE: usize = 100;
 const INFIX: &str = "-decision-";
 
 /// The content of one PlacementDecision of a Placement.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Page {
     pub name: Name,
@@ -22,12 +22,20 @@ pub struct Page {
     pub group_name: String,
     /// The clusters that the page lists, sorted by name.
     pub clusters: Vec<Name>,
+    /// Those of them that have been replaced.
+    #[serde(skip_serializing_if = "Leaving::is_empty")]
+    pub leaving: Leaving,
 }
 
 impl Page {
     /// Returns the only page of a Placement that selects nothing.
     pub fn empty(placement: &str) -> Self {
-        Self { name: page_name(placement, 1), group_index: 0, group_name: String::new(), clusters: Vec::new() }
+        Self { name: page_name(placement, 1), ..Self::default() }
+    }
+
+    /// Returns the clusters that the page lists and that have not been replaced.
+    pub fn selected(&self) -> impl Iterator<Item = &Name> {
+        self.clusters.iter().filter(|it| !self.leaving.contains_key(*it))
     }
 
     /// Returns the name of the Placement that would give one of its pages this name.
@@ -42,6 +50,10 @@ impl Page {
             (api::GROUP_INDEX_LABEL.into(), self.group_index.to_string()),
         ])
     }
+}
+
+pub(super) fn leaving_among<'a>(clusters: impl IntoIterator<Item = &'a Name>, leaving: &Leaving) -> Leaving {
+    clusters.into_iter().filter_map(|name| leaving.get(name).map(|replaced| (name.clone(), *replaced))).collect()
 }
 
 fn page_name(placement: &str, number: usize) -> Name {
@@ -79,14 +91,18 @@ impl Grouping {
         self.named.iter().position(|(_, selector)| selector.matches(cluster)).unwrap_or(self.named.len())
     }
 
-    pub fn pages(&self, placement: &str, selected: &[&Cluster]) -> Vec<Page> {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.named.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub fn pages(&self, placement: &str, listed: &[&Cluster], leaving: &Leaving) -> Vec<Page> {
         let size = match self.size {
             Size::Clusters(clusters) => clusters as f64,
             // OCM computes this in floating point, where 7% of 100 rounds up to 8, and our groups must match its.
-            Size::Percent(percent) => (f64::from(percent) / 100.0 * selected.len() as f64).ceil(),
+            Size::Percent(percent) => (f64::from(percent) / 100.0 * listed.len() as f64).ceil(),
         };
         let size = if size >= 1.0 { size as usize } else { usize::MAX };
-        let mut placed = Vec::from_iter(selected.iter().map(|cluster| (self.group_position(cluster), cluster.name())));
+        let mut placed = Vec::from_iter(listed.iter().map(|cluster| (self.group_position(cluster), cluster.name())));
         placed.sort_unstable();
         let groups = placed.chunk_by(|a, b| a.0 == b.0).flat_map(|run| run.chunks(size)).zip(0..);
         let pages = groups.flat_map(|(group, index)| group.chunks(PAGE_SIZE).map(move |page| (page, index)));
@@ -95,6 +111,7 @@ impl Grouping {
             group_index,
             group_name: self.named.get(page[0].0).map(|(name, _)| name.clone()).unwrap_or_default(),
             clusters: page.iter().map(|(_, name)| Name::clone(name)).collect(),
+            leaving: leaving_among(page.iter().map(|(_, name)| *name), leaving),
         }));
         if pages.is_empty() { vec![Page::empty(placement)] } else { pages }
     }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Name, Page};
+use super::{Leaving, Name, Page, Replaced};
 use crate::{
     features::placement::api::{self, PlacementDecisionStatus},
     k8s::{Object, ObjectId},
@@ -16,6 +16,7 @@ pub struct StoredPage {
     pub object: Arc<Object>,
     /// The clusters in its status, sorted by name.
     pub clusters: Vec<Name>,
+    pub leaving: Leaving,
 }
 
 impl StoredPage {
@@ -31,6 +32,7 @@ impl StoredPage {
             group_index: labels.get(api::GROUP_INDEX_LABEL).and_then(|index| index.parse().ok()).unwrap_or(0),
             group_name: labels.get(api::GROUP_NAME_LABEL).map(String::from).unwrap_or_default(),
             clusters: self.clusters.clone(),
+            leaving: self.leaving.clone(),
         }
     }
 
@@ -102,17 +104,18 @@ impl PageStore {
         let shared = |name: &Name| self.usage.0.get_key_value(name).map_or(name, |(known, _)| known).clone();
         let mut clusters = Vec::from_iter(status.decisions.iter().map(|decision| shared(&decision.cluster_name)));
         clusters.sort_unstable();
-        Ok(StoredPage { object, clusters })
+        let leaving = status.decisions.iter().filter_map(|it| Some((it.cluster_name.clone(), Replaced::parse(&it.reason)?)));
+        Ok(StoredPage { object, clusters, leaving: leaving.collect() })
     }
 
     /// Sets the pages that the Placement should have. With `None`, its stored pages count in the usage again.
     pub fn set_desired(&mut self, placement: &ObjectId, pages: Option<Vec<Page>>) {
-        self.usage.subtract(&self.selected_by(placement));
+        self.usage.subtract(&self.listed_by(placement));
         match pages {
             Some(pages) => self.desired.insert(placement.clone(), pages),
             None => self.desired.remove(placement),
         };
-        self.usage.add(&self.selected_by(placement));
+        self.usage.add(&self.listed_by(placement));
     }
 
     pub fn desired(&self, placement: &ObjectId) -> Option<&[Page]> {
@@ -128,11 +131,19 @@ impl PageStore {
         self.by_placement.get(placement).into_iter().flatten().filter_map(|id| self.stored.get(id))
     }
 
-    /// Returns the clusters that the Placement has selected, each once for every page that lists it.
-    pub fn selected_by(&self, placement: &ObjectId) -> Vec<Name> {
+    /// Returns the clusters that the Placement lists, each once for every page that lists it.
+    pub fn listed_by(&self, placement: &ObjectId) -> Vec<Name> {
         match self.desired(placement) {
             Some(pages) => pages.iter().flat_map(|page| &page.clusters).cloned().collect(),
             None => self.of(placement).flat_map(|page| &page.clusters).cloned().collect(),
+        }
+    }
+
+    /// Returns the clusters that the Placement has replaced and still lists.
+    pub fn leaving(&self, placement: &ObjectId) -> Leaving {
+        match self.desired(placement) {
+            Some(pages) => pages.iter().flat_map(|page| page.leaving.clone()).collect(),
+            None => self.of(placement).flat_map(|page| page.leaving.clone()).collect(),
         }
     }
 

@@ -1,8 +1,8 @@
-//! Compiles a Placement's spec, once for each generation.
+//! Compiles a Placement's spec and annotations, once for each change to them.
 //!
 //! Each stage's part is compiled separately, because an error in it counts only if that stage runs.
 
-use super::{filter::Predicates, page::Grouping, score::Weights, taints::Tolerations};
+use super::{filter::Predicates, overlap::Overlap, page::Grouping, score::Weights, spread::Spread, taints::Tolerations};
 use crate::{
     features::placement::api::{self, PlacementSpec},
     k8s::{Object, validation},
@@ -30,6 +30,8 @@ pub struct PlacementRules {
     pub tolerations: Result<Tolerations, Misconfiguration>,
     pub weights: Result<Weights, Misconfiguration>,
     pub grouping: Result<Grouping, Misconfiguration>,
+    pub spread: Result<Spread, Misconfiguration>,
+    pub overlap: Result<Overlap, Misconfiguration>,
     /// The fields that are set and have no effect.
     pub ignored: Vec<&'static str>,
 }
@@ -48,7 +50,6 @@ impl PlacementRules {
             false => Err("the name must be at most 63 characters, to fit in its decisions' label".into()),
         };
         let ignored = [
-            ("spreadPolicy", spec.spread_policy["spreadConstraints"].get(0).is_some()),
             // OCM's CRD fills these two in.
             ("sortBy", spec.sort_by.is_some_and(|order| order != "ClusterName")),
             ("scoreRateLimit", spec.score_rate_limit.is_some_and(|limit| limit != "1m")),
@@ -60,6 +61,8 @@ impl PlacementRules {
             tolerations: Tolerations::compile(spec.tolerations).map_err(Misconfiguration::Toleration),
             weights: Weights::compile(spec.prioritizer_policy).map_err(Misconfiguration::Other),
             grouping: Grouping::compile(spec.decision_strategy.group_strategy).map_err(Misconfiguration::Other),
+            spread: Spread::compile(spec.spread_policy).map_err(Misconfiguration::Other),
+            overlap: Overlap::compile(placement.annotation(api::OVERLAP_ANNOTATION)).map_err(Misconfiguration::Other),
             ignored: ignored.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect(),
         }
     }

@@ -51,7 +51,7 @@ impl Prioritizer {
             Self::Steady => each(&|cluster| if state.is_selected(cluster) { 100 } else { 0 }),
             Self::Balance => {
                 let usage = state.fleet.pages.usage();
-                let by_others = |name: &Name, count: &u32| count.saturating_sub(state.times_selected(name));
+                let by_others = |name: &Name, count: &u32| count.saturating_sub(state.times_listed(name));
                 let most = usage.iter().fold(0, |most, (name, count)| match *count > most {
                     true => by_others(name, count).max(most),
                     false => most,
@@ -84,8 +84,19 @@ pub fn resource(amount: f64, least: f64, most: f64) -> i64 {
     if most == least { 100 } else { (((amount - least) / (most - least) - 0.5) * 2.0 * 100.0) as i64 }
 }
 
-/// The prioritizers in use, each with a weight that is not 0.
-pub struct Weights(pub Vec<(Prioritizer, i64)>);
+pub struct Weights {
+    /// The prioritizers in use, each with a weight that is not 0.
+    pub prioritizers: Vec<(Prioritizer, i64)>,
+    /// Whether the Placement lists Balance itself. Only then may Balance take a cluster away from it.
+    pub names_balance: bool,
+}
+
+/// The weighted scores of some clusters, in their order.
+pub struct Totals {
+    pub all: Vec<i64>,
+    /// The part of each total that comes from Balance.
+    pub balance: Vec<i64>,
+}
 
 impl Weights {
     pub fn compile(policy: PrioritizerPolicy) -> Result<Self, String> {
@@ -96,6 +107,8 @@ impl Weights {
             "Exact" => Vec::new(),
             mode => return Err(format!("incorrect prioritizer policy mode: {mode}")),
         };
+        let mut listed = policy.configurations.iter().flat_map(|it| &it.score_coordinate);
+        let names_balance = listed.any(|it| Prioritizer::named(it.clone()) == Ok(Prioritizer::Balance));
         for PrioritizerConfiguration { score_coordinate, weight } in policy.configurations {
             coordinates.push((score_coordinate.ok_or("scoreCoordinate field is required")?, weight));
         }
@@ -106,22 +119,25 @@ impl Weights {
         };
         let counting = Vec::from_iter(coordinates.into_iter().rev().filter(counts));
         let named = counting.into_iter().rev().map(|(it, weight)| Ok((Prioritizer::named(it)?, weight.into())));
-        named.collect::<Result<_, _>>().map(Self)
+        Ok(Self { prioritizers: named.collect::<Result<_, String>>()?, names_balance })
     }
 
     pub fn of(&self, wanted: &Prioritizer) -> Option<i64> {
-        self.0.iter().find(|(prioritizer, _)| prioritizer == wanted).map(|(_, weight)| *weight)
+        self.prioritizers.iter().find(|(prioritizer, _)| prioritizer == wanted).map(|(_, weight)| *weight)
     }
 
     pub fn add_ons(&self) -> impl Iterator<Item = &AddOn> {
-        self.0.iter().filter_map(|(it, _)| if let Prioritizer::AddOn(add_on) = it { Some(add_on) } else { None })
+        self.prioritizers.iter().filter_map(|(it, _)| if let Prioritizer::AddOn(add_on) = it { Some(add_on) } else { None })
     }
 
-    pub fn totals(&self, clusters: &[&Cluster], state: &CycleState) -> Vec<i64> {
-        let mut totals = vec![0; clusters.len()];
-        for (prioritizer, weight) in &self.0 {
-            let scores = prioritizer.scores(clusters, state);
-            totals.iter_mut().zip(scores).for_each(|(total, score)| *total += weight * score);
+    pub fn totals(&self, clusters: &[&Cluster], state: &CycleState) -> Totals {
+        let mut totals = Totals { all: vec![0; clusters.len()], balance: vec![0; clusters.len()] };
+        for (prioritizer, weight) in &self.prioritizers {
+            let scores = Vec::from_iter(prioritizer.scores(clusters, state).into_iter().map(|score| weight * score));
+            totals.all.iter_mut().zip(&scores).for_each(|(total, score)| *total += score);
+            if *prioritizer == Prioritizer::Balance {
+                totals.balance = scores;
+            }
         }
         totals
     }

@@ -23,6 +23,15 @@ impl ClusterSelector {
     pub fn matches(&self, cluster: &Cluster) -> bool {
         self.labels.matches(cluster.labels()) && self.claims.matches(&cluster.claims)
     }
+
+    /// Names the selector that the cluster does not match.
+    pub fn mismatch(&self, cluster: &Cluster) -> Option<String> {
+        match (self.labels.matches(cluster.labels()), self.claims.matches(&cluster.claims)) {
+            (false, _) => Some(format!("the label selector {}", self.labels)),
+            (true, false) => Some(format!("the claim selector {}", self.claims)),
+            (true, true) => None,
+        }
+    }
 }
 
 pub fn of_labels(selector: LabelSelector) -> Result<Selector, String> {

@@ -20,15 +20,15 @@ impl Tolerations {
         Ok(Self(tolerations))
     }
 
-    /// Returns until when the cluster passes, which is `Timestamp::MAX` if there is no limit, or `None` if it does
-    /// not pass now.
-    pub fn tolerate(&self, cluster: &Cluster, state: &CycleState) -> Option<Timestamp> {
+    /// Returns until when the cluster passes, which is `Timestamp::MAX` if there is no limit, or else the first taint
+    /// that is not tolerated now.
+    pub fn tolerate<'a>(&self, cluster: &'a Cluster, state: &CycleState) -> Result<Timestamp, &'a Taint> {
         cluster.taints.iter().try_fold(Timestamp::MAX, |until, taint| match taint.effect {
-            Effect::PreferNoSelect => Some(until),
-            Effect::NoSelectIfNew if state.is_selected(cluster) => Some(until),
+            Effect::PreferNoSelect => Ok(until),
+            Effect::NoSelectIfNew if state.is_selected(cluster) => Ok(until),
             _ => {
                 let mut ends = self.0.iter().filter(|it| matches(it, taint)).map(|it| end(it, taint, state));
-                ends.find(|end| state.now < *end).map(|end| end.min(until))
+                ends.find(|end| state.now < *end).map(|end| end.min(until)).ok_or(taint)
             }
         })
     }

@@ -68,7 +68,7 @@ fn a_selected_cluster_stays_listed_whatever_changes_between_writes() {
                 prop_assert!(listed(&world).is_superset(&staying), "a cluster vanished after {write:?}");
                 reach.note("a page is deleted", matches!(write, Write::Page { step: Step::Delete(_), .. }));
                 reach.note("a page changes group", matches!(write, Write::Page { step: Step::SetLabels(..), .. }));
-                if let Write::Page { step: Step::SetClusters(page, _), .. } = write {
+                if let Write::Page { step: Step::SetClusters(page, ..), .. } = write {
                     reach.note("pages swap clusters", written.contains(&page.id));
                     written.push(page.id.clone());
                 }
@@ -94,7 +94,7 @@ fn without_named_groups_no_page_is_written_twice_or_overfilled() {
             while let Some(write) = world.next_write() {
                 world.apply(&write);
                 states.push(listed(&world));
-                if let Write::Page { step: Step::SetClusters(page, clusters), .. } = write {
+                if let Write::Page { step: Step::SetClusters(page, clusters, _), .. } = write {
                     prop_assert!(clusters.len() <= 100 && written.insert(page.id.clone()));
                 }
             }

@@ -75,7 +75,7 @@ impl World {
     /// Stores a page of some other Placement, which lists these space-separated clusters.
     pub fn foreign_page(&mut self, name: &str, clusters: &str) {
         let clusters = Vec::from_iter(clusters.split(' ').map(Arc::from));
-        self.patch(&format!("PlacementDecision/other/{name}"), json!({"status": decision_status(&clusters)}));
+        self.patch(&format!("PlacementDecision/other/{name}"), json!({"status": decision_status(&clusters, &[].into())}));
     }
 
     /// Creates the object or merges the patch into it, and returns what the scheduler then wants to reconcile.
@@ -136,8 +136,8 @@ impl World {
             Write::Page { step: Step::Create(_, labels) | Step::SetLabels(_, labels), .. } => {
                 manifest["metadata"]["labels"] = json!(labels);
             }
-            Write::Page { step: Step::SetClusters(_, clusters), .. } => {
-                manifest["status"] = json!(decision_status(clusters))
+            Write::Page { step: Step::SetClusters(_, clusters, leaving), .. } => {
+                manifest["status"] = json!(decision_status(clusters, leaving))
             }
             Write::Page { step: Step::Delete(_), .. } => return drop(self.put(&id, None)),
             Write::Status(_, status) => manifest["status"] = status.clone(),
@@ -205,6 +205,6 @@ impl World {
     pub fn explain(&self, spec: Value) -> Explanation {
         let fleet = Fleet::of(self.mode, self.objects.values().map(|(_, object)| object.clone())).unwrap();
         let manifest = json!({"metadata": {"namespace": "ns", "name": "p"}, "spec": spec});
-        explain(&Object::from_manifest(api::PLACEMENTS, &manifest), &fleet, Trigger::Change, self.now)
+        explain(&Object::from_manifest(api::PLACEMENTS, &manifest), &fleet, &Trigger::Edit, self.now)
     }
 }

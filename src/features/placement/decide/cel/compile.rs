@@ -11,7 +11,7 @@ use cel::{
     parser::PrattParser,
 };
 
-use super::{library, meter};
+use super::{library, meter, types};
 
 /// The stack size that a thread needs to compile and evaluate the deepest allowed expression in a debug build.
 pub const STACK_BYTES: usize = 8 * 1024 * 1024;
@@ -23,7 +23,9 @@ const MAX_DEPTH: u16 = 64;
 pub struct Expression {
     pub(super) tree: IdedExpr,
     pub(super) nodes: u64,
+    pub source: String,
     pub reads_scores: bool,
+    pub parses_json: bool,
 }
 
 impl Expression {
@@ -36,7 +38,8 @@ impl Expression {
         let mut tree = parsed.map_err(|errors| errors.to_string())?;
         let mut compiler = Compiler::default();
         compiler.visit(&mut tree, 0)?;
-        Ok(Self { tree, nodes: compiler.nodes, reads_scores: compiler.reads_scores })
+        let Compiler { nodes, reads_scores, parses_json, .. } = compiler;
+        Ok(Self { tree, nodes, source: source.into(), reads_scores, parses_json })
     }
 }
 
@@ -46,6 +49,7 @@ struct Compiler {
     scope: Vec<String>,
     nodes: u64,
     reads_scores: bool,
+    parses_json: bool,
 }
 
 /// Whether a node belongs to the code that a macro generates to accumulate its result. Such nodes are not metered,
@@ -122,7 +126,9 @@ impl Compiler {
         {
             library::regex(pattern.inner())?;
         }
+        types::check_comparison(call)?;
         self.reads_scores |= name == "scores";
+        self.parses_json |= name == "parseJSON";
         let mut is_accumulator = false;
         for operand in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
             is_accumulator |= self.visit(operand, depth)?;

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cel::{Context, Value, common::value::CowVal, context::VariableResolver};
+use cel::{Context, ExecutionError, Value, common::value::CowVal, context::VariableResolver};
 use serde_json::{Value as Json, json};
 
 use super::{Expression, library, meter::Meter, value};
@@ -15,6 +15,33 @@ use crate::{
 /// hundred.
 const MAX_DECISION_COST: u64 = 2_000_000;
 const MAX_COST_PER_CLUSTER: u64 = 10_000;
+
+/// Why an expression has no answer for a cluster.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The expression applies an operator or a function to a value of the wrong type, so it is the expression's fault.
+    #[error("{0}")]
+    Type(String),
+    /// The cluster lacks a field, has a value that cannot be converted, or takes too much work.
+    #[error("{0}")]
+    Data(String),
+}
+
+impl From<ExecutionError> for Failure {
+    fn from(error: ExecutionError) -> Self {
+        match error {
+            ExecutionError::NoSuchOverload(_)
+            | ExecutionError::UnexpectedType { .. }
+            | ExecutionError::ValuesNotComparable(..)
+            | ExecutionError::UnsupportedBinaryOperator(..)
+            | ExecutionError::UnsupportedIndex(..)
+            | ExecutionError::UnsupportedKeyType(_)
+            | ExecutionError::UnsupportedTargetType { .. }
+            | ExecutionError::NotSupportedAsMethod { .. } => Self::Type(error.to_string()),
+            _ => Self::Data(error.to_string()),
+        }
+    }
+}
 
 /// Evaluates the expressions of one decision, which share a cost budget.
 pub struct Evaluator<'a> {
@@ -29,8 +56,8 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Returns whether the expression is true for the cluster, and takes its cost out of the budget.
-    pub fn evaluate(&mut self, expression: &Expression, cluster: &Cluster) -> Result<bool, String> {
-        let budget = self.budget.ok_or(TOO_MUCH_WORK)?;
+    pub fn evaluate(&mut self, expression: &Expression, cluster: &Cluster) -> Result<bool, Failure> {
+        let budget = self.budget.ok_or_else(|| Failure::Data(TOO_MUCH_WORK.into()))?;
         let (meter, variables) = (Meter::default(), ClusterResolver { cluster, fleet: self.fleet });
         let mut context = Context::with_env(library::ENV.clone());
         context.set_variable_resolver(&variables);
@@ -40,10 +67,11 @@ impl<'a> Evaluator<'a> {
         let result = catch_unwind(AssertUnwindSafe(|| context.resolve(&expression.tree)));
         self.budget = budget.checked_sub(expression.nodes + meter.spent());
         match result {
-            _ if meter.is_exhausted() => Err(TOO_MUCH_WORK.into()),
+            _ if meter.is_exhausted() => Err(Failure::Data(TOO_MUCH_WORK.into())),
             Ok(Ok(Value::Bool(is_true))) => Ok(is_true),
-            Ok(Err(error)) => Err(error.to_string()),
-            _ => Err("its result is no boolean".into()),
+            Ok(Err(error)) => Err(error.into()),
+            Ok(Ok(_)) => Err(Failure::Type("its result is no boolean".into())),
+            Err(_) => Err(Failure::Data("it cannot be evaluated".into())),
         }
     }
 

@@ -6,9 +6,10 @@ mod evaluate;
 mod kubernetes;
 mod library;
 mod meter;
+mod types;
 mod value;
 
 pub use self::{
     compile::{Expression, STACK_BYTES},
-    evaluate::Evaluator,
+    evaluate::{Evaluator, Failure},
 };
