@@ -45,14 +45,18 @@ impl DecidedPlacement<'_> {
                 let mut expressions = self.rules.predicates.iter().flat_map(|predicates| predicates.expressions());
                 let trigger = match add_ons.any(|add_on| add_on.resource_name == *id.name) {
                     true => Some(Trigger::Scores),
-                    false => expressions.any(|it| it.reads_scores).then(|| Trigger::Clusters([id.namespace.clone()].into())),
+                    false => {
+                        expressions.any(|it| it.reads_scores).then(|| Trigger::Clusters([id.namespace.clone()].into()))
+                    }
                 };
                 trigger.filter(|_| self.eligibility(self.fleet.clusters.get(&id.namespace)) == Eligibility::Matching)
             }
             FleetChange::Cluster(old) => {
                 let (old, new) = (old.as_deref(), self.fleet.clusters.get(&id.name));
                 let trigger = match (self.eligibility(old), self.eligibility(new)) {
-                    (Eligibility::Matching, Eligibility::Matching) => old.zip(new).and_then(|(old, new)| self.compare(old, new)),
+                    (Eligibility::Matching, Eligibility::Matching) => {
+                        old.zip(new).and_then(|(old, new)| self.compare(old, new))
+                    }
                     (_, Eligibility::Matching) => Some(Trigger::Clusters([id.name.clone()].into())),
                     (Eligibility::Matching, _) => Some(Trigger::Clusters([].into())),
                     (before, after) => (before != after && !self.is_placed).then_some(Trigger::Recheck),

@@ -108,7 +108,8 @@ fn show_placement(screen: &mut Screen, placement: &Explanation, verbosity: Verbo
     }
     for Filter { name, causes, .. } in &placement.filters {
         for (cause, clusters) in causes.iter().take(most) {
-            let (dropped, subject) = (listed(clusters.iter().take(most), clusters.len()), if clusters.len() == 1 { "it" } else { "each" });
+            let (dropped, subject) =
+                (listed(clusters.iter().take(most), clusters.len()), if clusters.len() == 1 { "it" } else { "each" });
             screen.line(PLAIN, format_args!("  · {name:?} drops {dropped}: {subject} {cause}"));
         }
         if causes.len() > most {

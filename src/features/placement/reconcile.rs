@@ -120,7 +120,10 @@ impl PlacementReconciler {
         let requeue_at = Some(contention.paused_until(Instant::now())?);
         let write = (!std::mem::replace(is_reported, true)).then(|| {
             warn!(object = placement.id.to_string(), "{COMPETING_SCHEDULER}");
-            Write::Warnings(placement.clone(), vec![Warning { reason: "CompetingScheduler", note: COMPETING_SCHEDULER.into() }])
+            Write::Warnings(
+                placement.clone(),
+                vec![Warning { reason: "CompetingScheduler", note: COMPETING_SCHEDULER.into() }],
+            )
         });
         Some(Reconciliation { findings: Vec::new(), write, requeue_at })
     }

@@ -81,7 +81,8 @@ impl Section for PlacementsSection {
             let table = Table::of(["UNSATISFIED", "REASON", "MESSAGE"], unsatisfied, |it| {
                 (Tone::Notable, [&it.name, &it.reason, &it.message])
             });
-            let groups = Table::of(["PLACEMENT", "EMPTY GROUP"], empty_groups, |it| (Tone::Notable, [&it.name, &it.group]));
+            let groups =
+                Table::of(["PLACEMENT", "EMPTY GROUP"], empty_groups, |it| (Tone::Notable, [&it.name, &it.group]));
             view.add_part("Placements", totals, vec![table, groups]);
             let names = empty_groups.items.iter().map(|group| &group.name);
             view.name_problems(Tone::Notable, "Placements with an empty decision group", names, empty_groups.total);

@@ -12,7 +12,10 @@ use tracing::{info, warn};
 use super::{
     affected::DecidedPlacement,
     api::{self, PlacementStatus},
-    decide::{self, CycleState, Fleet, FleetChange, HubMode, PlacementConditions, PlacementRules, Replaced, Stages, Step, Trigger, Warning},
+    decide::{
+        self, CycleState, Fleet, FleetChange, HubMode, PlacementConditions, PlacementRules, Replaced, Stages, Step,
+        Trigger, Warning,
+    },
     hub,
     write::{ScoreNotes, Write},
 };
@@ -84,7 +87,9 @@ impl Scheduler {
                     let PlacementState { ref rules, is_placed, is_overlapping, .. } = *state;
                     let (namespace, fleet) = (&*placement.namespace, &self.fleet);
                     let decided = DecidedPlacement { namespace, rules, is_placed, is_overlapping, fleet };
-                    if state.trigger < Some(Trigger::Scores) && let Some(trigger) = decided.trigger(id, &change) {
+                    if state.trigger < Some(Trigger::Scores)
+                        && let Some(trigger) = decided.trigger(id, &change)
+                    {
                         ids.extend(state.trigger.is_none().then(|| placement.clone()));
                         trigger.add_to(&mut state.trigger);
                     }
@@ -105,7 +110,8 @@ impl Scheduler {
             trigger.add_to(&mut state.trigger);
         }
         // An overlap begins once the successor is listed, which is certain when every page has been written.
-        let pages = self.fleet.pages.desired(id).filter(|_| state.is_overlapping && state.is_placed).unwrap_or_default();
+        let pages =
+            self.fleet.pages.desired(id).filter(|_| state.is_overlapping && state.is_placed).unwrap_or_default();
         if pages.iter().flat_map(|page| page.leaving.values()).any(|it| *it == Replaced::Waiting)
             && decide::next_step(id, pages, &self.fleet.pages).is_none()
         {

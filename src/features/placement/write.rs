@@ -54,7 +54,9 @@ impl Write {
     /// Identifies a write to a Placement's pages or status by what it writes.
     pub fn digest(&self) -> Option<Digest> {
         match self {
-            Self::Page { step: Step::SetClusters(page, clusters, leaving), .. } => Some(Digest::of((&page.id, clusters, leaving))),
+            Self::Page { step: Step::SetClusters(page, clusters, leaving), .. } => {
+                Some(Digest::of((&page.id, clusters, leaving)))
+            }
             Self::Page { step, .. } => Some(Digest::of((self.target().0, discriminant(step)))),
             Self::Status(placement, _) => Some(Digest::of(&placement.id)),
             Self::Repair(..) | Self::Warnings(..) => None,

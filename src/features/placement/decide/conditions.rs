@@ -58,7 +58,13 @@ impl PlacementConditions {
     }
 
     /// Builds the Placement's status. It equals `previous` if nothing that it reports has changed.
-    pub fn status(&self, pages: &[Page], generation: i64, previous: &PlacementStatus, now: Timestamp) -> PlacementStatus {
+    pub fn status(
+        &self,
+        pages: &[Page],
+        generation: i64,
+        previous: &PlacementStatus,
+        now: Timestamp,
+    ) -> PlacementStatus {
         let mut conditions = previous.conditions.clone();
         self.misconfigured.set(api::MISCONFIGURED, &mut conditions, Some(generation), now);
         self.satisfied.set(api::SATISFIED, &mut conditions, Some(generation), now);

@@ -1,7 +1,8 @@
 //! Makes one decision: it finds the candidate clusters, runs the stages and computes the conditions.
 
 use super::{
-    Cluster, CycleState, Fleet, Misconfiguration, Page, PlacementConditions, PlacementRules, Set, Stages, Trigger, Warning, warnings,
+    Cluster, CycleState, Fleet, Misconfiguration, Page, PlacementConditions, PlacementRules, Set, Stages, Trigger,
+    Warning, warnings,
 };
 use crate::k8s::{ObjectId, validation};
 
@@ -16,7 +17,11 @@ pub struct Decision<'a> {
 
 /// Schedules one Placement. It fails if one of its sets has an invalid selector, because the members of that set
 /// are then unknown, which is not the same as none.
-pub fn decide<'a>(rules: &'a PlacementRules, trigger: &Trigger, state: &CycleState<'a>) -> Result<Decision<'a>, String> {
+pub fn decide<'a>(
+    rules: &'a PlacementRules,
+    trigger: &Trigger,
+    state: &CycleState<'a>,
+) -> Result<Decision<'a>, String> {
     let CycleState { placement, fleet, .. } = *state;
     let sets = Vec::from_iter(fleet.bound_sets(&placement.namespace).filter(|(name, _)| rules.allows_set(name)));
     for (name, set) in &sets {

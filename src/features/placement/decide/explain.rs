@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{CycleState, Decision, Fleet, Name, Page, PlacementRules, Trigger, causes::Stage, decide, decision, is_skipped};
+use super::{
+    CycleState, Decision, Fleet, Name, Page, PlacementRules, Trigger, causes::Stage, decide, decision, is_skipped,
+};
 use crate::k8s::Object;
 
 #[derive(Debug, Default, Serialize)]
@@ -90,14 +92,21 @@ pub fn explain(placement: &Object, fleet: &Fleet, trigger: &Trigger, now: Timest
         let dropped = BTreeSet::from_iter(causes.values().flatten().cloned());
         Filter { name, dropped: dropped.into_iter().collect(), causes }
     });
-    let prioritizers = rules.weights.iter().flat_map(|weights| &weights.prioritizers).map(|(prioritizer, weight)| Scoring {
-        name: prioritizer.to_string(),
-        weight: *weight,
-        scores: by_name(prioritizer.scores(&stages.feasible, &state)),
-    });
+    let prioritizers =
+        rules.weights.iter().flat_map(|weights| &weights.prioritizers).map(|(prioritizer, weight)| Scoring {
+            name: prioritizer.to_string(),
+            weight: *weight,
+            scores: by_name(prioritizer.scores(&stages.feasible, &state)),
+        });
     let failures = rules.predicates.iter().filter_map(|it| it.first_failure(&stages.candidates, fleet));
     Explanation {
-        warnings: stages.warning.iter().cloned().chain(failures.filter(|_| is_valid)).chain(warnings.into_iter().map(|it| it.note)).collect(),
+        warnings: stages
+            .warning
+            .iter()
+            .cloned()
+            .chain(failures.filter(|_| is_valid))
+            .chain(warnings.into_iter().map(|it| it.note))
+            .collect(),
         filters: filters.into_iter().filter(|_| is_valid).collect(),
         prioritizers: prioritizers.filter(|_| is_valid).collect(),
         totals: by_name(stages.totals.clone()),

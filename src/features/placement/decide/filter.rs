@@ -35,7 +35,8 @@ impl Predicates {
     /// Returns the clusters that pass. A CEL expression that fails on a cluster's data counts as false. It is an error
     /// if an expression has a type error, or if the expressions together exceed the cost limit.
     pub fn filter<'a>(&self, clusters: &[&'a Cluster], fleet: &Fleet) -> Result<Vec<&'a Cluster>, String> {
-        let (mut evaluator, mut type_errors, mut has_held) = (Evaluator::new(fleet, clusters.len()), Vec::new(), Vec::new());
+        let (mut evaluator, mut type_errors, mut has_held) =
+            (Evaluator::new(fleet, clusters.len()), Vec::new(), Vec::new());
         let passes = |cluster: &&'a Cluster| {
             self.any(cluster, |expression| {
                 let result = evaluator.evaluate(expression, cluster);
@@ -52,7 +53,9 @@ impl Predicates {
         let passing = clusters.iter().copied().filter(passes).collect();
         // The types in parsed JSON are up to each cluster, and one cluster's odd claim must not stop a Placement.
         match type_errors.iter().find(|(expression, ..)| !has_held.contains(&&expression.source)) {
-            Some((expression, cluster, why)) => Err(format!("type error on {cluster} in {:.200}: {why:.300}", expression.source)),
+            Some((expression, cluster, why)) => {
+                Err(format!("type error on {cluster} in {:.200}: {why:.300}", expression.source))
+            }
             None => evaluator.finish().map(|()| passing),
         }
     }

@@ -34,7 +34,7 @@ pub use self::{
     page::Page,
     rules::{Misconfiguration, PlacementRules, is_skipped},
     stages::Stages,
+    state::CycleState,
     trigger::Trigger,
     warnings::Warning,
-    state::CycleState,
 };

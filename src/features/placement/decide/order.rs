@@ -47,7 +47,8 @@ pub fn next_step(placement: &ObjectId, desired: &[Page], store: &PageStore) -> O
     let must_keep = |stored: &StoredPage| {
         Vec::from_iter(stored.clusters.iter().filter(|it| has_label(stored) && moving.contains(it)).cloned())
     };
-    let (done, pending): (Vec<_>, Vec<_>) = pages.iter().partition(|(page, stored)| page.clusters == stored.clusters && page.leaving == stored.leaving);
+    let (done, pending): (Vec<_>, Vec<_>) =
+        pages.iter().partition(|(page, stored)| page.clusters == stored.clusters && page.leaving == stored.leaving);
     let leaving = Leaving::from_iter(desired.iter().flat_map(|page| page.leaving.clone()));
     let set = |stored: &StoredPage, clusters: Vec<Name>| {
         let leaving = leaving_among(&clusters, &leaving);

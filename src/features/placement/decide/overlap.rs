@@ -55,7 +55,9 @@ impl Overlap {
     pub fn compile(annotation: Option<&str>) -> Result<Self, String> {
         let Some(text) = annotation else { return Ok(Self::default()) };
         let duration = parse_duration(text.trim()).and_then(|it| it.try_into().ok());
-        duration.map(Self).ok_or_else(|| format!("{OVERLAP_ANNOTATION} must be a duration such as 10m, not {text:.40?}"))
+        duration
+            .map(Self)
+            .ok_or_else(|| format!("{OVERLAP_ANNOTATION} must be a duration such as 10m, not {text:.40?}"))
     }
 
     /// Returns when the cluster leaves, if that is known yet.

@@ -104,7 +104,8 @@ impl PageStore {
         let shared = |name: &Name| self.usage.0.get_key_value(name).map_or(name, |(known, _)| known).clone();
         let mut clusters = Vec::from_iter(status.decisions.iter().map(|decision| shared(&decision.cluster_name)));
         clusters.sort_unstable();
-        let leaving = status.decisions.iter().filter_map(|it| Some((it.cluster_name.clone(), Replaced::parse(&it.reason)?)));
+        let leaving =
+            status.decisions.iter().filter_map(|it| Some((it.cluster_name.clone(), Replaced::parse(&it.reason)?)));
         Ok(StoredPage { object, clusters, leaving: leaving.collect() })
     }
 

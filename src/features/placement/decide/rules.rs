@@ -2,7 +2,9 @@
 //!
 //! Each stage's part is compiled separately, because an error in it counts only if that stage runs.
 
-use super::{filter::Predicates, overlap::Overlap, page::Grouping, score::Weights, spread::Spread, taints::Tolerations};
+use super::{
+    filter::Predicates, overlap::Overlap, page::Grouping, score::Weights, spread::Spread, taints::Tolerations,
+};
 use crate::{
     features::placement::api::{self, PlacementSpec},
     k8s::{Object, validation},

@@ -127,7 +127,9 @@ impl Weights {
     }
 
     pub fn add_ons(&self) -> impl Iterator<Item = &AddOn> {
-        self.prioritizers.iter().filter_map(|(it, _)| if let Prioritizer::AddOn(add_on) = it { Some(add_on) } else { None })
+        self.prioritizers
+            .iter()
+            .filter_map(|(it, _)| if let Prioritizer::AddOn(add_on) = it { Some(add_on) } else { None })
     }
 
     pub fn totals(&self, clusters: &[&Cluster], state: &CycleState) -> Totals {

@@ -93,7 +93,8 @@ impl<'a> Ranking<'_, 'a> {
             let old = *place;
             topology.remove(old);
             let mut better = outsiders.iter().take_while(|new| self.rank(**new) < self.rank(old));
-            if let Some(position) = better.position(|new| self.may_displace(old, *new) && topology.may_swap(old, *new)) {
+            if let Some(position) = better.position(|new| self.may_displace(old, *new) && topology.may_swap(old, *new))
+            {
                 *place = outsiders.remove(position);
                 displaced.push((self.feasible[old], self.feasible[*place]));
             }

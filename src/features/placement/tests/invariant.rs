@@ -29,10 +29,6 @@ fn event(clusters: usize) -> impl Strategy<Value = Event> {
     ]
 }
 
-fn listed(world: &World) -> BTreeSet<String> {
-    world.pages().into_iter().flat_map(|(_, clusters)| clusters).map(Into::into).collect()
-}
-
 /// Each round's events can arrive before the previous round's writes have finished.
 #[test]
 fn a_selected_cluster_stays_listed_whatever_changes_between_writes() {
@@ -43,13 +39,13 @@ fn a_selected_cluster_stays_listed_whatever_changes_between_writes() {
         (1..).zip(rings).for_each(|(cluster, ring)| drop(world.cluster(cluster, labelled(json!({"ring": ring})))));
         world.submit(grouped(3, &RINGS[..1]));
         world.settle();
-        let mut wanted = listed(&world);
+        let mut wanted = world.listed();
         for (events, writes) in rounds.into_iter().chain([(Vec::new(), 200)]) {
             for event in events {
                 match event {
                     Event::Ring(cluster, ring) => drop(world.cluster(cluster, labelled(json!({"ring": ring})))),
                     Event::Taint(cluster, true) => {
-                        world.cluster(cluster, tainted("[{key: k, effect: NoSelect}]"));
+                        world.cluster(cluster, tainted(NO_SELECT));
                         wanted.remove(&format!("c{cluster}"));
                     }
                     Event::Taint(cluster, false) => {
@@ -63,9 +59,9 @@ fn a_selected_cluster_stays_listed_whatever_changes_between_writes() {
             let mut written = Vec::new();
             for _ in 0..writes {
                 let Some(write) = world.next_write() else { break };
-                let staying = &listed(&world) & &wanted;
+                let staying = &world.listed() & &wanted;
                 world.apply(&write);
-                prop_assert!(listed(&world).is_superset(&staying), "a cluster vanished after {write:?}");
+                prop_assert!(world.listed().is_superset(&staying), "a cluster vanished after {write:?}");
                 reach.note("a page is deleted", matches!(write, Write::Page { step: Step::Delete(_), .. }));
                 reach.note("a page changes group", matches!(write, Write::Page { step: Step::SetLabels(..), .. }));
                 if let Write::Page { step: Step::SetClusters(page, ..), .. } = write {
@@ -88,18 +84,18 @@ fn without_named_groups_no_page_is_written_twice_or_overfilled() {
         world.place("{}");
         for changes in rounds {
             for (cluster, is_tainted) in changes {
-                world.cluster(cluster, tainted(if is_tainted { "[{key: k, effect: NoSelect}]" } else { "[]" }));
+                world.cluster(cluster, tainted(if is_tainted { NO_SELECT } else { "[]" }));
             }
-            let (before, mut states, mut written) = (listed(&world), Vec::new(), BTreeSet::new());
+            let (before, mut states, mut written) = (world.listed(), Vec::new(), BTreeSet::new());
             while let Some(write) = world.next_write() {
                 world.apply(&write);
-                states.push(listed(&world));
+                states.push(world.listed());
                 if let Write::Page { step: Step::SetClusters(page, clusters, _), .. } = write {
                     prop_assert!(clusters.len() <= 100 && written.insert(page.id.clone()));
                 }
             }
             reach.note("clusters shift between pages", written.len() > 1);
-            let staying = &before & &listed(&world);
+            let staying = &before & &world.listed();
             prop_assert!(states.iter().all(|state| state.is_superset(&staying)));
         }
         Ok(())

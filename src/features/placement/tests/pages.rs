@@ -108,3 +108,18 @@ fn no_new_decision_is_made_while_the_watch_event_for_a_write_is_expected() {
     world.scheduler.on_write_refused(&id(PLACEMENT));
     assert_eq!(filled(world.next_write()), 0);
 }
+
+#[test]
+fn a_named_group_that_comes_out_empty_gets_one_warning() {
+    let mut world = World::of(2);
+    world.cluster(1, labelled(json!({"ring": "canary"})));
+    world.submit(grouped(0, &["canary"]));
+    assert_eq!(world.warnings(), [""; 0]);
+    world.delete("ManagedCluster/c1");
+    assert_eq!(
+        world.warnings(),
+        ["EmptyDecisionGroup No selected cluster is in the decision group canary, so a rollout skips that stage"]
+    );
+    world.bind("s", [3]);
+    assert_eq!(world.warnings(), [""; 0]);
+}

@@ -91,7 +91,7 @@ fn a_sets_selector_matches_nothing_if_absent_and_is_not_guessed_at_if_invalid() 
 
     select(&mut world, "{matchExpressions: [{key: a, operator: Like}]}");
     assert!(
-        matches!(&world.settle()[..], [Write::Warnings(_, notices)] if notices[0].1.contains("\"Like\" is not a valid"))
+        matches!(&world.settle()[..], [Write::Warnings(_, notices)] if notices[0].note.contains("\"Like\" is not a valid"))
     );
     assert_eq!(world.selected(), "c3");
 
@@ -232,7 +232,7 @@ fn fields_without_effect_are_named_once_but_not_the_defaults_of_ocms_crd() {
     world.submit(yaml("{sortBy: Score, scoreRateLimit: 5m, spreadPolicy: {spreadConstraints: [{topologyKey: a}]}}"));
     let writes = world.settle();
     assert!(
-        matches!(&writes[..], [Write::Warnings(_, it)] if it[0].1.ends_with("spreadPolicy, sortBy, scoreRateLimit"))
+        matches!(&writes[..], [Write::Warnings(_, it)] if it[0].note.ends_with(": sortBy, scoreRateLimit"))
     );
 }
 

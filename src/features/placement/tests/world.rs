@@ -1,6 +1,6 @@
 //! The test fixture: a scheduler, and an in-memory stand-in for the API server.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
 
 use jiff::Timestamp;
 pub use serde_json::{Value, json};
@@ -35,6 +35,8 @@ pub fn id(object: &str) -> ObjectId {
 pub fn labelled(labels: Value) -> Value {
     json!({"metadata": {"labels": labels}})
 }
+
+pub const NO_SELECT: &str = "[{key: k, effect: NoSelect}]";
 
 pub struct World {
     pub scheduler: Scheduler,
@@ -75,7 +77,10 @@ impl World {
     /// Stores a page of some other Placement, which lists these space-separated clusters.
     pub fn foreign_page(&mut self, name: &str, clusters: &str) {
         let clusters = Vec::from_iter(clusters.split(' ').map(Arc::from));
-        self.patch(&format!("PlacementDecision/other/{name}"), json!({"status": decision_status(&clusters, &[].into())}));
+        self.patch(
+            &format!("PlacementDecision/other/{name}"),
+            json!({"status": decision_status(&clusters, &[].into())}),
+        );
     }
 
     /// Creates the object or merges the patch into it, and returns what the scheduler then wants to reconcile.
@@ -158,6 +163,15 @@ impl World {
         writes
     }
 
+    /// Applies every write, and returns the reason and the note of each Warning among them.
+    pub fn warnings(&mut self) -> Vec<String> {
+        let warnings = self.settle().into_iter().flat_map(|write| match write {
+            Write::Warnings(_, warnings) => warnings,
+            _ => Vec::new(),
+        });
+        warnings.map(|it| format!("{} {}", it.reason, it.note)).collect()
+    }
+
     /// Simulates a new leader, which knows only what is stored.
     pub fn restart(&mut self) {
         self.scheduler.forget_all();
@@ -171,6 +185,11 @@ impl World {
             (page, decisions.map(|decision| decision["clusterName"].as_str().unwrap()).collect())
         });
         pages.collect()
+    }
+
+    /// Returns the clusters that `p` lists right now.
+    pub fn listed(&self) -> BTreeSet<String> {
+        self.pages().into_iter().flat_map(|(_, clusters)| clusters).map(Into::into).collect()
     }
 
     /// Applies every write, and returns the clusters that `p` then lists, separated by spaces.
