@@ -46,6 +46,12 @@ pub struct List<T> {
     pub items: Vec<T>,
 }
 
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { total: 0, items: Vec::new() }
+    }
+}
+
 impl<T: Ord + Serialize> FromIterator<T> for List<T> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         let mut items = Vec::from_iter(items);

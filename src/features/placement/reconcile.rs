@@ -212,7 +212,7 @@ impl Reconciler for PlacementReconciler {
             Outcome::Written(write) if self.scheduler.on_written(id, write) => {
                 let (before, is_reported) = self.contended.remove(id).unzip();
                 // Every repetition counts alike, whichever of the Placement's pages it was for.
-                let contention = Contention::after(before.as_ref(), Some(Digest::of(id)), Instant::now());
+                let contention = Contention::after(before.as_ref(), Some(Digest::of(&id.name)), Instant::now());
                 self.contended.insert(id.clone(), (contention, is_reported.unwrap_or_default()));
             }
             Outcome::Written(_) => {}

@@ -55,10 +55,10 @@ impl Write {
     pub fn digest(&self) -> Option<Digest> {
         match self {
             Self::Page { step: Step::SetClusters(page, clusters, leaving), .. } => {
-                Some(Digest::of((&page.id, clusters, leaving)))
+                Some(Digest::of(&format!("{} {clusters:?} {leaving:?}", page.id)))
             }
-            Self::Page { step, .. } => Some(Digest::of((self.target().0, discriminant(step)))),
-            Self::Status(placement, _) => Some(Digest::of(&placement.id)),
+            Self::Page { step, .. } => Some(Digest::of(&format!("{} {:?}", self.target().0, discriminant(step)))),
+            Self::Status(placement, _) => Some(Digest::of(&placement.id.to_string())),
             Self::Repair(..) | Self::Warnings(..) => None,
         }
     }

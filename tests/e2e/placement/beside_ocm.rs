@@ -26,6 +26,8 @@ fn it_schedules_in_place_of_ocms_controller() {
     no_cluster_vanishes_while_pages_swap_or_a_write_is_refused(&hub);
     tolerations_and_scores_expire_by_themselves(&hub);
     each_placement_takes_three_writes_and_a_restart_takes_none(&mut hub);
+    moves::a_spread_placement_adds_before_it_removes(&mut hub);
+    moves::it_backs_off_from_another_scheduler(&hub);
 
     assert!(hub.writes().iter().all(|write| write.resource.starts_with("placement")), "it did a hub's duties");
 

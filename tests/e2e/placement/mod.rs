@@ -4,6 +4,8 @@
 
 mod alone;
 mod beside_ocm;
+mod moves;
+mod schemas;
 mod tenants;
 
 use std::ops::Deref;
@@ -51,19 +53,7 @@ impl Hub {
     }
 
     fn install_crds(&self) {
-        let files = std::env::var_os("TRIMTAB_TEST_OCM_CRDS").map_or_else(
-            || vec![trimtab().args(["crds", "--placement"]).output().unwrap().stdout],
-            |dir| {
-                let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-                let paths = paths.filter(|path| path.extension().is_some_and(|it| it == "yaml"));
-                paths.map(|path| std::fs::read(path).unwrap()).collect()
-            },
-        );
-        let crds =
-            files.iter().flat_map(|file| serde_saphyr::from_multiple::<Value>(str::from_utf8(file).unwrap()).unwrap());
-        let crds = Vec::from_iter(crds.filter(|crd| crd["spec"]["group"] == GROUP));
-        assert_eq!(crds.len(), 6);
-        crds.iter().for_each(|crd| self.install_crd(name(crd), crd.clone()));
+        ocms_crds().unwrap_or_else(our_crds).iter().for_each(|crd| self.install_crd(name(crd), crd.clone()));
     }
 
     fn start(&mut self) {
@@ -102,6 +92,23 @@ impl Hub {
     fn admin(&self) -> kube::Client {
         RUNTIME.block_on(self.plane.client(User::Admin)).unwrap()
     }
+}
+
+fn our_crds() -> Vec<Value> {
+    crds_in(&[trimtab().args(["crds", "--placement"]).output().unwrap().stdout])
+}
+
+fn ocms_crds() -> Option<Vec<Value>> {
+    let paths = std::fs::read_dir(std::env::var_os("TRIMTAB_TEST_OCM_CRDS")?).unwrap().map(|it| it.unwrap().path());
+    let paths = paths.filter(|path| path.extension().is_some_and(|it| it == "yaml"));
+    Some(crds_in(&Vec::from_iter(paths.map(|path| std::fs::read(path).unwrap()))))
+}
+
+fn crds_in(files: &[Vec<u8>]) -> Vec<Value> {
+    let crds = files.iter().flat_map(|it| serde_saphyr::from_multiple::<Value>(str::from_utf8(it).unwrap()).unwrap());
+    let crds = Vec::from_iter(crds.filter(|crd| crd["spec"]["group"] == GROUP));
+    assert_eq!(crds.len(), 6);
+    crds
 }
 
 fn clusters(page: &Value) -> Vec<&str> {

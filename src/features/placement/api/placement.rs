@@ -13,7 +13,8 @@ use k8s_openapi::apimachinery::pkg::{
 };
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::{Map, Value};
 
 use super::{Effect, cluster::KEY};
 
@@ -175,7 +176,14 @@ pub struct AddOn {
 pub struct SpreadPolicy {
     /// Earlier constraints count more, and each later one applies within the domains of those before it.
     #[schemars(length(max = MAX_SPREAD_CONSTRAINTS))]
+    #[serde(deserialize_with = "without_empty_constraints")]
     pub spread_constraints: Vec<SpreadConstraint>,
+}
+
+/// A CRD without the constraints' fields prunes each one to `{}`. A Placement that was stored so is still scheduled.
+fn without_empty_constraints<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<SpreadConstraint>, D::Error> {
+    let constraints = Vec::<Map<String, Value>>::deserialize(stored)?.into_iter().filter(|it| !it.is_empty());
+    constraints.map(|it| serde_json::from_value(it.into()).map_err(de::Error::custom)).collect()
 }
 
 pub const MAX_SPREAD_CONSTRAINTS: usize = 8;

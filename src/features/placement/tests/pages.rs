@@ -98,7 +98,7 @@ fn no_new_decision_is_made_while_the_watch_event_for_a_write_is_expected() {
 
     world.submit(json!({"numberOfClusters": 0}));
     let filled = |write| {
-        if let Some(Write::Page { step: Step::SetClusters(_, it), .. }) = write {
+        if let Some(Write::Page { step: Step::SetClusters(_, it, _), .. }) = write {
             it.len()
         } else {
             panic!("{write:?}")

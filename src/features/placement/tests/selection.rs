@@ -229,11 +229,9 @@ fn fields_without_effect_are_named_once_but_not_the_defaults_of_ocms_crd() {
     world.place("{}");
     world.submit(yaml("{sortBy: ClusterName, scoreRateLimit: 1m, spreadPolicy: {}, predicates: null}"));
     assert!(world.settle().is_empty());
-    world.submit(yaml("{sortBy: Score, scoreRateLimit: 5m, spreadPolicy: {spreadConstraints: [{topologyKey: a}]}}"));
+    world.submit(yaml("{sortBy: Score, scoreRateLimit: 5m}"));
     let writes = world.settle();
-    assert!(
-        matches!(&writes[..], [Write::Warnings(_, it)] if it[0].note.ends_with(": sortBy, scoreRateLimit"))
-    );
+    assert!(matches!(&writes[..], [Write::Warnings(_, it)] if it[0].note.ends_with(": sortBy, scoreRateLimit")));
 }
 
 #[test]
@@ -256,9 +254,9 @@ fn an_explanation_names_what_each_filter_dropped() {
         message: All cluster decisions scheduled
         warnings: []
         filters:
-          - {name: ClusterSets, dropped: [c5]}
-          - {name: Predicate, dropped: [c1]}
-          - {name: TaintToleration, dropped: [c2]}
+          - {name: ClusterSets, dropped: [c5], causes: {is not in the set s: [c5]}}
+          - {name: Predicate, dropped: [c1], causes: {x: [c1]}}
+          - {name: TaintToleration, dropped: [c2], causes: {has the untolerated taint k: [c2]}}
         prioritizers:
           - {name: Balance, weight: 1, scores: {c3: -100, c4: 100}}
           - {name: Steady, weight: 1, scores: {c3: 0, c4: 0}}

@@ -67,7 +67,10 @@ fn claims_spread_as_labels_do() {
         world.cluster(number, json!({"status": {"clusterClaims": [{"name": "region", "value": region}]}}));
     }
     let term = "{topologyKey: region, topologyKeyType: Claim}";
-    assert_eq!(world.place(&format!("{{numberOfClusters: 2, spreadPolicy: {{spreadConstraints: [{term}]}}}}")), "c1 c3");
+    assert_eq!(
+        world.place(&format!("{{numberOfClusters: 2, spreadPolicy: {{spreadConstraints: [{term}]}}}}")),
+        "c1 c3"
+    );
 }
 
 #[test]
@@ -109,6 +112,11 @@ fn a_selection_that_was_made_without_the_spread_stands_until_an_edit() {
 }
 
 #[test]
+fn a_constraint_that_a_crd_has_pruned_is_left_out() {
+    assert_eq!(World::of(2).place("{numberOfClusters: 1, spreadPolicy: {spreadConstraints: [{}]}}"), "c1");
+}
+
+#[test]
 fn a_domain_that_comes_back_takes_only_vacancies() {
     let mut world = in_zones(&["a", "a", "b", "b"]);
     world.submit(spread(2, &[("zone", HARD, 1)]));
@@ -126,11 +134,11 @@ fn a_domain_that_comes_back_takes_only_vacancies() {
 
 /// Returns the difference between the fullest and the emptiest zone.
 fn skew(world: &World, zones: &[&str]) -> u32 {
-    let (listed, mut counts) = (world.listed(), BTreeMap::new());
+    let (listed, mut counts) = (world.listed(), BTreeMap::<_, u32>::new());
     for (number, zone) in (1..).zip(zones) {
         *counts.entry(zone).or_default() += u32::from(listed.contains(&format!("c{number}")));
     }
-    counts.values().max().unwrap() - counts.values().min().unwrap()
+    counts.values().max().unwrap().abs_diff(*counts.values().min().unwrap())
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The test fixture: a scheduler, and an in-memory stand-in for the API server.
 
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 pub use serde_json::{Value, json};
