@@ -85,6 +85,8 @@ fn is_allowed(write: &AuditEvent) -> bool {
         "validatingadmissionpolicies" | "validatingadmissionpolicybindings" => write.name == "trimtab-placement",
         "secrets" => write.verb == "create" && write.name == "trimtab-key",
         "configmaps" => write.namespace == OWN_NAMESPACE && write.name == "trimtab-ledger",
+        // Each version records the decided generation in its own way. Nothing else in the status may change.
+        "placements" => write.subresource == "status",
         // These are questions about permissions, and the API server stores nothing for them.
         "selfsubjectaccessreviews" | "subjectaccessreviews" => true,
         _ => write.subresource == "status" && write.uri.starts_with("/apis/trimtab.dev/"),
@@ -110,6 +112,11 @@ fn comparable(object: &str, body: Value) -> Value {
         if let Some(managers) = body["metadata"]["managedFields"].as_array_mut() {
             managers.retain(|entry| entry["subresource"] != "status");
         }
+    }
+    if body["kind"] == "Placement" {
+        body = with(body, json!({"metadata": {"resourceVersion": null, "managedFields": null}}));
+        let conditions = body["status"]["conditions"].as_array_mut().into_iter().flatten();
+        conditions.for_each(|condition| condition["observedGeneration"] = Value::Null);
     }
     body
 }

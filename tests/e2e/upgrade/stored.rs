@@ -342,24 +342,48 @@ impl Part for UsersBudgets {
 /// A Placement with its decision, and what a hub keeps on sets, bindings and clusters.
 struct Placements;
 
+const MEMBERS: &str = "5 ManagedClusters selected";
+
 impl Part for Placements {
     fn store(&self, cluster: &Cluster) {
         bind_cluster_set(cluster, "europe", "paris");
         cluster.create("Placement/web", yaml("spec: {numberOfClusters: 1}"));
         eventually(|| decided(cluster), "paris");
         // Names break ties, so a version that ignored the stored decision would move to this cluster.
-        cluster.create("ManagedCluster/berlin", in_set("europe"));
+        let in_country = |country: &str| with(in_set("europe"), labelled(json!({"country": country})));
+        for (name, country) in [("berlin", "de"), ("bonn", "de"), ("lyon", "fr")] {
+            cluster.create(&format!("ManagedCluster/{name}"), in_country(country));
+        }
         let away = yaml("spec: {taints: [{key: away, effect: NoSelect}]}");
         cluster.create("ManagedCluster/rome", with(in_set("europe"), away));
+        eventually(
+            || condition(&cluster.get("ManagedClusterSet/europe"), "ClusterSetEmpty")["message"].take(),
+            MEMBERS,
+        );
+
+        // The last release ignores a spread. Its CRD is changed to keep one, as OCM's does.
+        let term = "{topologyKey: country, topologyKeyType: Label, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}";
+        let spread = yaml(&format!("spec: {{numberOfClusters: 2, spreadPolicy: {{spreadConstraints: [{term}]}}}}"));
+        let path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/spreadPolicy";
+        let keep = json!([{"op": "replace", "path": path, "value": {"x-kubernetes-preserve-unknown-fields": true}}]);
+        let crd = "CustomResourceDefinition/placements.cluster.open-cluster-management.io";
+        cluster.call("PATCH", crd, "json-patch+json", &keep).unwrap();
+        let try_it =
+            || cluster.call("POST", "Placement?dryRun=All", "json", &manifest("Placement/spread", spread.clone()));
+        until(try_it, |stored| stored.as_ref().is_ok_and(|it| it["spec"] == spread["spec"]));
+        cluster.create("Placement/spread", spread);
     }
 
     fn assert_stored(&self, cluster: &Cluster) {
         assert_eq!(decided(cluster), "paris");
+        eventually(|| condition(&cluster.get("Placement/spread"), "PlacementSatisfied")["status"].take(), "True");
+        let spread = cluster.get("PlacementDecision/spread-decision-1")["status"]["decisions"].take();
+        assert_eq!([&spread[0]["clusterName"], &spread[1]["clusterName"]], ["berlin", "bonn"]);
         assert!(cluster.get("ManagedCluster/rome")["spec"]["taints"][0]["timeAdded"].is_string());
         for (object, type_, field, expected) in [
             ("Placement/web", "PlacementSatisfied", "status", "True"),
             ("ManagedClusterSetBinding/europe", "Bound", "status", "True"),
-            ("ManagedClusterSet/europe", "ClusterSetEmpty", "message", "3 ManagedClusters selected"),
+            ("ManagedClusterSet/europe", "ClusterSetEmpty", "message", MEMBERS),
         ] {
             eventually(|| condition(&cluster.get(object), type_)[field].take(), expected);
         }
