@@ -2307,6 +2307,36 @@ spec:
                     format: uint
                     minimum: 0.0
                     type: integer
+                  emptyGroups:
+                    default:
+                      items: []
+                      total: 0
+                    description: The named decision groups that have no cluster.
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          properties:
+                            group:
+                              description: The group's name.
+                              type: string
+                            name:
+                              description: The Placement's namespace/name.
+                              type: string
+                          required:
+                          - group
+                          - name
+                          type: object
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
                   enabled:
                     description: Whether Trimtab schedules Placements. If not, nothing is counted.
                     type: boolean

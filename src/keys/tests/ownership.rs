@@ -138,7 +138,13 @@ fn a_replaced_value_comes_back_when_a_default_policy_wins_the_key() {
     for heir in ["p", "q"] {
         let cluster = enforcing.then(&[(heir, default.clone())]);
         let restored = cluster.repair(&replaced.manifest);
-        assert_eq!((restored.label("team"), restored.has_record()), (Some("before"), false), "{heir}");
+        assert_eq!(
+            (restored.label("team"), restored.has_record()),
+            (Some("before"), false),
+            "{heir} {} {}",
+            replaced.manifest,
+            restored.manifest
+        );
         assert!(cluster.repair(&restored.manifest).is_quiet());
     }
 }

@@ -370,7 +370,7 @@ impl Part for Placements {
         cluster.call("PATCH", crd, "json-patch+json", &keep).unwrap();
         let try_it =
             || cluster.call("POST", "Placement?dryRun=All", "json", &manifest("Placement/spread", spread.clone()));
-        until(try_it, |stored| stored.as_ref().is_ok_and(|it| it["spec"] == spread["spec"]));
+        _ = until(try_it, |stored| stored.as_ref().is_ok_and(|it| it["spec"] == spread["spec"]));
         cluster.create("Placement/spread", spread);
     }
 

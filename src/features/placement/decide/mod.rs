@@ -12,6 +12,7 @@ mod order;
 mod overlap;
 mod page;
 mod page_store;
+mod replaced;
 mod rules;
 pub mod score;
 mod select;
@@ -30,8 +31,8 @@ pub use self::{
     decision::{Decision, decide},
     fleet::{Fleet, FleetChange, HubMode, Set},
     order::{Step, next_step},
-    overlap::{Leaving, Replaced},
     page::Page,
+    replaced::{Leaving, Replaced},
     rules::{Misconfiguration, PlacementRules, is_skipped},
     stages::Stages,
     state::CycleState,

@@ -8,7 +8,10 @@ use super::{
     selection::tainted,
     world::*,
 };
-use crate::{features::placement::api, testing::check};
+use crate::{
+    features::placement::{api, write::Write},
+    testing::check,
+};
 
 fn predicate(selector: &str) -> Value {
     json!({"predicates": [{"requiredClusterSelector": yaml(selector)}]})
@@ -74,7 +77,7 @@ fn a_placement_that_is_not_decided_again_is_never_out_of_date() {
             reach.note("it is decided again", world.decisions > decisions);
             world.restart();
             let writes = world.settle();
-            prop_assert!(writes.is_empty(), "{writes:?}");
+            prop_assert!(writes.iter().all(|it| matches!(it, Write::Warnings(..))), "{writes:?}");
         }
         Ok(())
     });

@@ -67,16 +67,29 @@ fn expressions_see_the_cluster_and_have_the_libraries() {
 }
 
 #[test]
-fn an_error_or_anything_but_true_is_no_match() {
+fn a_type_error_is_misconfigured_and_keeps_the_decisions() {
+    for expression in
+        ["'true'", "int(managedCluster.metadata.labels.gpus) > '2'", "quantity('1').isLessThan(semver('2.0.0'))"]
+    {
+        let mut world = World::of(1);
+        world.cluster(1, yaml("metadata: {labels: {gpus: '4'}}"));
+        assert_eq!(world.place("{}"), "c1");
+        world.submit(spec(&[expression]));
+        assert_eq!(world.selected(), "c1", "{expression}");
+        let condition = world.condition(PLACEMENT, "PlacementMisconfigured");
+        assert!(condition.contains("type error on c1"), "{condition}");
+    }
+}
+
+#[test]
+fn a_missing_key_or_a_bad_value_is_no_match() {
     let world = of_one_cluster();
     for expression in [
         "false",
-        "'true'",
         "managedCluster.metadata.labels.absent != 'x'",
         "managedCluster.scores('absent').size() == 0",
         "'{'.parseJSON() != 1",
         "semver('1') != semver('2.0.0')",
-        "quantity('1').isLessThan(semver('2.0.0'))",
         "1 / 0 == 0",
     ] {
         assert!(!holds(&world, expression), "{expression}");

@@ -128,7 +128,7 @@ fn a_takeover_moves_nothing_for_balance_alone_but_follows_every_other_change() {
     let mut world = of_three_sizes();
     assert_eq!(world.place("numberOfClusters: 1"), "c1");
     world.foreign_page("a", "c1");
-    assert!(world.explain(yaml("numberOfClusters: 1")).selected.contains("c2"));
+    assert!(world.explain(yaml("numberOfClusters: 1")).selected.contains("c1"));
     world.restart();
     assert!(world.settle().is_empty());
 

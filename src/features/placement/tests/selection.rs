@@ -228,10 +228,12 @@ fn fields_without_effect_are_named_once_but_not_the_defaults_of_ocms_crd() {
     let mut world = World::of(1);
     world.place("{}");
     world.submit(yaml("{sortBy: ClusterName, scoreRateLimit: 1m, spreadPolicy: {}, predicates: null}"));
-    assert!(world.settle().is_empty());
+    assert!(matches!(world.settle()[..], [Write::Status(..)]));
     world.submit(yaml("{sortBy: Score, scoreRateLimit: 5m}"));
     let writes = world.settle();
-    assert!(matches!(&writes[..], [Write::Warnings(_, it)] if it[0].note.ends_with(": sortBy, scoreRateLimit")));
+    assert!(
+        matches!(&writes[..], [Write::Status(..), Write::Warnings(_, it)] if it[0].note.ends_with(": sortBy, scoreRateLimit"))
+    );
 }
 
 #[test]
@@ -255,7 +257,7 @@ fn an_explanation_names_what_each_filter_dropped() {
         warnings: []
         filters:
           - {name: ClusterSets, dropped: [c5], causes: {is not in the set s: [c5]}}
-          - {name: Predicate, dropped: [c1], causes: {x: [c1]}}
+          - {name: Predicate, dropped: [c1], causes: {'does not match the label selector !old': [c1]}}
           - {name: TaintToleration, dropped: [c2], causes: {has the untolerated taint k: [c2]}}
         prioritizers:
           - {name: Balance, weight: 1, scores: {c3: -100, c4: 100}}
