@@ -132,19 +132,14 @@ fn a_patch_escapes_slashes_and_tildes() {
 fn a_replaced_value_comes_back_when_a_default_policy_wins_the_key() {
     let default = json!({"labels": {"team": "blue"}, "deletionPolicy": "Restore"});
     let enforcing = Cluster::of(with(default.clone(), json!({"mode": "Enforce"})));
-    let replaced = enforcing.repair(&config_map(json!({"team": "before"})));
+    let stored = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}});
+    let replaced = enforcing.repair(&with(config_map(json!({"team": "before"})), stored));
     assert_eq!(replaced.label("team"), Some("blue"));
 
     for heir in ["p", "q"] {
         let cluster = enforcing.then(&[(heir, default.clone())]);
         let restored = cluster.repair(&replaced.manifest);
-        assert_eq!(
-            (restored.label("team"), restored.has_record()),
-            (Some("before"), false),
-            "{heir} {} {}",
-            replaced.manifest,
-            restored.manifest
-        );
+        assert_eq!((restored.label("team"), restored.has_record()), (Some("before"), false), "{heir}");
         assert!(cluster.repair(&restored.manifest).is_quiet());
     }
 }

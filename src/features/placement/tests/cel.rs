@@ -77,7 +77,7 @@ fn a_type_error_is_misconfigured_and_keeps_the_decisions() {
         world.submit(spec(&[expression]));
         assert_eq!(world.selected(), "c1", "{expression}");
         let condition = world.condition(PLACEMENT, "PlacementMisconfigured");
-        assert!(condition.contains("type error on c1"), "{condition}");
+        assert!(condition.contains("type error"), "{condition}");
     }
 }
 

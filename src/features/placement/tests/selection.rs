@@ -259,6 +259,7 @@ fn an_explanation_names_what_each_filter_dropped() {
           - {name: ClusterSets, dropped: [c5], causes: {is not in the set s: [c5]}}
           - {name: Predicate, dropped: [c1], causes: {'does not match the label selector !old': [c1]}}
           - {name: TaintToleration, dropped: [c2], causes: {has the untolerated taint k: [c2]}}
+          - {name: Spread, dropped: [], causes: {}}
         prioritizers:
           - {name: Balance, weight: 1, scores: {c3: -100, c4: 100}}
           - {name: Steady, weight: 1, scores: {c3: 0, c4: 0}}
