@@ -26,7 +26,7 @@ pub struct Config {
 
 pub fn run(config: &Config, mut sink: FactSink) -> ! {
     loop {
-        sink.log_result(read(&sink));
+        sink.report(read(&sink));
         sleep(Interval::duration(&config.interval).unwrap_or(Duration::from_secs(60)));
     }
 }

@@ -39,7 +39,7 @@ impl From<Pattern> for String {
 
 pub fn run(config: &Config, mut sink: FactSink) -> ! {
     loop {
-        if let Some(name) = sink.log_result(nix::unistd::gethostname().context("cannot read the hostname")) {
+        if let Some(name) = sink.report(nix::unistd::gethostname().context("cannot read the hostname")) {
             sink.edit(|known| *known = facts(&name.to_string_lossy(), config.pattern.as_ref()));
         }
         sleep(Interval::duration(&config.interval).unwrap_or(Duration::from_secs(60)));

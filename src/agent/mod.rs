@@ -2,6 +2,7 @@
 //!
 //! Each source of facts runs in a thread of its own, so a hung mount or server does not block the others.
 
+mod collected;
 mod config;
 mod files;
 mod hardware;
@@ -27,7 +28,8 @@ use tracing::info;
 
 pub use self::config::{Config, TaintTemplate};
 use self::{
-    sink::{FactSink, Facts},
+    collected::{Collected, FILES, Facts, source_of},
+    sink::FactSink,
     writer::NodeFactsWriter,
 };
 
@@ -46,7 +48,7 @@ impl FactSource {
     }
 
     fn name(&self) -> String {
-        self.fact.as_ref().map_or(self.section.into(), |fact| format!("{}.{fact}", self.section))
+        source_of(self.section, self.fact.as_deref().unwrap_or_default())
     }
 }
 
@@ -54,7 +56,7 @@ pub async fn run(client: Client, node: &str, config: Config) -> anyhow::Result<I
     let pause = config.pause_between_writes();
     let sources = sources(config);
     let writer = NodeFactsWriter::connect(client, node).await?;
-    let (sender, facts) = watch::channel(still_configured(writer.published(), &sources));
+    let (sender, facts) = watch::channel(Collected::resume(sources.iter().map(FactSource::name), writer.published()));
     info!(node, sources = Vec::from_iter(sources.iter().map(FactSource::name)).join(" "), "started");
 
     let (crash_sender, mut crashed) = mpsc::unbounded_channel();
@@ -85,22 +87,7 @@ fn sources(config: Config) -> Vec<FactSource> {
     ];
     let files = files.into_iter().flatten().map(|(name, file)| FactSource {
         fact: Some(name.clone()),
-        ..FactSource::new("files", move |sink| files::run(&name, &file, sink))
+        ..FactSource::new(FILES, move |sink| files::run(&name, &file, sink))
     });
     sections.into_iter().flatten().chain(files).collect()
-}
-
-/// Keeps the facts from before a restart whose source is still configured. They stay until that source reports
-/// again.
-fn still_configured(mut facts: Facts, sources: &[FactSource]) -> Facts {
-    facts.retain(|section, facts| {
-        let has_source = |name: &String| {
-            sources.iter().any(|it| it.section == section && it.fact.as_ref().is_none_or(|fact| fact == name))
-        };
-        facts.as_object_mut().is_some_and(|facts| {
-            facts.retain(|name, _| has_source(name));
-            !facts.is_empty()
-        })
-    });
-    facts
 }

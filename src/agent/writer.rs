@@ -1,10 +1,10 @@
-//! Keeps the node's NodeFacts equal to what the sources have found.
+//! Keeps what the sources have found in the node's NodeFacts.
 
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, stream::BoxStream};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{PartialObjectMeta, PostParams},
@@ -12,13 +12,12 @@ use kube::{
 use tokio::{sync::watch, time::Instant};
 use tracing::{info, warn};
 
-use super::Facts;
+use super::collected::{Collected, FIELD_MANAGER};
 use crate::{
     features::node::NodeFacts,
     k8s::{Error, backoff, timed, watch_one},
 };
 
-const FIELD_MANAGER: &str = "trimtab-agent";
 /// How long a write waits for more changes, so that sources that report together, as at startup, share one write.
 const BATCH_DELAY: Duration = Duration::from_millis(100);
 /// The limit of the backoff. It is long because every node retries, which adds load to an API server in trouble.
@@ -29,6 +28,10 @@ pub struct NodeFactsWriter {
     node: String,
     events: BoxStream<'static, Result<Option<NodeFacts>, Error>>,
     live: Option<NodeFacts>,
+    /// The Node's uid when it was last read. The Node may not have registered yet.
+    node_uid: Option<String>,
+    /// This is false if the CRD is too old to have a status.
+    stores_status: bool,
 }
 
 impl NodeFactsWriter {
@@ -47,16 +50,23 @@ impl NodeFactsWriter {
                 Err(error) => warn!(cause = error.to_string(), "cannot read the published facts"),
             }
         };
-        Ok(Self { client, node: node.into(), events, live })
+        let mut writer = Self { client, node: node.into(), events, live, node_uid: None, stores_status: true };
+        writer.node_uid = writer.read_node().await.ok().map(|owner| owner.uid);
+        Ok(writer)
     }
 
-    pub fn published(&self) -> Facts {
-        self.live.as_ref().map(|live| live.spec.facts.clone()).unwrap_or_default()
+    /// Returns the stored NodeFacts, unless they are about an earlier Node of the same name.
+    pub fn published(&self) -> Option<&NodeFacts> {
+        self.live.as_ref().filter(|live| self.owner(live).is_none_or(|owner| Some(&owner.uid) == self.node_uid.as_ref()))
+    }
+
+    fn owner<'a>(&self, facts: &'a NodeFacts) -> Option<&'a OwnerReference> {
+        facts.owner_references().iter().find(|owner| owner.kind == "Node" && owner.name == self.node)
     }
 
     /// Writes whenever the stored facts differ from the collected ones. It waits for `pause` between writes,
     /// whether the facts have changed or someone has edited the object.
-    pub async fn run(mut self, mut collected: watch::Receiver<Facts>, pause: Duration) -> Infallible {
+    pub async fn run(mut self, mut collected: watch::Receiver<Collected>, pause: Duration) -> Infallible {
         let (mut next_write, mut failures) = (Instant::now(), 0u32);
         loop {
             while self.is_current(&collected.borrow_and_update()) {
@@ -70,7 +80,7 @@ impl NodeFactsWriter {
             if self.is_current(&facts) {
                 continue;
             }
-            match self.write(facts).await {
+            match self.write(&facts).await {
                 Ok(written) => {
                     info!(facts = serde_json::json!(written.spec.facts).to_string(), "published");
                     (self.live, next_write, failures) = (Some(written), Instant::now() + pause, 0);
@@ -101,21 +111,36 @@ impl NodeFactsWriter {
         }
     }
 
-    fn is_current(&self, facts: &Facts) -> bool {
-        match &self.live {
-            Some(live) => live.spec.facts == *facts && !live.owner_references().is_empty(),
-            None => facts.is_empty(),
+    fn is_current(&self, collected: &Collected) -> bool {
+        let desired = self.desired(collected);
+        match self.published() {
+            Some(live) => self.owner(live).is_some() && live.spec == desired.spec && (live.status == desired.status || !self.stores_status),
+            None => desired.spec.facts.is_empty() && (desired.status.is_none() || !self.stores_status),
         }
     }
 
-    /// Creates or replaces the NodeFacts. The Node is read each time for the owner reference, because a recreated
-    /// Node has a new uid.
-    async fn write(&self, facts: Facts) -> anyhow::Result<NodeFacts> {
+    fn desired(&self, collected: &Collected) -> NodeFacts {
+        let mut object = self.published().cloned().unwrap_or_else(|| NodeFacts::new(&self.node, Default::default()));
+        collected.merge_into(&mut object);
+        object
+    }
+
+    async fn read_node(&self) -> anyhow::Result<OwnerReference> {
         let nodes = Api::<PartialObjectMeta<Node>>::all(self.client.clone());
         let node = timed(nodes.get(&self.node)).await.context("cannot read the Node that --node-name names")?;
-        let mut object = self.live.clone().unwrap_or_else(|| NodeFacts::new(&self.node, Default::default()));
-        object.metadata.owner_references = Some(Vec::from_iter(node.owner_ref(&())));
-        object.spec.facts = facts;
+        node.owner_ref(&()).context("the Node has no uid")
+    }
+
+    /// Creates or replaces the NodeFacts. The Node is read each time, because a recreated Node has a new uid.
+    async fn write(&mut self, collected: &Collected) -> anyhow::Result<NodeFacts> {
+        let node = self.read_node().await?;
+        self.node_uid = Some(node.uid.clone());
+        let mut object = self.desired(collected);
+        if self.owner(&object).is_none() {
+            object.owner_references_mut().push(node);
+        }
+        // The version keeps this write from undoing another writer's.
+        object.metadata.resource_version = self.live.as_ref().and_then(ResourceExt::resource_version);
         let api = Api::<NodeFacts>::all(self.client.clone());
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
         let stored = match self.live {
@@ -123,6 +148,10 @@ impl NodeFactsWriter {
             None => timed(api.create(&params, &object)).await?,
         };
         ensure!(stored.spec == object.spec, "the facts were changed on the way: check the CRD and mutating webhooks");
+        self.stores_status = stored.status == object.status;
+        if !self.stores_status {
+            warn!("the sources' health was not stored: run `trimtab crds | kubectl apply --server-side -f -`");
+        }
         Ok(stored)
     }
 }

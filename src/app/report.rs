@@ -86,6 +86,7 @@ impl Reporter {
             client,
             caches: &inputs.caches,
             policy_set: &policy_set,
+            inputs,
             certificate_expiry,
             webhook_failure: sync_statuses.webhook_failure(),
             now: Timestamp::now(),

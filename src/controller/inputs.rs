@@ -78,6 +78,11 @@ impl Inputs {
         Some(read(&complete.collect::<Option<Vec<_>>>()?))
     }
 
+    /// Reads each controller's findings as they are now, even if some are about to change.
+    pub fn each_findings(&self, mut read: impl FnMut(&Findings)) {
+        self.progress.iter().for_each(|progress| read(&progress.borrow().findings));
+    }
+
     /// Waits for a change in the policy set or in the epoch of the caches.
     pub async fn version_changed(&mut self) {
         tokio::select! {

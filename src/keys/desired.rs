@@ -14,12 +14,22 @@ pub struct DesiredKeys<'a> {
     /// Whether the object counts as matched in the policy's status. It does not while the match is unknown.
     pub matched: bool,
     pub values: Vec<(&'a Key, DesiredValue<'a>)>,
+    /// These keys are removed although Trimtab does not own them, unless another policy wants them.
+    pub unwanted: Vec<&'a Key>,
+    /// The policy has no value for these keys, each for a reason that is worth reporting if the object lacks the key.
+    pub empty: Vec<(&'a Key, String)>,
+}
+
+impl<'a> DesiredKeys<'a> {
+    pub fn new(policy: &'a PolicyMeta, mode: Mode, matched: bool, values: Vec<(&'a Key, DesiredValue<'a>)>) -> Self {
+        Self { policy, mode, matched, values, unwanted: Vec::new(), empty: Vec::new() }
+    }
 }
 
 /// Policies are compared by identity, and a policy's mode does not change during a merge.
 impl PartialEq for DesiredKeys<'_> {
     fn eq(&self, other: &Self) -> bool {
-        (&self.policy.id, self.matched, &self.values) == (&other.policy.id, other.matched, &other.values)
+        (&self.policy.id, self.matched, &self.values, &self.unwanted) == (&other.policy.id, other.matched, &other.values, &other.unwanted)
     }
 }
 

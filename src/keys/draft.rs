@@ -42,7 +42,8 @@ impl<'a> Draft<'a> {
         Self::new(input, &input.record(), None)
     }
 
-    pub(super) fn get(&self, key: &Key) -> Option<&str> {
+    /// Returns the value that the key is about to have.
+    pub fn get(&self, key: &Key) -> Option<&str> {
         self.edits.get(key).map_or_else(|| self.object.get(key), |(value, _)| value.as_deref())
     }
 

@@ -26,6 +26,8 @@ pub struct Input<'a> {
     pub relied_on: Vec<Key>,
     /// A feature has worked these values out from other objects, each for one of its policies.
     pub values: Vec<(PolicyId, DesiredValue<'static>)>,
+    /// A feature has looked these objects up, and reads them again to say why a key has no value.
+    pub related: Vec<Arc<Object>>,
     /// Changing these keys would do harm, so only a policy with `allowDisruption` may. A taint may always be removed.
     pub disruptions: Vec<Disruption>,
     /// The object is reconciled again at this time, because a disruption may have ended by then.
@@ -60,8 +62,8 @@ impl<'a> Input<'a> {
         let target = Target::gather(object, now, |id| if is_read(id) { find(id) } else { None });
         let cluster_uid = policy_set.cluster_uid.as_ref().filter(|_| object.id.resource == ResourceName::NODES);
         let seal = cluster_uid.map(|uid| Seal::new(uid, &object.id.name));
-        let (relied_on, values, disruptions) = Default::default();
-        Self { target, seal, secret: policy_set.secret.clone(), relied_on, values, disruptions, recheck_at: None }
+        let (relied_on, values, related, disruptions) = Default::default();
+        Self { target, seal, secret: policy_set.secret.clone(), relied_on, values, related, disruptions, recheck_at: None }
     }
 
     /// Returns the same input for another version of the object.

@@ -11,7 +11,7 @@ use super::{
     replaced::Replaced,
 };
 use crate::{
-    k8s::{Digest, Edits, Field, Key, validation::ANNOTATION_BYTES},
+    k8s::{ResourceName, Digest, Edits, Field, Key, validation::ANNOTATION_BYTES},
     policy::{
         Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta,
         api::{DeletionPolicy, Mode, RECORD, REPLACED},
@@ -33,6 +33,8 @@ pub struct Decision {
     pub authors: BTreeMap<Key, PolicyId>,
     /// Each of these says that an edit overwrites someone else's value.
     pub replacements: Vec<String>,
+    /// Each of these gives the old and the new value of a Node's label that Trimtab owns.
+    pub relabellings: Vec<String>,
     pub findings: Vec<Finding>,
     /// At admission these go to the client that is writing the object.
     pub warnings: Vec<String>,
@@ -66,6 +68,7 @@ pub fn merge<'a>(
         merger.give_up("the ownership record does not fit in the 256 KiB that annotations may take");
     } else {
         merger.note_replacements(&owned);
+        merger.note_relabellings(&owned);
         merger.commit(&record);
     }
     merger.note_leftovers(&record);
@@ -137,7 +140,19 @@ impl Merger<'_> {
         for (key, entry) in before.record.entries.iter().filter(|(key, _)| !winners.contains_key(key)) {
             self.withdraw(key, entry);
         }
-        let keys = winners.into_keys().chain(before.record.entries.keys());
+        let mut unowned = Vec::new();
+        for DesiredKeys { policy, unwanted, empty, .. } in desired {
+            for &key in unwanted.iter().filter(|key| !winners.contains_key(*key)) {
+                self.withdraw_unowned(key, &policy.id);
+                unowned.push(key);
+            }
+            for (key, cause) in empty {
+                if self.draft.get(key).is_none() {
+                    self.note(&policy.id, Category::Unresolved, key, format!("{key}: {cause}"));
+                }
+            }
+        }
+        let keys = winners.into_keys().chain(before.record.entries.keys()).chain(unowned);
         keys.filter(|key| self.draft.differs_at(key, &before)).cloned().collect()
     }
 
@@ -285,6 +300,15 @@ impl Merger<'_> {
         }
     }
 
+    /// Removes a key that is in no record, under the same conditions as one that the policy has adopted.
+    fn withdraw_unowned(&mut self, key: &Key, policy: &PolicyId) {
+        let is_unowned = !self.draft.record.entries.contains_key(key) && !self.draft.record.is_newer;
+        if let Some(value) = self.draft.get(key).filter(|_| is_unowned).map(Digest::of) {
+            let origin = Origin::Adopted(Digest::of(""));
+            self.withdraw(key, &RecordEntry { policy: policy.clone(), value, origin, slot: None });
+        }
+    }
+
     /// Finds another policy that may take the key over as soon as it is in force.
     fn waiting_heir(&self, key: &Key, owner: &PolicyId) -> Option<PolicyId> {
         let mut heirs = self.policies.metas().filter(|it| it.is_waiting() && it.id != *owner && it.keys.contains(key));
@@ -365,6 +389,18 @@ impl Merger<'_> {
                 Field::Annotation => format!("{policy} replaced the value of {key}"),
                 Field::Label | Field::Taint => format!("{policy} replaced {old:.63?} with {new:?} in {key}"),
             });
+        }
+    }
+
+    /// A Node's labels say where it stands, and nothing else would keep the old value after a move.
+    fn note_relabellings(&mut self, owned: &BTreeSet<Key>) {
+        let object = self.draft.object;
+        let is_noted = |key: &Key| object.id.resource == ResourceName::NODES && key.field == Field::Label && owned.contains(key);
+        for (key, (new, policy)) in self.draft.edits.iter().filter(|(key, _)| is_noted(key)) {
+            self.decision.relabellings.extend(object.get(key).map(|old| match new {
+                Some(new) => format!("{policy} changed {key} from {old:?} to {new:?}"),
+                None => format!("{policy} removed {key}, which was {old:?}"),
+            }));
         }
     }
 

@@ -89,6 +89,7 @@ impl KeyReconciler {
                 edits: std::mem::take(&mut decision.edits),
                 authors: std::mem::take(&mut decision.authors),
                 replacements: std::mem::take(&mut decision.replacements),
+                relabellings: std::mem::take(&mut decision.relabellings),
                 reasons,
                 is_a_retry: false,
             }

@@ -64,7 +64,7 @@ impl KeyTemplates {
             MatchResult::Unknown => self.templates.iter().map(|(key, _)| (key, DesiredValue::Unknown)).collect(),
             MatchResult::Matches => self.render(round.variables),
         };
-        Some(DesiredKeys { policy, mode: self.mode, matched: result == MatchResult::Matches, values })
+        Some(DesiredKeys::new(policy, self.mode, result == MatchResult::Matches, values))
     }
 
     fn render(&self, variables: &Variables) -> Vec<(&Key, DesiredValue<'_>)> {

@@ -25,6 +25,7 @@ pub struct Write {
     pub reasons: Vec<Finding>,
     /// These go into an Event on the object once the patch has been made.
     pub replacements: Vec<String>,
+    pub relabellings: Vec<String>,
     /// The API server must confirm this first. It is empty unless the patch could do harm.
     pub evidence: Evidence,
     /// Whether the patch is made even if someone's webhook answers it by restarting Pods.
@@ -63,8 +64,9 @@ impl Write {
             Some(release) => writer::patch(&client, &latest, release, &writer::repair_params()).await.map(Arc::new),
             None => Ok(latest.clone()),
         };
-        if !self.replacements.is_empty() {
-            let (reason, note) = ("Replaced".into(), self.replacements.join("; "));
+        let events = [("Replaced", &self.replacements), ("LabelChanged", &self.relabellings)];
+        for (reason, notes) in events.into_iter().filter(|(_, notes)| !notes.is_empty()) {
+            let (reason, note) = (reason.into(), notes.join("; "));
             events::publish(&client, &self.object, &NewEvent { type_: EventType::Normal, reason, note }).await;
         }
         let expectation = match released.as_ref().ok().or((!self.edits.is_empty()).then_some(&latest)) {

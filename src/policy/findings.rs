@@ -140,9 +140,13 @@ impl Findings {
 
     /// Lists the objects in the order of their names, so that the same state always gives the same status.
     pub fn examples(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = Example> {
+        let example = |(object, finding): (&ObjectId, &Finding)| Example { object: object.to_string(), message: finding.message.to_string() };
+        self.by_object(policy, category).map(example)
+    }
+
+    pub fn by_object(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = (&ObjectId, &Finding)> {
         self.objects(policy, category).filter_map(move |object| {
-            let finding = self.by_object.get(object)?.iter().find(|f| f.policy == *policy && f.category == category)?;
-            Some(Example { object: object.to_string(), message: finding.message.to_string() })
+            Some((object, self.by_object.get(object)?.iter().find(|f| f.policy == *policy && f.category == category)?))
         })
     }
 }

@@ -8,6 +8,7 @@ use kube::Client;
 use serde_json::Value;
 
 use crate::{
+    controller::Inputs,
     k8s::{Caches, Conditions, Listing, Object, ResourceName},
     keys::owners,
     policy::PolicyId,
@@ -20,6 +21,7 @@ pub struct ReportContext<'a> {
     pub client: &'a Client,
     pub caches: &'a Caches,
     pub policy_set: &'a PolicySet,
+    pub inputs: &'a Inputs,
     /// Several sections need the Nodes, so they are listed once for all.
     pub nodes: anyhow::Result<Vec<NodeSummary>>,
     pub certificate_expiry: Option<Timestamp>,

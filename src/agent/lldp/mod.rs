@@ -34,7 +34,7 @@ struct Port {
 pub fn run(config: &Config, mut sink: FactSink) -> ! {
     let (mut watcher, mut ports) = (LinkWatcher::subscribe(), BTreeMap::new());
     loop {
-        sink.log_result(listen(config, &mut ports));
+        sink.report(listen(config, &mut ports));
         while !watcher.wait(ports.values().filter_map(|port| Some(port.listener.as_ref()?.socket.as_fd()))) {
             receive_frames(&mut ports, &sink);
             sleep(PAUSE);

@@ -70,6 +70,9 @@ pub struct Taint {
     pub value: String,
     /// NoSchedule, PreferNoSchedule or NoExecute, or a template that gives one. Empty: no taint.
     pub effect: String,
+    /// If true, the taint is for the start of a Node alone: once it is off the Node, it never returns.
+    #[serde(default, rename = "bootstrapOnly", skip_serializing_if = "std::ops::Not::not")]
+    pub bootstrap_only: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

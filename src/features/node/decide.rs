@@ -1,18 +1,23 @@
 //! What a NodePolicy wants of a Node.
 
-use std::collections::BTreeMap;
+use std::{cell::LazyCell, collections::BTreeMap};
 
-use super::rules::{NodeRules, TaintRule};
+use super::{causes::FactsOf, rules::NodeRules};
 use crate::{
     k8s::{Field, Key},
     keys::{DesiredKeys, DesiredValue, Draft, Input, Round, owners},
-    policy::{MatchResult, Policies, PolicyMeta, Variables, api::Mode},
+    policy::{MatchResult, Policies, PolicyMeta, Template, Variables, api::Mode},
 };
 
 /// Returns the keys that the policy wants on the Node, or `None` if the policy does not match it.
 pub fn desired_keys<'a>(policy: &'a PolicyMeta, rules: &'a NodeRules, round: &Round) -> Option<DesiredKeys<'a>> {
     let mut desired = rules.keys.desired(policy, round)?;
-    desired.values.extend(desired_taints(rules, round.variables));
+    desired.values.extend(desired_taints(rules, round.variables, round.draft));
+    if policy.adopt && desired.matched {
+        let is_unwanted = |key: &&Key| round.draft.get(key).is_some() && desired.values.iter().all(|(it, _)| it != key);
+        desired.unwanted = rules.taints.iter().flat_map(|taint| taint.named_keys()).filter(is_unwanted).collect();
+    }
+    explain(&mut desired, rules, round.input);
     if let Some(stagger) = &rules.stagger {
         let delay = round.input.values.iter().find(|(id, _)| *id == policy.id);
         desired.values.push((&stagger.key, delay.map_or(DesiredValue::Unknown, |(_, delay)| delay.clone())));
@@ -20,9 +25,33 @@ pub fn desired_keys<'a>(policy: &'a PolicyMeta, rules: &'a NodeRules, round: &Ro
     Some(desired)
 }
 
+/// Says what is wrong with the Node's facts, for each key that has no value because of them.
+fn explain<'a>(desired: &mut DesiredKeys<'a>, rules: &'a NodeRules, input: &Input) {
+    let facts = LazyCell::new(|| FactsOf::node(input));
+    for (key, value) in &mut desired.values {
+        if let DesiredValue::Unresolved(cause) = value
+            && let Some(why) = templates_of(rules, key).find_map(|it| facts.why_missing(it.needs("facts")?))
+        {
+            *cause = format!("{cause}, as {why}");
+        }
+    }
+    for (key, template) in &rules.keys.templates {
+        if rules.unconditional.contains(key) && desired.values.iter().all(|(it, _)| *it != key) {
+            let fact = template.needs("facts").and_then(|paths| facts.first_empty(paths));
+            desired.empty.extend(fact.map(|fact| (key, format!("facts.{fact} is empty"))));
+        }
+    }
+}
+
+fn templates_of<'a>(rules: &'a NodeRules, key: &Key) -> impl Iterator<Item = &'a Template> {
+    let taints = rules.taints.iter().filter(move |taint| taint.keys.iter().any(|(_, it)| it == key));
+    let others = rules.keys.templates.iter().filter(move |(it, _)| it == key).map(|(_, template)| template);
+    others.chain(taints.flat_map(|taint| [&taint.effect, &taint.value]))
+}
+
 /// If two entries have the same key and effect, the first one that has a value wins.
-fn desired_taints<'a>(rules: &'a NodeRules, variables: &Variables) -> Vec<(&'a Key, DesiredValue<'a>)> {
-    let mut taints = Vec::from_iter(rules.taints.iter().flat_map(|taint| taint.desired(variables)));
+fn desired_taints<'a>(rules: &'a NodeRules, variables: &Variables, draft: &Draft) -> Vec<(&'a Key, DesiredValue<'a>)> {
+    let mut taints = Vec::from_iter(rules.taints.iter().flat_map(|taint| taint.desired(variables, draft)));
     taints
         .sort_by_key(|(key, value)| (*key, !matches!(value, DesiredValue::Value(_)), *value == DesiredValue::Unknown));
     taints.dedup_by_key(|(key, _)| *key);
@@ -47,7 +76,7 @@ pub fn wanted_taints<'a>(input: &Input, policies: &'a Policies) -> BTreeMap<&'a 
     matching.sort_by_key(|(policy, _)| !policy.is_active());
     let mut winners = BTreeMap::new();
     for (policy, rules) in matching {
-        for (key, value) in desired_taints(rules, &variables) {
+        for (key, value) in desired_taints(rules, &variables, &draft).into_iter().filter(|(key, _)| key.field == Field::Taint) {
             let may_replace = || rules.keys.mode == Mode::Enforce || owners(node).contains_key(key);
             winners.entry(key).or_insert_with(|| match value {
                 DesiredValue::Value(value) if node.get(key).is_none_or(|old| old != value && may_replace()) => {
@@ -58,31 +87,4 @@ pub fn wanted_taints<'a>(input: &Input, policies: &'a Policies) -> BTreeMap<&'a 
         }
     }
     winners.into_iter().filter_map(|(key, wanted)| Some((key, wanted?))).collect()
-}
-
-impl TaintRule {
-    fn desired(&self, variables: &Variables) -> Vec<(&Key, DesiredValue<'_>)> {
-        // The effect is rendered as an annotation, so that it is not rewritten into a valid label value.
-        let effect = match DesiredValue::render(&self.effect, Field::Annotation, variables) {
-            Some(DesiredValue::Value(effect)) if !effect.trim().is_empty() => effect,
-            Some(DesiredValue::Value(_)) | None => return Vec::new(),
-            Some(no_effect) => return self.unchanged(None, no_effect),
-        };
-        let Some((_, key)) = self.keys.iter().find(|(known, _)| *known == effect.trim()) else {
-            let cause = format!("{effect:?} is none of NoSchedule, PreferNoSchedule and NoExecute");
-            return self.unchanged(None, DesiredValue::Unresolved(cause));
-        };
-        match DesiredValue::render(&self.value, Field::Taint, variables).unwrap_or(DesiredValue::Value("".into())) {
-            value @ DesiredValue::Value(_) => vec![(key, value)],
-            no_value => self.unchanged(Some(key), no_value),
-        }
-    }
-
-    /// Leaves the taint as it is under each of its possible effects. Only the first key carries the reason, so that
-    /// the reason is reported once.
-    fn unchanged<'a>(&'a self, wanted: Option<&'a Key>, why: DesiredValue<'a>) -> Vec<(&'a Key, DesiredValue<'a>)> {
-        let mut why = Some(why);
-        let keys = wanted.into_iter().chain(self.keys.iter().map(|(_, key)| key));
-        keys.map(|key| (key, why.take().unwrap_or(DesiredValue::Unknown))).collect()
-    }
 }

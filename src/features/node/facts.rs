@@ -1,19 +1,22 @@
 //! The NodeFacts resource. Doc comments here are what `kubectl explain` shows.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
-use kube::CustomResource;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{CustomResource, CustomResourceExt};
 use minijinja::value::Serde;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::policy::{Related, Target};
+use crate::{k8s::{Object, Owner}, policy::{Related, Target}};
 
 pub const NODE_FACTS: &str = "nodefacts.trimtab.dev";
 /// After the CRD has been replaced, the agents get this long to publish their facts again.
 const TIME_TO_REPUBLISH: SignedDuration = SignedDuration::from_mins(10);
 
-/// What the node's agent has found out.
+/// What the node's agent and other systems have found out.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "trimtab.dev",
@@ -21,6 +24,9 @@ const TIME_TO_REPUBLISH: SignedDuration = SignedDuration::from_mins(10);
     kind = "NodeFacts",
     plural = "nodefacts",
     singular = "nodefacts",
+    status = "NodeFactsStatus",
+    printcolumn(name = "Problem", type_ = "string", json_path = ".status.sources.*.message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     doc = "What is known of the Node of the same name, for the templates of NodePolicies."
 )]
 pub struct NodeFactsSpec {
@@ -28,6 +34,45 @@ pub struct NodeFactsSpec {
     #[serde(default)]
     #[schemars(schema_with = "any_object")]
     pub facts: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeFactsStatus {
+    /// The health of each source, by a name such as `lldp` or `files.zone`.
+    #[serde(default)]
+    pub sources: BTreeMap<String, SourceStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SourceStatus {
+    /// Whether the last attempt to read the source succeeded.
+    pub healthy: bool,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+/// The status is no subresource, so that one write carries both a source's facts and its health.
+pub fn crd() -> CustomResourceDefinition {
+    let mut crd = NodeFacts::crd();
+    crd.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+    crd
+}
+
+pub fn failing_sources(node_facts: &Object) -> Vec<(String, SourceStatus)> {
+    let status = node_facts.fields::<Value>().unwrap_or_default()["status"].clone();
+    let status: NodeFactsStatus = serde_json::from_value(status).unwrap_or_default();
+    status.sources.into_iter().filter(|(_, source)| !source.healthy).collect()
+}
+
+/// Returns the reference to the Node that the facts are about. Facts that were written ahead of a Node have none yet.
+pub fn owning_node(node_facts: &Object) -> Option<&Owner> {
+    node_facts.owners.iter().find(|owner| owner.is("", "Node") && *owner.name == *node_facts.id.name)
+}
+
+/// Such facts are about to be garbage-collected. A Node that is being created has no uid yet, so it owns none.
+pub fn is_of_earlier_node(node_facts: &Object, node: &Object) -> bool {
+    owning_node(node_facts).is_some_and(|owner| owner.uid != node.uid)
 }
 
 /// Returns a schema that keeps unknown fields. With the derived one, the API server would prune each source's facts.

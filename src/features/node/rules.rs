@@ -5,23 +5,22 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::{
-    api::{NodePolicy, NodePolicySpec, Taint},
+    api::{NodePolicy, NodePolicySpec},
     facts::NODE_FACTS,
     last_node::OwnDeployment,
     pods::Pod,
     scheduling::{NO_EXECUTE, NO_SCHEDULE},
     stagger::StaggerRule,
+    taint::{TaintRule, has_word},
 };
 use crate::{
-    k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration, validation},
+    k8s::{Field, Key, Needs, Paths, ResourceName, Verb, parse_duration},
     keys::{KeyTemplates, watch_keys},
     policy::{
-        PolicyMeta, Rules, Scope, Template, Watches,
+        PolicyMeta, Rules, Scope, Watches,
         api::{Controls, DeletionPolicy, Invalid, Mode},
     },
 };
-
-pub const EFFECTS: [&str; 3] = [NO_SCHEDULE, "PreferNoSchedule", NO_EXECUTE];
 
 /// This is Kubernetes' default for the time that an evicted Pod has to stop.
 const DEFAULT_PAUSE: SignedDuration = SignedDuration::from_secs(30);
@@ -31,20 +30,13 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(24);
 #[derive(Debug)]
 pub struct NodeRules {
     pub keys: KeyTemplates,
+    /// The templates of these labels and annotations have no `if`, so an empty result is not what their author meant.
+    pub unconditional: BTreeSet<Key>,
     pub taints: Vec<TaintRule>,
     pub eviction_pause: SignedDuration,
     pub stagger: Option<StaggerRule>,
     /// Trimtab's own Deployment is in this namespace.
     pub own_namespace: String,
-}
-
-#[derive(Debug)]
-pub struct TaintRule {
-    /// This has each effect that the taint can have, with its key. An effect that is a template can be any of the
-    /// three.
-    pub keys: Vec<(&'static str, Key)>,
-    pub value: Template,
-    pub effect: Template,
 }
 
 impl NodeRules {
@@ -67,12 +59,13 @@ impl Rules for NodeRules {
 
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
         let keys = KeyTemplates::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
-        let taints = spec.taints.iter().enumerate().map(TaintRule::compile).collect::<Result<Vec<_>, _>>()?;
+        let taints = spec.taints.iter().enumerate().map(|(index, it)| TaintRule::compile(index, it, Self::VARIABLES)).collect::<Result<Vec<_>, _>>()?;
         let stagger = spec.stagger.as_ref().map(StaggerRule::compile).transpose()?;
         meta.scope = Scope::compile(&spec.r#match, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
 
         meta.resources.insert(ResourceName::NODES.into());
         meta.keys.extend(taints.iter().flat_map(|taint| &taint.keys).map(|(_, key)| key.clone()));
+        meta.keys.extend(taints.iter().filter_map(|taint| taint.bootstrap_annotation.clone()));
         if stagger.as_ref().is_some_and(|stagger| !meta.keys.insert(stagger.key.clone())) {
             return Err(Invalid::new("spec.stagger.annotation", "spec.annotations sets it too"));
         }
@@ -83,11 +76,15 @@ impl Rules for NodeRules {
                 meta.needs.add(ResourceName::NODES, paths, &[]);
             }
             if template.needs("facts").is_some() {
-                meta.needs.add(NODE_FACTS, &Paths::of(&["spec"]), &[]);
+                meta.needs.add(NODE_FACTS, &Paths::of(&["spec", "status"]), &[]);
             }
         }
         let eviction_pause = spec.eviction_pause.as_deref().map_or(Ok(DEFAULT_PAUSE), compile_pause)?;
-        let rules = Self { keys, taints, eviction_pause, stagger, own_namespace: own_namespace.into() };
+        let texts = [(Field::Label, &spec.labels), (Field::Annotation, &spec.annotations)];
+        let unconditional = texts.into_iter().flat_map(|(field, texts)| {
+            texts.iter().filter(|(_, text)| !has_word(text, "if")).map(move |(name, _)| Key::new(field, name))
+        });
+        let rules = Self { keys, unconditional: unconditional.collect(), taints, eviction_pause, stagger, own_namespace: own_namespace.into() };
         if !meta.allow_disruption && rules.can_keep_out() {
             meta.needs.add(ResourceName::DEPLOYMENTS, &Paths::of(OwnDeployment::PATHS), &[]);
             // Pods are many, so they are cached only if an effect names `NoExecute` or prints a value.
@@ -111,18 +108,4 @@ fn compile_pause(text: &str) -> Result<SignedDuration, Invalid> {
     let pause = parse_duration(text).and_then(|pause| SignedDuration::try_from(pause).ok());
     (pause.filter(|pause| (SHORTEST_PAUSE..=LONGEST_PAUSE).contains(pause)))
         .ok_or_else(|| Invalid::new("spec.evictionPause", "write a duration from 1s to 24h, such as 30s or 5m"))
-}
-
-impl TaintRule {
-    fn compile((index, spec): (usize, &Taint)) -> Result<Self, Invalid> {
-        let invalid = |field: &'static str| move |cause| Invalid::new(format!("spec.taints[{index}].{field}"), cause);
-        validation::check_key(&spec.key).map_err(invalid("key"))?;
-        let is_fixed = EFFECTS.contains(&&*spec.effect);
-        let effects = EFFECTS.into_iter().filter(|effect| !is_fixed || *effect == spec.effect);
-        Ok(Self {
-            keys: effects.map(|effect| (effect, Key::taint(&spec.key, effect))).collect(),
-            value: Template::compile(&spec.value, NodeRules::VARIABLES).map_err(invalid("value"))?,
-            effect: Template::compile(&spec.effect, NodeRules::VARIABLES).map_err(invalid("effect"))?,
-        })
-    }
 }

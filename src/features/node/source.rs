@@ -7,7 +7,7 @@ use super::{
     api::NodePolicy,
     decide::desired_keys,
     disruptions::Disruptions,
-    facts::{NODE_FACTS, awaited_until, facts_variable},
+    facts::{NODE_FACTS, awaited_until, facts_variable, is_of_earlier_node},
     pods::PodsByNode,
     positions::Positions,
 };
@@ -42,6 +42,8 @@ impl KeySource for NodeKeys {
                 Phase::Repair { .. } => (objects.get_synced(&id), is_known),
             };
             let missing = if is_complete { Related::Absent } else { Related::Unknown };
+            input.related.extend(found.clone());
+            let found = found.filter(|facts| !is_of_earlier_node(facts, input.object));
             input.target.variables.extend(facts_variable(&found.map_or(missing, Related::Known)));
         }
         input.values.extend(self.positions.read().delays(input, phase));
