@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{files, hardware, hostname, interval::Interval, links};
 
@@ -53,30 +53,38 @@ impl Config {
         Interval::duration(&self.minimum_reconciliation_interval).unwrap_or(Duration::from_secs(1))
     }
 
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    pub fn read(path: &Path, parse: fn(&str) -> anyhow::Result<Self>) -> anyhow::Result<Self> {
         let read = || {
             let mut text = String::new();
             let size = fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
             ensure!(size as u64 <= MAX_FILE_BYTES, "it is larger than {MAX_FILE_BYTES} bytes");
-            Self::parse(&text)
+            parse(&text)
         };
         read().with_context(|| format!("cannot use {}", path.display()))
     }
 
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let mut unknown_keys = Vec::new();
-        // serde_ignored puts a "?" in a key's path for each `Option` that it passes.
-        let note = |key: serde_ignored::Path| unknown_keys.push(key.to_string().replace("?.", ""));
-        let config: Option<Self> =
-            serde_saphyr::with_deserializer_from_str(text, |yaml| serde_ignored::deserialize(yaml, note))
-                .map_err(|error| anyhow::anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
-        let config = config.context("it is empty")?;
-        ensure!(config.files.iter().flatten().count() <= MAX_FILES, "files has more than {MAX_FILES} entries");
-        for (name, file) in config.files.iter().flatten() {
+        let (config, unknown_keys) = read_yaml::<Option<Self>>(text)?;
+        config.context("it is empty")?.checked(unknown_keys)
+    }
+
+    pub fn checked(self, unknown_keys: Vec<String>) -> anyhow::Result<Self> {
+        ensure!(self.files.iter().flatten().count() <= MAX_FILES, "files has more than {MAX_FILES} entries");
+        for (name, file) in self.files.iter().flatten() {
             file.check().with_context(|| format!("files[{name:?}]"))?;
         }
-        Ok(Self { unknown_keys, ..config })
+        Ok(Self { unknown_keys, ..self })
     }
+}
+
+/// Returns the document, and the paths of the keys that its type does not have.
+pub fn read_yaml<T: DeserializeOwned>(text: &str) -> anyhow::Result<(T, Vec<String>)> {
+    let mut unknown_keys = Vec::new();
+    // serde_ignored puts a "?" in a key's path for each `Option` that it passes.
+    let note = |key: serde_ignored::Path| unknown_keys.push(key.to_string().replace("?.", ""));
+    let document = serde_saphyr::with_deserializer_from_str(text, |yaml| serde_ignored::deserialize(yaml, note))
+        .map_err(|error| anyhow::anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))?;
+    Ok((document, unknown_keys))
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ use kube::Client;
 use tokio::sync::{mpsc, watch};
 use tracing::info;
 
-pub use self::config::{Config, TaintTemplate};
+pub use self::config::{Config, TaintTemplate, read_yaml};
 use self::{
     collected::{Collected, FILES, Facts, source_of},
     sink::FactSink,

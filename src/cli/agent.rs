@@ -39,7 +39,7 @@ impl Args {
     #[tokio::main(flavor = "current_thread")]
     pub async fn run(self) -> anyhow::Result<()> {
         self.log.init();
-        let config = Config::read(&self.config)?;
+        let config = Config::read(&self.config, Config::parse)?;
         config.unknown_keys.iter().for_each(|key| warn!(key, "ignoring an unknown key of the configuration"));
         if config.has_templates() {
             warn!("the agent applies no templates; `trimtab import topomatik` makes a NodePolicy of them");

@@ -27,7 +27,7 @@ pub enum Tool {
     /// enix/topomatik: prints a NodePolicy, then the agent's configuration
     #[command(after_help = TOPOMATIK_EXAMPLE)]
     Topomatik {
-        /// Topomatik's configuration
+        /// Topomatik's configuration, its Helm values or its ConfigMap
         file: PathBuf,
         /// Print only one of the two documents
         #[arg(long, value_name = "PART")]
@@ -54,7 +54,7 @@ impl Tool {
 }
 
 fn from_topomatik(path: &Path, only: Option<Part>) -> anyhow::Result<()> {
-    let config = Config::read(path)?;
+    let config = Config::read(path, topomatik::parse)?;
     config.unknown_keys.iter().for_each(|key| eprintln!("note: the unknown key {key:?} is left out"));
     let agent = serde_saphyr::to_string(&config)?;
     if let Some(Part::Agent) = only {

@@ -15,16 +15,29 @@ app.kubernetes.io/component: agent
 {{- /* LLDP needs an added capability, which only root keeps, and only root may read hardware serial numbers. */}}
 {{- $asRoot := or $on.lldp $on.hardware }}
 
-{{- /* A file that is on none of agent.volumeMounts is read from the node. Its whole directory is mounted,
-because a mount of the file alone would not show a new file that is renamed over it. */}}
-{{- $hostDirectories := dict }}
+{{- /* A file that is on none of agent.volumeMounts is read from the node. Its whole directory is mounted, because a
+mount of the file alone does not show a new file that is renamed over it. A system directory may hold keys, so there
+only the file is mounted. */}}
+{{- $systemDirectories := join "|" (list
+  "/[^/]*"
+  "/(home|usr|var)/[^/]+"
+  "/(boot|dev|proc|root|sys|home/[^/]+/[.][^/]+)(/.*)?"
+  "/etc/(apt|ceph|cloud|cni|containerd|containers|crio|default|docker|eks|etcd|iscsi|k0s|kubernetes|letsencrypt|netplan|NetworkManager|pki|rancher|security|ssh|ssl|sysconfig|systemd|wireguard)(/.*)?"
+  "/(run|var/run|var/lib)/(cloud|cloud-init|containerd|containers|crio|docker|etcd|gardener-node-agent|k0s|k3s|kubelet|rancher|secrets|systemd|waagent)(/.*)?"
+) }}
+{{- $hostPaths := dict }}
 {{- range $file := $config.files }}
 {{- $isOnNode := not (contains "://" $file.path) }}
 {{- range $.Values.agent.volumeMounts }}
 {{- if hasPrefix (printf "%s/" (clean .mountPath)) (printf "%s/" (clean $file.path)) }}{{ $isOnNode = false }}{{ end }}
 {{- end }}
 {{- if $isOnNode }}
-{{- $_ := set $hostDirectories (dir $file.path) (printf "host-%s" (dir $file.path | sha256sum | trunc 8)) }}
+{{- if not (isAbs $file.path) }}{{ fail (printf "agent.config.files: the path %q must begin with a slash" $file.path) }}{{ end }}
+{{- if regexMatch (printf "^(%s)$" $systemDirectories) (dir (clean $file.path)) }}
+{{- $_ := set $hostPaths (clean $file.path) "File" }}
+{{- else }}
+{{- $_ := set $hostPaths (dir (clean $file.path)) "DirectoryOrCreate" }}
+{{- end }}
 {{- $_ := set $file "path" (printf "/host%s" (clean $file.path)) }}
 {{- end }}
 {{- end }}
@@ -93,15 +106,15 @@ spec:
             capabilities: {drop: [ALL]{{ if $on.lldp }}, add: [NET_RAW]{{ end }}}
           volumeMounts:
             - {name: agent-config, mountPath: /etc/trimtab/agent, readOnly: true}
-            {{- range $directory, $name := $hostDirectories }}
-            - {name: {{ $name }}, mountPath: {{ printf "/host%s" $directory | clean | quote }}, readOnly: true}
+            {{- range $path, $_ := $hostPaths }}
+            - {name: host-{{ sha256sum $path | trunc 8 }}, mountPath: {{ printf "/host%s" $path | quote }}, readOnly: true}
             {{- end }}
             {{- with .volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - {name: agent-config, configMap: {name: trimtab-agent}}
-        {{- /* A missing directory is created, so that the pod starts and its other sources still run. */}}
-        {{- range $directory, $name := $hostDirectories }}
-        - {name: {{ $name }}, hostPath: {path: {{ quote $directory }}, type: DirectoryOrCreate}}
+        {{- /* A missing directory is created, so that the other sources still run. A file would become a false fact. */}}
+        {{- range $path, $type := $hostPaths }}
+        - {name: host-{{ sha256sum $path | trunc 8 }}, hostPath: {path: {{ quote $path }}, type: {{ $type }} }}
         {{- end }}
         {{- with .volumes }}{{ toYaml . | nindent 8 }}{{ end }}
 ---

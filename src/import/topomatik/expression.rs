@@ -11,6 +11,8 @@ pub enum GoType {
     TextOrBool,
     /// A number, which can only be a literal.
     Number,
+    /// The position of an item in a `range`.
+    Index,
     List,
     /// The result of Sprig's `split`, which is a map with the keys `_0`, `_1` and so on.
     Parts,

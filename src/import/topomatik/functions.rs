@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::expression::{
-    GoType::{self, Bool, List, Number, Parts, Root, Source, Text, TextOrBool},
+    GoType::{self, Bool, Index, List, Number, Parts, Root, Source, Text, TextOrBool},
     JinjaExpr,
     Precedence::{Atom, Comparison, Filter, Lowest},
 };
@@ -20,7 +20,7 @@ pub fn call(name: &str, arguments: &[JinjaExpr]) -> Result<JinjaExpr> {
     Ok(match (name, &kinds[..]) {
         ("index", [Root | Source, _, ..]) if are_literals(&arguments[1..]) => index(&arguments[0], &arguments[1..])?,
         ("index", [List, Number]) => arguments[0].item(arguments[1].code.parse()?),
-        ("eq" | "ne", [Text, Text] | [Bool, Bool]) => {
+        ("eq" | "ne", [Text, Text] | [Bool, Bool] | [Index, Number]) => {
             let operator = if name == "eq" { "==" } else { "!=" };
             test(format!("{} {operator} {}", operand(0), operand(1)))
         }
@@ -61,6 +61,22 @@ pub fn call(name: &str, arguments: &[JinjaExpr]) -> Result<JinjaExpr> {
         }
         ("first" | "last", [List]) => target(name, Text),
         ("join", [Text, List]) => target(&format!("join({})", required(0)), Text),
+        ("regexMatch" | "mustRegexMatch", [Text, Text]) => {
+            test(format!("{} is search({})", required(1), pattern(name, &arguments[0])?))
+        }
+        ("regexFind" | "mustRegexFind", [Text, Text]) => {
+            target(&format!("regex_search({})", pattern(name, &arguments[0])?), Text)
+        }
+        ("regexReplaceAll" | "mustRegexReplaceAll", [Text, Text, Text]) => {
+            arguments[1].filter(&format!("regex_replace({}, {})", pattern(name, &arguments[0])?, required(2)), Text)
+        }
+        ("regexReplaceAllLiteral" | "mustRegexReplaceAllLiteral", [Text, Text, Text]) => {
+            let replacement = match &arguments[2].literal {
+                Some(text) => JinjaExpr::text(&text.replace('$', "$$")),
+                None => arguments[2].filter("replace('$', '$$')", Text),
+            };
+            arguments[1].filter(&format!("regex_replace({}, {})", pattern(name, &arguments[0])?, replacement.code), Text)
+        }
         ("trunc" | "substr" | "slice" | "len", _) => {
             bail!("`{name}` counts bytes, and minijinja characters; for ASCII, write `value[:n]` or `value | length`")
         }
@@ -75,6 +91,14 @@ fn joined(exprs: &[JinjaExpr], separator: &str, code: impl Fn(&JinjaExpr) -> Str
 fn fixed_text<'a>(function: &str, argument: &'a JinjaExpr) -> Result<&'a str> {
     let text = argument.literal.as_deref().filter(|text| !text.is_empty());
     text.with_context(|| format!("`{function}` is translated only where its first argument is fixed and not empty"))
+}
+
+/// Accepts a regular expression only if it means the same here as in Go.
+fn pattern<'a>(function: &str, argument: &'a JinjaExpr) -> Result<&'a str> {
+    let text = fixed_text(function, argument)?;
+    regex_lite::Regex::new(text).with_context(|| format!("the regular expression {text:?} is not translated"))?;
+    let differing = [r"\<", r"\>", r"\b{"].into_iter().find(|syntax| text.contains(syntax));
+    differing.map_or(Ok(&argument.code), |syntax| bail!("`{syntax}` has another meaning in Go's regular expressions"))
 }
 
 /// Translates `index`. Unlike a field access, it gives an empty string for a missing fact, but the fact's source

@@ -1,6 +1,7 @@
 //! Converts the label and taint templates of enix/topomatik into a NodePolicy.
 
 mod expression;
+mod file;
 mod functions;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ mod translate;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Map, Value, json};
 
+pub use self::file::parse;
 use self::translate::{Translation, translate};
 use crate::{
     agent::{Config, TaintTemplate},

@@ -9,7 +9,7 @@ use minijinja::{
 
 use super::{
     fuel::{self, ITEM_BYTES, Size},
-    text,
+    regex, text,
 };
 
 /// How a filter treats its arguments.
@@ -32,8 +32,8 @@ const ALLOWED: [(Class, &str); 7] = [
     (Class::OnePass, "abs attr batch bool chain d default dictsort first float format int items last lines list"),
     (Class::OnePass, "reverse round slice split string tojson zip"),
     (Class::Text(1), "capitalize e escape indent lower pprint safe title upper urlencode"),
-    (Class::Text(2), "trim"),
-    (Class::Text(3), "replace"),
+    (Class::Text(2), "regex_search trim"),
+    (Class::Text(3), "regex_replace replace"),
     (Class::PerItem, "groupby join map max min reject rejectattr select selectattr sort sum unique"),
 ];
 
@@ -56,6 +56,7 @@ pub fn names() -> Vec<&'static str> {
 pub fn add_to(engine: &mut Environment<'static>) {
     engine.add_filter("string", text::print);
     engine.add_filter("join", text::join);
+    regex::add_to(engine);
     for (&name, (class, metered)) in METERED.iter() {
         engine.add_filter(metered.as_str(), move |state: &mut State, arguments: Rest<ValueOrKwargs>| {
             apply(state, name, *class, arguments.into_values())

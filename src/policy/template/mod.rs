@@ -4,6 +4,7 @@ mod engine;
 mod filters;
 mod fuel;
 mod reads;
+mod regex;
 mod text;
 mod variables;
 
