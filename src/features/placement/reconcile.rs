@@ -115,18 +115,16 @@ impl PlacementReconciler {
     }
 
     /// Pauses the writes for a Placement that another scheduler keeps writing too, and says so once.
-    fn back_off(&mut self, placement: &Arc<Object>) -> Option<Reconciliation<Write>> {
-        let (contention, is_reported) = self.contended.get_mut(&placement.id)?;
+    fn back_off(&self, placement: &Arc<Object>) -> Option<Reconciliation<Write>> {
+        let (contention, is_reported) = self.contended.get(&placement.id)?;
         let requeue_at = Some(contention.paused_until(Instant::now())?);
-        let write = (!std::mem::replace(is_reported, true)).then(|| {
-            warn!(object = placement.id.to_string(), "{COMPETING_SCHEDULER}");
-            Write::Warnings(
-                placement.clone(),
-                vec![Warning { reason: "CompetingScheduler", note: COMPETING_SCHEDULER.into() }],
-            )
-        });
+        let write = (!*is_reported).then(|| Write::Warnings(placement.clone(), vec![competing_scheduler()]));
         Some(Reconciliation { findings: Vec::new(), write, requeue_at })
     }
+}
+
+fn competing_scheduler() -> Warning {
+    Warning { reason: "CompetingScheduler", note: COMPETING_SCHEDULER.into() }
 }
 
 impl Reconciler for PlacementReconciler {
@@ -192,6 +190,13 @@ impl Reconciler for PlacementReconciler {
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<Outcome>> {
         self.scheduler.on_write_started(&write);
+        if let Write::Warnings(placement, warnings) = &write
+            && warnings.contains(&competing_scheduler())
+            && let Some((_, is_reported)) = self.contended.get_mut(&placement.id)
+        {
+            warn!(object = placement.id.to_string(), "{COMPETING_SCHEDULER}");
+            *is_reported = true;
+        }
         let (client, (id, version)) = (self.client.clone(), write.target());
         let expectation = (!matches!(write, Write::Warnings(..))).then_some(Expectation::Replaced(id, version));
         async move {

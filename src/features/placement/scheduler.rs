@@ -189,8 +189,9 @@ impl Scheduler {
                 state.pending_page = Some(write.target().0);
                 state.notes.totals.take_if(|_| matches!(step, Step::SetClusters(..)));
             }
-            Write::Warnings(placement, _) => {
-                self.placements.get_mut(&placement.id).into_iter().for_each(|it| it.pending_warnings.clear())
+            Write::Warnings(placement, sent) => {
+                let Some(state) = self.placements.get_mut(&placement.id) else { return };
+                state.pending_warnings.retain(|it| !sent.contains(it));
             }
             Write::Status(..) | Write::Repair(..) => {}
         }

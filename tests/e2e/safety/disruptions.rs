@@ -25,7 +25,7 @@ fn a_label_that_a_service_selects_by_is_not_changed_until_the_policy_allows_it()
 
     let plan = |spec: &Value| cluster.plan("--verbose", &[manifest(POLICY, json!({"spec": spec}))]);
     assert_mentions(plan(&spec), &["would take the Pod out of Service front", "the Pod leaves NetworkPolicy wall"]);
-    let budgets = ["leaves PodDisruptionBudget back", "enters PodDisruptionBudget gold"];
+    let budgets = ["leaves budget back", "enters budget gold"];
     assert_mentions(plan(&allowed), &[&["the Pod leaves Service front"], &budgets[..]].concat());
 
     cluster.policy(POLICY, &spec.to_string());

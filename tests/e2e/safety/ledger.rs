@@ -353,8 +353,8 @@ fn a_catch_all_that_wants_no_budgets_deletes_none_that_a_waiting_heir_will_take_
     deploy_web(&cluster);
     let before = budget(&cluster);
 
-    cluster.policy(BUDGETS, "{match: {selector: {matchLabels: {app: other}}}}");
     cluster.policy("BudgetPolicy/heir", "{maxChanges: 0}");
+    cluster.policy(BUDGETS, "{match: {selector: {matchLabels: {app: other}}}}");
     cluster.settle();
     assert_eq!(budget(&cluster), before);
 

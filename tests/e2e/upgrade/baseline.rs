@@ -87,6 +87,10 @@ fn is_allowed(write: &AuditEvent) -> bool {
         "configmaps" => write.namespace == OWN_NAMESPACE && write.name == "trimtab-ledger",
         // Each version records the decided generation in its own way. Nothing else in the status may change.
         "placements" => write.subresource == "status",
+        // Each version has its own warnings about a Placement, and names such an Event after its text.
+        "events" => write.name.starts_with("trimtab-"),
+        // The Node becomes the owner of its facts.
+        "nodefacts" => true,
         // These are questions about permissions, and the API server stores nothing for them.
         "selfsubjectaccessreviews" | "subjectaccessreviews" => true,
         _ => write.subresource == "status" && write.uri.starts_with("/apis/trimtab.dev/"),
