@@ -175,3 +175,25 @@ tests:
         exp_samples:
           - {labels: '{alertname="TrimtabChangesHeld", severity="warning", policy="MetadataPolicy/p", cause="Refused"}', value: 1}
           - {labels: '{alertname="TrimtabChangesHeld", severity="warning", policy="NodePolicy/stuck", cause="TaintPace"}', value: 1}
+
+  - name: Nodes alert if they stay unresolved, but not if a source fails only briefly
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'trimtab_report_nodes{job="trimtab", pod="a", state="all"}', values: 30+0x40}
+      - {series: 'trimtab_report_nodes{job="trimtab", pod="a", state="unresolved"}', values: 2+0x40}
+      - {series: 'trimtab_report_nodes{job="trimtab", pod="a", state="failing_source"}', values: 0+0x20 1+0x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="TrimtabNodesUnresolved", severity="warning"}', value: 1}]
+
+  - name: a source of facts that keeps failing alerts
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'trimtab_report_nodes{job="trimtab", pod="a", state="failing_source"}', values: 1+0x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="TrimtabFactSourceFailing", severity="warning"}', value: 1}]

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::MetadataExt},
     path::{self, Path},
     thread::sleep,
     time::Duration,
@@ -56,7 +56,7 @@ pub fn run(name: &str, config: &Config, mut sink: FactSink) -> ! {
     let fetcher = config.is_url().then(|| http::fetcher(&config.path));
     let read = || match &fetcher {
         Some(fetch) => content(fetch()?),
-        None => read_file(path).with_context(|| format!("cannot read {}", config.path)),
+        None => read_current_file(path).with_context(|| format!("cannot read {}", config.path)),
     };
     // The machine may have run out of inotify instances. The periodic read then still notices changes.
     let inotify = interval.is_none().then(|| Inotify::init(InitFlags::all()).ok()).flatten();
@@ -106,6 +106,14 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
     // Opening a pipe would wait for a writer.
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
     content(File::open(path)?)
+}
+
+/// A file that is mounted alone keeps its old content after another has been renamed over it on the node.
+fn read_current_file(path: &Path) -> anyhow::Result<String> {
+    // One look could catch a file in the moment in which it is replaced.
+    let is_unlinked = || fs::metadata(path).is_ok_and(|file| file.nlink() == 0);
+    ensure!(!(is_unlinked() && is_unlinked()), "it was replaced or deleted on the node; delete the agent's pod to mount it again");
+    read_file(path)
 }
 
 fn content(reader: impl Read) -> anyhow::Result<String> {

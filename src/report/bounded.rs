@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::k8s::Object;
 
 /// A test checks that these limits, summed over the whole schema, keep the report under 256 KiB.
-const LIST_BYTES: usize = 12 * 1024;
+const LIST_BYTES: usize = 10 * 1024;
 const LIST_ITEMS: usize = 100;
 const TEXT_BYTES: usize = 400;
 

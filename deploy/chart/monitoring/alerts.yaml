@@ -117,3 +117,21 @@ groups:
           description: >-
             The policy's `status.holds` gives an example and the way out. If the policy is deleted,
             run `trimtab plan` to see what keeps its keys from being withdrawn.
+
+      - alert: TrimtabNodesUnresolved
+        expr: max(trimtab_report_nodes{job="trimtab", state="unresolved"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A NodePolicy has no value for some label, annotation or taint of {{ $value }} Nodes.
+          description: Run `trimtab report`, which names each Node and the cause.
+
+      - alert: TrimtabFactSourceFailing
+        expr: max(trimtab_report_nodes{job="trimtab", state="failing_source"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A source of facts is failing on {{ $value }} Nodes, so their labels may be out of date.
+          description: Run `trimtab report` or `kubectl get nodefacts`, which name each Node and the cause.

@@ -8,6 +8,7 @@ mod facts;
 mod last_node;
 mod owner_reference;
 mod pace;
+mod plan;
 mod pods;
 mod positions;
 mod report;
@@ -28,7 +29,7 @@ pub use self::{
     rules::NodeRules,
     taint::EFFECTS,
 };
-use self::{owner_reference::OwnerReferenceReconciler, report::NodesSection, source::NodeKeys};
+use self::{owner_reference::OwnerReferenceReconciler, plan::NodePlanner, report::NodesSection, source::NodeKeys};
 use crate::{app::Feature, policy::PolicyKind};
 
 pub fn feature() -> Feature {
@@ -36,6 +37,7 @@ pub fn feature() -> Feature {
         policy_kind: Some(PolicyKind::of::<NodeRules>()),
         crds: Some(|| vec![facts::crd()]),
         keys: Some(Arc::new(NodeKeys::default())),
+        planner: Some(Box::new(NodePlanner)),
         report: Some(Arc::new(NodesSection)),
         setup: Some(Box::new(|manager| {
             let (client, caches) = (manager.client.clone(), manager.inputs.caches.clone());

@@ -23,10 +23,12 @@ fn what_the_release_stored_survives_upgrades_and_rollbacks_and_can_be_withdrawn(
     let mut trimtab = Installation::running(Release);
     let mut baseline = store_everything(&trimtab);
     check(&mut trimtab, &baseline, Release, "the release alone");
+    assert_eq!(stored::spread(&trimtab), ["berlin", "bonn"]);
 
     trimtab.stop(Release);
     trimtab.deploy(Current);
     check(&mut trimtab, &baseline, Current, "an upgrade");
+    assert_eq!(stored::spread(&trimtab), ["berlin", "bonn"], "the upgrade moved a cluster");
 
     trimtab.stop(Current);
     trimtab.deploy(Release);
@@ -55,6 +57,7 @@ fn what_the_release_stored_survives_upgrades_and_rollbacks_and_can_be_withdrawn(
 fn what_this_version_stored_survives_a_rollback_and_can_be_withdrawn() {
     let mut trimtab = Installation::running(Current);
     let mut baseline = store_everything(&trimtab);
+    assert_eq!(stored::spread(&trimtab), ["berlin", "lyon"]);
 
     trimtab.stop(Current);
     stored::delete_offline_policies(&trimtab, &mut baseline);

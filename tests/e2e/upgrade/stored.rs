@@ -377,8 +377,6 @@ impl Part for Placements {
     fn assert_stored(&self, cluster: &Cluster) {
         assert_eq!(decided(cluster), "paris");
         eventually(|| condition(&cluster.get("Placement/spread"), "PlacementSatisfied")["status"].take(), "True");
-        let spread = cluster.get("PlacementDecision/spread-decision-1")["status"]["decisions"].take();
-        assert_eq!([&spread[0]["clusterName"], &spread[1]["clusterName"]], ["berlin", "bonn"]);
         assert!(cluster.get("ManagedCluster/rome")["spec"]["taints"][0]["timeAdded"].is_string());
         for (object, type_, field, expected) in [
             ("Placement/web", "PlacementSatisfied", "status", "True"),
@@ -512,4 +510,10 @@ fn sorted<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut texts = Vec::from_iter(texts.map(String::from));
     texts.sort();
     texts
+}
+
+/// Returns the clusters of the Placement that has a spread.
+pub fn spread(cluster: &Cluster) -> Vec<Value> {
+    let decisions = cluster.get("PlacementDecision/spread-decision-1")["status"]["decisions"].take();
+    decisions.as_array().into_iter().flatten().map(|it| it["clusterName"].clone()).collect()
 }

@@ -9,7 +9,7 @@ use std::{
     str::FromStr,
 };
 
-use self::status::{Flux, KindCounts, RootState};
+use self::status::{Flux, KindCounts, RootState, State};
 use crate::{
     k8s::{Listing, ResourceName},
     metrics::Gauges,
@@ -60,13 +60,16 @@ impl Section for FluxSection {
             first_error =
                 context.each(listing, |deployment| controllers.push(read::controller(&deployment))).await.err();
         }
-        let (mut counts, mut failing, mut root, mut urls) = (Vec::new(), Vec::new(), None, BTreeMap::new());
+        let (mut counts, mut root, mut urls) = (Vec::new(), None, BTreeMap::new());
+        let (mut failing, mut waiting, mut suspended) = (Vec::new(), Vec::new(), Vec::new());
         for kind in &kinds {
             let mut count = KindCounts { kind: Text::of(&kind.name), ..KindCounts::default() };
             let listed = context.each(Listing::of(kind.resource.clone(), PATHS), |object| {
                 let found = read::FluxObject::of(&object, kind);
                 found.count_in(&mut count);
-                failing.extend(found.failure(&object));
+                failing.extend(found.named_if(State::Failing, &object));
+                waiting.extend(found.named_if(State::Progressing, &object).filter(|_| found.waits_for_dependency()));
+                suspended.extend(found.named_if(State::Suspended, &object));
                 let source = || read::source_name(&kind.name, &object.id.namespace, &object.id.name);
                 urls.extend(found.url().map(|url| (source(), url)));
                 if kind.resource == KUSTOMIZATIONS && FluxRoot(Text::name_of(&object)) == self.0 {
@@ -85,6 +88,8 @@ impl Section for FluxSection {
             controllers: controllers.into_iter().collect(),
             kinds: counts.into_iter().collect(),
             failing: failing.into_iter().collect(),
+            waiting: waiting.into_iter().collect(),
+            suspended: suspended.into_iter().collect(),
             root: root.map(|root| RootState { url: urls.remove(&root.source).unwrap_or_default(), ..root }),
         };
         Ok(SectionStatus::new(flux, first_error.as_ref()))
@@ -116,6 +121,8 @@ impl Section for FluxSection {
         }
         let tables = vec![
             Table::of(["FAILING", "KIND", "MESSAGE"], &it.failing, |it| (Tone::Bad, [&it.name, &it.kind, &it.message])),
+            Table::of(["WAITING", "KIND", "MESSAGE"], &it.waiting, |it| (Tone::Notable, [&it.name, &it.kind, &it.message])),
+            Table::of(["SUSPENDED", "KIND"], &it.suspended, |it| (Tone::Notable, [&it.name, &it.kind])),
             Table::of(["CONTROLLER", "READY", "IMAGE"], &it.controllers, |it| {
                 (Tone::good_if(it.ready), [&it.name, &it.ready, &it.image])
             }),

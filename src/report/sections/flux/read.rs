@@ -7,11 +7,13 @@ use regex_lite::Regex;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::status::{Failure, FluxController, KindCounts, RootState};
+use super::status::{NamedObject, FluxController, KindCounts, RootState};
 use crate::{
     k8s::{Conditions, Object, ResourceName},
     report::bounded::Text,
 };
+
+const DEPENDENCY_NOT_READY: &str = "DependencyNotReady";
 
 pub struct FluxKind {
     pub resource: ResourceName,
@@ -109,7 +111,7 @@ impl FluxObject {
             _ if spec.suspend => State::Suspended,
             _ if is_never_reconciled => State::Ready,
             Some(("True", _)) if is_current => State::Ready,
-            Some(("False", reason)) if reason != "DependencyNotReady" => State::Failing,
+            Some(("False", reason)) if reason != DEPENDENCY_NOT_READY => State::Failing,
             _ => State::Progressing,
         };
         Self { state, spec, status }
@@ -126,9 +128,14 @@ impl FluxObject {
         } += 1;
     }
 
-    pub fn failure(&self, object: &Object) -> Option<Failure> {
+    /// Returns the object's entry for a list, unless it is in another state.
+    pub fn named_if(&self, state: State, object: &Object) -> Option<NamedObject> {
         let kind = Text::of(&object.kind.api.kind);
-        (self.state == State::Failing).then(|| Failure { kind, name: Text::name_of(object), message: self.message() })
+        (self.state == state).then(|| NamedObject { kind, name: Text::name_of(object), message: self.message() })
+    }
+
+    pub fn waits_for_dependency(&self) -> bool {
+        self.status.conditions.get("Ready").is_some_and(|ready| ready.reason == DEPENDENCY_NOT_READY)
     }
 
     pub fn url(&self) -> Option<Text> {

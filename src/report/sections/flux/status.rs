@@ -17,7 +17,13 @@ pub struct Flux {
     /// Its objects, each counted once.
     pub kinds: List<KindCounts>,
     /// The objects that are failing.
-    pub failing: List<Failure>,
+    pub failing: List<NamedObject>,
+    /// The objects that wait for a dependency.
+    #[serde(default)]
+    pub waiting: List<NamedObject>,
+    /// The objects that are suspended.
+    #[serde(default)]
+    pub suspended: List<NamedObject>,
     /// The Kustomization that --flux-root names, if it exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<RootState>,
@@ -51,7 +57,7 @@ pub struct KindCounts {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Failure {
+pub struct NamedObject {
     /// Such as Kustomization.
     pub kind: Text,
     /// Namespace/name.

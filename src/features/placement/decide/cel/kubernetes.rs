@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, sync::Arc};
 
 use cel::{
-    DeclarationError, Env, Value,
+    DeclarationError, Env, ExecutionError, Value,
     common::{
         functions::Function,
         types::{BOOL_TYPE, CelBool, CelInt, DYN_TYPE, Kind, STRING_TYPE},
@@ -58,9 +58,9 @@ pub fn declare(env: &mut Env) -> Result<(), DeclarationError> {
         ("asApproximateFloat", 0, |args| plain(nanos(args.first()).map(|it| it as f64 / BILLION as f64))),
         ("add", 1, |args| opaque(combine(&args, i128::checked_add))),
         ("sub", 1, |args| opaque(combine(&args, i128::checked_sub))),
-        ("compareTo", 1, |args| plain(compare(&args).map(|order| order as i64))),
-        ("isLessThan", 1, |args| plain(compare(&args).map(Ordering::is_lt))),
-        ("isGreaterThan", 1, |args| plain(compare(&args).map(Ordering::is_gt))),
+        ("compareTo", 1, |args| plain(Some(compare(&args)? as i64))),
+        ("isLessThan", 1, |args| plain(Some(compare(&args)?.is_lt()))),
+        ("isGreaterThan", 1, |args| plain(Some(compare(&args)?.is_gt()))),
     ];
     methods.into_iter().try_for_each(|(name, arguments, function)| {
         env.add_member_overload(name, name, DYN_TYPE, (0..arguments).map(|_| DYN_TYPE).collect(), function)
@@ -114,11 +114,11 @@ fn combine(args: &[CowVal], operation: fn(i128, i128) -> Option<i128>) -> Option
     operation(nanos(args.first())?, whole.or_else(|| nanos(args.get(1)))?).map(KubernetesValue::Nanos)
 }
 
-fn compare(args: &[CowVal]) -> Option<Ordering> {
-    match (kubernetes_value(args.first())?, kubernetes_value(args.get(1))?) {
-        (KubernetesValue::Version(a), KubernetesValue::Version(b)) => Some(a.cmp(&b)),
-        (KubernetesValue::Nanos(a), KubernetesValue::Nanos(b)) => Some(a.cmp(&b)),
-        _ => None,
+fn compare(args: &[CowVal]) -> Result<Ordering, ExecutionError> {
+    match (kubernetes_value(args.first()), kubernetes_value(args.get(1))) {
+        (Some(KubernetesValue::Version(a)), Some(KubernetesValue::Version(b))) => Ok(a.cmp(&b)),
+        (Some(KubernetesValue::Nanos(a)), Some(KubernetesValue::Nanos(b))) => Ok(a.cmp(&b)),
+        _ => Err(ExecutionError::UnexpectedType { got: "other values".into(), want: "two quantities or two versions".into() }),
     }
 }
 
