@@ -135,3 +135,7 @@ pub fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value, &
     }
     reach.assert_enough();
 }
+
+pub fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{error}"))
+}

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::frame::{Announcement, Neighbour};
-use crate::agent::sink::Facts;
+use crate::agent::collected::Facts;
 
 const INTERFACES: &str = "interfaces";
 /// The most neighbours that are remembered for a port. It has only one, unless a bridge wrongly forwards LLDP

@@ -98,7 +98,10 @@ fn what_has_no_exact_translation_is_refused() {
     let doubling = format!("{{{{ .a.b{} }}}}", r#" | trimPrefix "a""#.repeat(40));
     let nested = format!("{{{{ {}.a.b{} }}}}", "(".repeat(10_000), ")".repeat(10_000));
     for (source, cause) in [
-        (r#"{{ regexFind "[0-9]+" .a.b }}"#, "`regexFind` has no exact equivalent"),
+        (r#"{{ regexSplit "-" .a.b 2 }}"#, "`regexSplit` has no exact equivalent"),
+        (r#"{{ regexFind `\pL` .a.b }}"#, "is not translated"),
+        (r#"{{ regexFind `\<a` .a.b }}"#, "another meaning"),
+        ("{{ regexFind .a.c .a.b }}", "fixed and not empty"),
         ("{{ .a.b | trunc 5 }}", "counts bytes"),
         ("{{ eq .a.b 1 }}", "none for these arguments"),
         (r#"{{ printf "%5s" .a.b }}"#, "plain %s"),
@@ -106,9 +109,9 @@ fn what_has_no_exact_translation_is_refused() {
         ("{{ .lldp }}", "is a map"),
         ("{{ .a.b.c }}", r#"no field "c""#),
         ("{{ .a.b .a.c }}", "only a function"),
-        ("{{ $a := .a.b }}", "variables"),
+        ("{{ $a := .a.b }}{{ $a = .a.c }}", "assignment"),
         ("{{ range .a }}{{ . }}{{ end }}", "`range`"),
-        ("{{ with .a.b }}{{ . }}{{ end }}", "`with`"),
+        ("{{ range .files }}{{ break }}{{ end }}", "`break`"),
         (r#"{{ define "a" }}b{{ end }}"#, "`define`"),
         ("{{ if .a.b }}c", "`end` is missing"),
         ("a{{ end }}b", "one too many"),
@@ -157,4 +160,16 @@ fn any_template_is_refused_or_gives_one_that_compiles() {
         }
         Ok(())
     });
+}
+
+#[test]
+fn the_helm_values_and_the_config_map_give_what_the_plain_file_gives() {
+    let plain = "labelTemplates: {zone: '{{ .files.zone }}', fixed: 1.10}\nfiles: {zone: {path: /etc/zone, typo: 1}}";
+    let values = format!("image: {{tag: ''}}\nconfig:\n  {}", plain.replace('\n', "\n  "));
+    let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"config.yaml": plain}}).to_string();
+    let result = |text: &str| super::parse(text).map(|it| (import(&it).policy, json!(it), it.unknown_keys));
+    assert_eq!(result(plain).unwrap().2, ["files.zone.typo"]);
+    assert_eq!(result(&values).unwrap(), result(plain).unwrap());
+    assert_eq!(result(&config_map).unwrap(), result(plain).unwrap());
+    assert!(result("kind: DaemonSet").unwrap_err().to_string().contains("no ConfigMap"));
 }

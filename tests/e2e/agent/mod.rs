@@ -7,6 +7,7 @@ mod network;
 mod policies;
 mod server;
 mod urls;
+mod writers;
 
 use std::{
     fs,

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 pub use serde_json::{Value, json};
 
 pub use crate::testing::{NOW, with};
+pub use crate::testing::yaml;
 use crate::{
     features::placement::{
         HubMode, api,
@@ -23,10 +24,6 @@ use crate::{
 };
 
 pub const PLACEMENT: &str = "Placement/ns/p";
-
-pub fn yaml(text: &str) -> Value {
-    serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{error}"))
-}
 
 /// Parses an id of the form `Kind/[namespace/]name`.
 pub fn id(object: &str) -> ObjectId {

@@ -9,7 +9,7 @@ use std::{
     str::FromStr,
 };
 
-use self::status::{Flux, KindCounts, RootState, State};
+use self::{read::State, status::{Flux, KindCounts, RootState}};
 use crate::{
     k8s::{Listing, ResourceName},
     metrics::Gauges,

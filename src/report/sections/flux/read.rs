@@ -60,7 +60,7 @@ pub fn controller(deployment: &Object) -> FluxController {
 }
 
 #[derive(Debug, PartialEq)]
-enum State {
+pub enum State {
     Ready,
     Failing,
     Progressing,

@@ -1,5 +1,7 @@
 //! Tests NodePolicy, with writes by kubelets and by administrators.
 
+mod joining;
+
 use std::{collections::BTreeSet, thread};
 
 use crate::{fixture::*, plane::User};
