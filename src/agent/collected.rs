@@ -41,7 +41,9 @@ impl Collected {
         object.spec.facts.retain(|section, facts| {
             let Some(facts) = facts.as_object_mut().filter(|it| !it.is_empty()) else { return true };
             let written = &ours["f:spec"]["f:facts"][format!("f:{section}")];
-            facts.retain(|fact, _| written[format!("f:{fact}")].is_null() || self.sources.contains_key(&source_of(section, fact)));
+            facts.retain(|fact, _| {
+                written[format!("f:{fact}")].is_null() || self.sources.contains_key(&source_of(section, fact))
+            });
             !facts.is_empty()
         });
         for (section, found) in &self.facts {
@@ -95,7 +97,8 @@ mod tests {
     #[test]
     fn a_restart_with_the_same_sources_changes_nothing() {
         let mut object = published();
-        Collected::resume(["files.zone", "files.old", "lldp"].map(String::from), Some(&published())).merge_into(&mut object);
+        Collected::resume(["files.zone", "files.old", "lldp"].map(String::from), Some(&published()))
+            .merge_into(&mut object);
         assert_eq!(json!(object), json!(published()));
     }
 

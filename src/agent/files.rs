@@ -112,7 +112,10 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
 fn read_current_file(path: &Path) -> anyhow::Result<String> {
     // One look could catch a file in the moment in which it is replaced.
     let is_unlinked = || fs::metadata(path).is_ok_and(|file| file.nlink() == 0);
-    ensure!(!(is_unlinked() && is_unlinked()), "it was replaced or deleted on the node; delete the agent's pod to mount it again");
+    ensure!(
+        !(is_unlinked() && is_unlinked()),
+        "it was replaced or deleted on the node; delete the agent's pod to mount it again"
+    );
     read_file(path)
 }
 

@@ -43,7 +43,9 @@ pub fn fetcher(url: &str) -> impl Fn() -> anyhow::Result<BodyReader<'static>> {
 
 /// Chooses the proxy by the URL's scheme, as curl and Go do. ureq would take the first variable that is set.
 fn proxy_for(url: &str, variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<Option<Proxy>> {
-    let find = |name: &str| [name.to_uppercase(), name.to_lowercase()].iter().filter_map(|it| variable(it)).find(|it| !it.is_empty());
+    let find = |name: &str| {
+        [name.to_uppercase(), name.to_lowercase()].iter().filter_map(|it| variable(it)).find(|it| !it.is_empty())
+    };
     let own = if url.starts_with("https://") { "HTTPS_PROXY" } else { "HTTP_PROXY" };
     let Some((name, text)) = [own, "ALL_PROXY"].into_iter().find_map(|name| Some((name, find(name)?))) else {
         return Ok(None);

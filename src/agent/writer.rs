@@ -57,7 +57,9 @@ impl NodeFactsWriter {
 
     /// Returns the stored NodeFacts, unless they are about an earlier Node of the same name.
     pub fn published(&self) -> Option<&NodeFacts> {
-        self.live.as_ref().filter(|live| self.owner(live).is_none_or(|owner| Some(&owner.uid) == self.node_uid.as_ref()))
+        self.live
+            .as_ref()
+            .filter(|live| self.owner(live).is_none_or(|owner| Some(&owner.uid) == self.node_uid.as_ref()))
     }
 
     fn owner<'a>(&self, facts: &'a NodeFacts) -> Option<&'a OwnerReference> {
@@ -114,7 +116,11 @@ impl NodeFactsWriter {
     fn is_current(&self, collected: &Collected) -> bool {
         let desired = self.desired(collected);
         match self.published() {
-            Some(live) => self.owner(live).is_some() && live.spec == desired.spec && (live.status == desired.status || !self.stores_status),
+            Some(live) => {
+                self.owner(live).is_some()
+                    && live.spec == desired.spec
+                    && (live.status == desired.status || !self.stores_status)
+            }
             None => desired.spec.facts.is_empty() && (desired.status.is_none() || !self.stores_status),
         }
     }

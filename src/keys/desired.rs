@@ -29,7 +29,8 @@ impl<'a> DesiredKeys<'a> {
 /// Policies are compared by identity, and a policy's mode does not change during a merge.
 impl PartialEq for DesiredKeys<'_> {
     fn eq(&self, other: &Self) -> bool {
-        (&self.policy.id, self.matched, &self.values, &self.unwanted) == (&other.policy.id, other.matched, &other.values, &other.unwanted)
+        (&self.policy.id, self.matched, &self.values, &self.unwanted)
+            == (&other.policy.id, other.matched, &other.values, &other.unwanted)
     }
 }
 

@@ -63,7 +63,16 @@ impl<'a> Input<'a> {
         let cluster_uid = policy_set.cluster_uid.as_ref().filter(|_| object.id.resource == ResourceName::NODES);
         let seal = cluster_uid.map(|uid| Seal::new(uid, &object.id.name));
         let (relied_on, values, related, disruptions) = Default::default();
-        Self { target, seal, secret: policy_set.secret.clone(), relied_on, values, related, disruptions, recheck_at: None }
+        Self {
+            target,
+            seal,
+            secret: policy_set.secret.clone(),
+            relied_on,
+            values,
+            related,
+            disruptions,
+            recheck_at: None,
+        }
     }
 
     /// Returns the same input for another version of the object.

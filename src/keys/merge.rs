@@ -11,7 +11,7 @@ use super::{
     replaced::Replaced,
 };
 use crate::{
-    k8s::{ResourceName, Digest, Edits, Field, Key, validation::ANNOTATION_BYTES},
+    k8s::{Digest, Edits, Field, Key, ResourceName, validation::ANNOTATION_BYTES},
     policy::{
         Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta,
         api::{DeletionPolicy, Mode, RECORD, REPLACED},
@@ -395,7 +395,8 @@ impl Merger<'_> {
     /// A Node's labels say where it stands, and nothing else would keep the old value after a move.
     fn note_relabellings(&mut self, owned: &BTreeSet<Key>) {
         let object = self.draft.object;
-        let is_noted = |key: &Key| object.id.resource == ResourceName::NODES && key.field == Field::Label && owned.contains(key);
+        let is_noted =
+            |key: &Key| object.id.resource == ResourceName::NODES && key.field == Field::Label && owned.contains(key);
         for (key, (new, policy)) in self.draft.edits.iter().filter(|(key, _)| is_noted(key)) {
             self.decision.relabellings.extend(object.get(key).map(|old| match new {
                 Some(new) => format!("{policy} changed {key} from {old:?} to {new:?}"),

@@ -140,7 +140,10 @@ impl Findings {
 
     /// Lists the objects in the order of their names, so that the same state always gives the same status.
     pub fn examples(&self, policy: &PolicyId, category: Category) -> impl Iterator<Item = Example> {
-        let example = |(object, finding): (&ObjectId, &Finding)| Example { object: object.to_string(), message: finding.message.to_string() };
+        let example = |(object, finding): (&ObjectId, &Finding)| Example {
+            object: object.to_string(),
+            message: finding.message.to_string(),
+        };
         self.by_object(policy, category).map(example)
     }
 

@@ -68,8 +68,7 @@ impl KeySource for PodLabel {
 
 /// The active policy that wins a Pod's workload decides whether the Pod gets the label.
 fn desired_label<'a>(policies: &'a Policies, pod: &Target) -> Option<DesiredKeys<'a>> {
-    let desired =
-        |policy, value| DesiredKeys::new(policy, Mode::Enforce, false, vec![(&*KEY, value)]);
+    let desired = |policy, value| DesiredKeys::new(policy, Mode::Enforce, false, vec![(&*KEY, value)]);
     let unknown = || {
         let labelling = policies.of::<BudgetRules>().find(|(policy, rules)| policy.is_active() && rules.labels_pods());
         labelling.map(|(policy, _)| desired(policy, DesiredValue::Unknown))

@@ -76,7 +76,9 @@ pub fn wanted_taints<'a>(input: &Input, policies: &'a Policies) -> BTreeMap<&'a 
     matching.sort_by_key(|(policy, _)| !policy.is_active());
     let mut winners = BTreeMap::new();
     for (policy, rules) in matching {
-        for (key, value) in desired_taints(rules, &variables, &draft).into_iter().filter(|(key, _)| key.field == Field::Taint) {
+        for (key, value) in
+            desired_taints(rules, &variables, &draft).into_iter().filter(|(key, _)| key.field == Field::Taint)
+        {
             let may_replace = || rules.keys.mode == Mode::Enforce || owners(node).contains_key(key);
             winners.entry(key).or_insert_with(|| match value {
                 DesiredValue::Value(value) if node.get(key).is_none_or(|old| old != value && may_replace()) => {

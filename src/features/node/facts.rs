@@ -10,7 +10,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{k8s::{Object, Owner}, policy::{Related, Target}};
+use crate::{
+    k8s::{Object, Owner},
+    policy::{Related, Target},
+};
 
 pub const NODE_FACTS: &str = "nodefacts.trimtab.dev";
 /// After the CRD has been replaced, the agents get this long to publish their facts again.

@@ -52,7 +52,9 @@ impl Reconciler for OwnerReferenceReconciler {
         let is_read = |resource: &ResourceName| *resource == NODE_FACTS || *resource == ResourceName::NODES;
         match event {
             CacheEvent::Object { id, .. } if id.resource == NODE_FACTS => vec![id.clone()],
-            CacheEvent::Object { id, visible: true, .. } if is_read(&id.resource) => vec![id.beside(NODE_FACTS, &id.name)],
+            CacheEvent::Object { id, visible: true, .. } if is_read(&id.resource) => {
+                vec![id.beside(NODE_FACTS, &id.name)]
+            }
             CacheEvent::Resource { resource, .. } if is_read(resource) => self.unowned(),
             _ => Vec::new(),
         }

@@ -6,7 +6,10 @@ use anyhow::anyhow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{api::NodePolicy, facts::{NODE_FACTS, failing_sources}};
+use super::{
+    api::NodePolicy,
+    facts::{NODE_FACTS, failing_sources},
+};
 use crate::{
     k8s::Listing,
     metrics::Gauges,
@@ -72,7 +75,9 @@ impl Section for NodesSection {
         Ok(SectionStatus::new(found, facts.as_ref().err()))
     }
 
-    fn gauges(&Nodes { total, cordoned, managed, with_facts, ref not_ready, ref unresolved, ref failing_sources }: &Nodes) -> Vec<Gauges> {
+    fn gauges(
+        &Nodes { total, cordoned, managed, with_facts, ref not_ready, ref unresolved, ref failing_sources }: &Nodes,
+    ) -> Vec<Gauges> {
         let counts = [
             ("all", total),
             ("not_ready", not_ready.total),
@@ -95,12 +100,22 @@ impl Section for NodesSection {
         let tables = vec![
             Table::of(["NOT READY"], &it.not_ready, |name| (Tone::Notable, [name])),
             Table::of(["UNRESOLVED", "CAUSE"], &it.unresolved, |it| (Tone::Notable, [&it.node, &it.message])),
-            Table::of(["FAILING SOURCE ON", "CAUSE"], &it.failing_sources, |it| (Tone::Notable, [&it.node, &it.message])),
+            Table::of(["FAILING SOURCE ON", "CAUSE"], &it.failing_sources, |it| {
+                (Tone::Notable, [&it.node, &it.message])
+            }),
         ];
         view.add_part("Nodes", summary, tables);
-        let problems = [("Nodes that are unresolved", &it.unresolved), ("Nodes with a failing source of facts", &it.failing_sources)];
+        let problems = [
+            ("Nodes that are unresolved", &it.unresolved),
+            ("Nodes with a failing source of facts", &it.failing_sources),
+        ];
         for (what, list) in problems {
-            view.name_problems(Tone::Notable, what, &Vec::from_iter(list.items.iter().map(|it| it.node.clone())), list.total);
+            view.name_problems(
+                Tone::Notable,
+                what,
+                &Vec::from_iter(list.items.iter().map(|it| it.node.clone())),
+                list.total,
+            );
         }
         view.name_problems(Tone::Notable, "Nodes that are not ready", &it.not_ready.items, it.not_ready.total);
         if it.managed > 0 {

@@ -59,7 +59,12 @@ impl Rules for NodeRules {
 
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
         let keys = KeyTemplates::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
-        let taints = spec.taints.iter().enumerate().map(|(index, it)| TaintRule::compile(index, it, Self::VARIABLES)).collect::<Result<Vec<_>, _>>()?;
+        let taints = spec
+            .taints
+            .iter()
+            .enumerate()
+            .map(|(index, it)| TaintRule::compile(index, it, Self::VARIABLES))
+            .collect::<Result<Vec<_>, _>>()?;
         let stagger = spec.stagger.as_ref().map(StaggerRule::compile).transpose()?;
         meta.scope = Scope::compile(&spec.r#match, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
 
@@ -84,7 +89,14 @@ impl Rules for NodeRules {
         let unconditional = texts.into_iter().flat_map(|(field, texts)| {
             texts.iter().filter(|(_, text)| !has_word(text, "if")).map(move |(name, _)| Key::new(field, name))
         });
-        let rules = Self { keys, unconditional: unconditional.collect(), taints, eviction_pause, stagger, own_namespace: own_namespace.into() };
+        let rules = Self {
+            keys,
+            unconditional: unconditional.collect(),
+            taints,
+            eviction_pause,
+            stagger,
+            own_namespace: own_namespace.into(),
+        };
         if !meta.allow_disruption && rules.can_keep_out() {
             meta.needs.add(ResourceName::DEPLOYMENTS, &Paths::of(OwnDeployment::PATHS), &[]);
             // Pods are many, so they are cached only if an effect names `NoExecute` or prints a value.

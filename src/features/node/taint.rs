@@ -55,7 +55,8 @@ impl TaintRule {
     pub fn desired(&self, variables: &Variables, draft: &Draft) -> Values<'_> {
         let Some(annotation) = &self.bootstrap_annotation else { return self.render(variables) };
         let is_on_node = self.keys.iter().any(|(_, key)| draft.get(key).is_some());
-        let mut values = if is_on_node || draft.get(annotation).is_none() { self.render(variables) } else { Vec::new() };
+        let mut values =
+            if is_on_node || draft.get(annotation).is_none() { self.render(variables) } else { Vec::new() };
         if is_on_node || values.is_empty() {
             values.push((annotation, DesiredValue::Value("true".into())));
         }

@@ -29,7 +29,8 @@ pub fn parse(text: &str) -> anyhow::Result<Config> {
     let Wrapper { config, kind, data } = wrapper.unwrap_or_default();
     if let Some(kind) = kind {
         let text = data.and_then(|data| data.text).filter(|_| kind == "ConfigMap");
-        Config::parse(&text.context("it is a Kubernetes object, but no ConfigMap with the key config.yaml")?).context("in config.yaml")
+        Config::parse(&text.context("it is a Kubernetes object, but no ConfigMap with the key config.yaml")?)
+            .context("in config.yaml")
     } else if config.is_some() {
         let (HelmValues { config }, unknown_keys) = read_yaml(text)?;
         let within = unknown_keys.iter().filter_map(|key| key.strip_prefix("config.")).map(String::from);

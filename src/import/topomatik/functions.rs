@@ -75,7 +75,8 @@ pub fn call(name: &str, arguments: &[JinjaExpr]) -> Result<JinjaExpr> {
                 Some(text) => JinjaExpr::text(&text.replace('$', "$$")),
                 None => arguments[2].filter("replace('$', '$$')", Text),
             };
-            arguments[1].filter(&format!("regex_replace({}, {})", pattern(name, &arguments[0])?, replacement.code), Text)
+            arguments[1]
+                .filter(&format!("regex_replace({}, {})", pattern(name, &arguments[0])?, replacement.code), Text)
         }
         ("trunc" | "substr" | "slice" | "len", _) => {
             bail!("`{name}` counts bytes, and minijinja characters; for ASCII, write `value[:n]` or `value | length`")

@@ -72,7 +72,10 @@ impl Translator {
                 }
                 Node::Action(action) => {
                     let value = scope.pipeline(&action.pipe)?;
-                    ensure!(!matches!(value.kind, GoType::Root | GoType::Source), "a variable that holds a map is not translated");
+                    ensure!(
+                        !matches!(value.kind, GoType::Root | GoType::Source),
+                        "a variable that holds a map is not translated"
+                    );
                     let variable = self.set(&value.required());
                     scope.declare(&action.pipe, [variable])?;
                 }
@@ -136,7 +139,8 @@ impl Translator {
             // The other sources have more facts here than in Topomatik.
             ensure!(all.code == "facts.files", "`range` is translated only over a list or over `.files`");
             let key = self.variable("key", GoType::Text);
-            self.code += &format!("{{% for {}, {} in facts.files | dictsort(case_sensitive=true) %}}", key.code, item.code);
+            self.code +=
+                &format!("{{% for {}, {} in facts.files | dictsort(case_sensitive=true) %}}", key.code, item.code);
             has_key.then_some(key)
         };
         let mut inner = Scope { dot: item.clone(), ..outer.clone() };
@@ -152,7 +156,8 @@ impl Translator {
 }
 
 fn scalar(expr: JinjaExpr) -> Result<JinjaExpr> {
-    let is_scalar = matches!(expr.kind, GoType::Text | GoType::Bool | GoType::TextOrBool | GoType::Number | GoType::Index);
+    let is_scalar =
+        matches!(expr.kind, GoType::Text | GoType::Bool | GoType::TextOrBool | GoType::Number | GoType::Index);
     ensure!(is_scalar, "`{}` is a map or a list, which Go treats in its own way", expr.code);
     Ok(expr)
 }

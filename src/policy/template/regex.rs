@@ -11,7 +11,9 @@ const STATE_BYTES: usize = 32;
 const STEPS_PER_FUEL: usize = 16;
 
 pub fn add_to(engine: &mut Environment<'static>) {
-    engine.add_test("search", |state: &State, text: &str, pattern: &str| Ok::<_, Error>(find(state, text, pattern)?.is_some()));
+    engine.add_test("search", |state: &State, text: &str, pattern: &str| {
+        Ok::<_, Error>(find(state, text, pattern)?.is_some())
+    });
     engine.add_filter("regex_search", |state: &State, text: &str, pattern: &str| {
         Ok::<_, Error>(find(state, text, pattern)?.unwrap_or_default().to_owned())
     });

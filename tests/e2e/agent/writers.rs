@@ -37,7 +37,8 @@ fn a_new_machine_does_not_inherit_the_facts_of_an_earlier_node() {
     let cluster = Cluster::stopped();
     let node = join(&cluster, "replaced");
     // The finalizer keeps the garbage collector from deleting the object before the agent sees it.
-    let owner = |kind: &str, name: &str, uid: Value| json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": uid});
+    let owner =
+        |kind: &str, name: &str, uid: Value| json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": uid});
     let stale = json!({"metadata": {"finalizers": ["example.com/keep"], "ownerReferences": [owner("Node", &node, "earlier".into())]}});
     cluster.create(&format!("NodeFacts/{node}"), with(stale, yaml("spec: {facts: {files: {zone: old}}}")));
     let agent = Agent::start(&cluster, &node, "files: {zone: {path: /nonexistent/zone}}");

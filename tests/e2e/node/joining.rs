@@ -14,7 +14,8 @@ fn documented(name: &str) -> Value {
 
 fn register(cluster: &Cluster, with_taint: bool) -> Value {
     let gate = json!({"spec": {"taints": [{"key": "example.com/no-zone-yet", "effect": "NoSchedule"}]}});
-    Api::new(&cluster.plane, User::Kubelet, "").create(JOINER, with(node(cluster), if with_taint { gate } else { json!({}) }))
+    Api::new(&cluster.plane, User::Kubelet, "")
+        .create(JOINER, with(node(cluster), if with_taint { gate } else { json!({}) }))
 }
 
 fn publish(cluster: &Cluster, zone: &str) {
@@ -49,7 +50,10 @@ fn the_gate_opens_for_good_in_each_order_of_node_facts_and_trimtab() {
             }
         }
         await_node(&cluster, Some(order), &[]);
-        eventually(|| cluster.get(FACTS)["metadata"]["ownerReferences"][0]["uid"].take(), cluster.get(JOINER)["metadata"]["uid"].take());
+        eventually(
+            || cluster.get(FACTS)["metadata"]["ownerReferences"][0]["uid"].take(),
+            cluster.get(JOINER)["metadata"]["uid"].take(),
+        );
 
         cluster.delete(FACTS);
         cluster.await_status(POLICY, "unresolved", 1);
@@ -72,7 +76,7 @@ fn facts_go_with_their_node_and_a_move_leaves_an_event() {
     assert_mentions(cluster.plan("", &[moved]), &["Node joiner", r#""hall-a" → "hall-b""#]);
     publish(&cluster, "hall-b");
     let has_both = |event: &String| event.contains("LabelChanged") && event.contains(r#"from "hall-a" to "hall-b""#);
-    until(|| cluster.within("default").events(&cluster.get(JOINER)), |events| events.iter().any(has_both));
+    until(|| cluster.events(&cluster.get(JOINER)), |events| events.iter().any(has_both));
 
     until(|| cluster.get(FACTS), |facts| facts["metadata"]["ownerReferences"].is_array());
     cluster.delete(JOINER);
@@ -88,7 +92,8 @@ fn plan_the_report_and_a_metric_say_why_a_node_has_no_zone() {
     let cluster = Cluster::running();
     policy(&cluster, POLICY, &documented("topology").to_string());
     register(&cluster, false);
-    let failing = json!({"spec": {}, "status": {"sources": {"files.zone": {"healthy": false, "message": "no such file"}}}});
+    let failing =
+        json!({"spec": {}, "status": {"sources": {"files.zone": {"healthy": false, "message": "no such file"}}}});
     let empty = json!({"spec": {"facts": {"files": {"zone": ""}}}});
     for (facts, cause) in [
         (None, "the Node has no NodeFacts"),

@@ -50,7 +50,10 @@ fn flux_is_counted_and_a_kind_that_is_forbidden_costs_only_itself() {
     let status = until(|| cluster.fresh_report(), |status| status["flux"]["kinds"]["items"][1]["suspended"] == 1);
     for (list, name) in [("waiting", "later"), ("suspended", "off")] {
         let list = &status["flux"][list];
-        assert_eq!((&list["total"], &list["items"][0]["name"]), (&json!(1), &json!(format!("{}/{name}", cluster.namespace))));
+        assert_eq!(
+            (&list["total"], &list["items"][0]["name"]),
+            (&json!(1), &json!(format!("{}/{name}", cluster.namespace)))
+        );
     }
     let (flux, namespace) = (&status["flux"], &cluster.namespace);
     let counts = json!([

@@ -38,7 +38,8 @@ fn repair(specs: &[Value], manifest: &Value, facts: Option<Value>) -> Outcome {
     if let Some(facts) = facts {
         objects.insert(Object::from_manifest(NODE_FACTS, &with(facts, json!({"metadata": {"name": "a"}}))).into());
     }
-    let (_, decision) = features::all(None).key_sources().decide_repair(&node, &policy_set, &objects, &Holds::new(), NOW);
+    let (_, decision) =
+        features::all(None).key_sources().decide_repair(&node, &policy_set, &objects, &Holds::new(), NOW);
     let mut manifest = manifest.clone();
     json_patch::patch(&mut manifest, &patch::operations(&node, &decision.edits)).unwrap();
     Outcome { manifest, decision }

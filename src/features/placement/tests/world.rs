@@ -8,8 +8,8 @@ use std::{
 use jiff::Timestamp;
 pub use serde_json::{Value, json};
 
-pub use crate::testing::{NOW, with};
 pub use crate::testing::yaml;
+pub use crate::testing::{NOW, with};
 use crate::{
     features::placement::{
         HubMode, api,

@@ -9,7 +9,10 @@ use std::{
     str::FromStr,
 };
 
-use self::{read::State, status::{Flux, KindCounts, RootState}};
+use self::{
+    read::State,
+    status::{Flux, KindCounts, RootState},
+};
 use crate::{
     k8s::{Listing, ResourceName},
     metrics::Gauges,
@@ -121,7 +124,9 @@ impl Section for FluxSection {
         }
         let tables = vec![
             Table::of(["FAILING", "KIND", "MESSAGE"], &it.failing, |it| (Tone::Bad, [&it.name, &it.kind, &it.message])),
-            Table::of(["WAITING", "KIND", "MESSAGE"], &it.waiting, |it| (Tone::Notable, [&it.name, &it.kind, &it.message])),
+            Table::of(["WAITING", "KIND", "MESSAGE"], &it.waiting, |it| {
+                (Tone::Notable, [&it.name, &it.kind, &it.message])
+            }),
             Table::of(["SUSPENDED", "KIND"], &it.suspended, |it| (Tone::Notable, [&it.name, &it.kind])),
             Table::of(["CONTROLLER", "READY", "IMAGE"], &it.controllers, |it| {
                 (Tone::good_if(it.ready), [&it.name, &it.ready, &it.image])

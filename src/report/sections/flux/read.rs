@@ -7,7 +7,7 @@ use regex_lite::Regex;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::status::{NamedObject, FluxController, KindCounts, RootState};
+use super::status::{FluxController, KindCounts, NamedObject, RootState};
 use crate::{
     k8s::{Conditions, Object, ResourceName},
     report::bounded::Text,

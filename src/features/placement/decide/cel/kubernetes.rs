@@ -118,7 +118,10 @@ fn compare(args: &[CowVal]) -> Result<Ordering, ExecutionError> {
     match (kubernetes_value(args.first()), kubernetes_value(args.get(1))) {
         (Some(KubernetesValue::Version(a)), Some(KubernetesValue::Version(b))) => Ok(a.cmp(&b)),
         (Some(KubernetesValue::Nanos(a)), Some(KubernetesValue::Nanos(b))) => Ok(a.cmp(&b)),
-        _ => Err(ExecutionError::UnexpectedType { got: "other values".into(), want: "two quantities or two versions".into() }),
+        _ => Err(ExecutionError::UnexpectedType {
+            got: "other values".into(),
+            want: "two quantities or two versions".into(),
+        }),
     }
 }
 
