@@ -1402,6 +1402,9 @@ spec:
                 items:
                   description: One taint.
                   properties:
+                    bootstrapOnly:
+                      description: "If true, the taint is for the start of a Node alone: once it is off the Node, it never returns."
+                      type: boolean
                     effect:
                       description: "NoSchedule, PreferNoSchedule or NoExecute, or a template that gives one. Empty: no taint."
                       type: string
@@ -1694,19 +1697,45 @@ spec:
     singular: nodefacts
   scope: Cluster
   versions:
-  - name: v1
+  - additionalPrinterColumns:
+    - jsonPath: .status.sources.*.message
+      name: Problem
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
     schema:
       openAPIV3Schema:
         description: What is known of the Node of the same name, for the templates of NodePolicies.
         properties:
           spec:
-            description: What the node's agent has found out.
+            description: What the node's agent and other systems have found out.
             properties:
               facts:
                 default: {}
                 description: Facts by source, such as `lldp.hostname` or `files.zone`.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+            type: object
+          status:
+            nullable: true
+            properties:
+              sources:
+                additionalProperties:
+                  properties:
+                    healthy:
+                      description: Whether the last attempt to read the source succeeded.
+                      type: boolean
+                    message:
+                      description: Why it failed.
+                      type: string
+                  required:
+                  - healthy
+                  type: object
+                default: {}
+                description: The health of each source, by a name such as `lldp` or `files.zone`.
+                type: object
             type: object
         required:
         - spec
@@ -2224,10 +2253,78 @@ spec:
                     - state
                     - url
                     type: object
+                  suspended:
+                    default:
+                      items: []
+                      total: 0
+                    description: The objects that are suspended.
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          properties:
+                            kind:
+                              description: Such as Kustomization.
+                              type: string
+                            message:
+                              description: The message of its Ready condition.
+                              type: string
+                            name:
+                              description: Namespace/name.
+                              type: string
+                          required:
+                          - kind
+                          - message
+                          - name
+                          type: object
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
                   version:
                     description: Its release, as its CRDs are labelled.
                     nullable: true
                     type: string
+                  waiting:
+                    default:
+                      items: []
+                      total: 0
+                    description: The objects that wait for a dependency.
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          properties:
+                            kind:
+                              description: Such as Kustomization.
+                              type: string
+                            message:
+                              description: The message of its Ready condition.
+                              type: string
+                            name:
+                              description: Namespace/name.
+                              type: string
+                          required:
+                          - kind
+                          - message
+                          - name
+                          type: object
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
                 type: object
               lastHandledReconcileAt:
                 description: The value of the annotation trimtab.dev/requested-at that this report answers.
@@ -2249,6 +2346,35 @@ spec:
                     description: Why this section is missing or incomplete.
                     nullable: true
                     type: string
+                  failingSources:
+                    default:
+                      items: []
+                      total: 0
+                    description: Those whose NodeFacts have a source that is failing.
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          properties:
+                            message:
+                              description: The first cause, if there are several.
+                              type: string
+                            node:
+                              type: string
+                          required:
+                          - message
+                          - node
+                          type: object
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
                   managed:
                     description: How many have a label, annotation or taint from a NodePolicy.
                     format: uint
@@ -2276,6 +2402,35 @@ spec:
                     format: uint
                     minimum: 0.0
                     type: integer
+                  unresolved:
+                    default:
+                      items: []
+                      total: 0
+                    description: Those for which a NodePolicy in force has no value for some key.
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          properties:
+                            message:
+                              description: The first cause, if there are several.
+                              type: string
+                            node:
+                              type: string
+                          required:
+                          - message
+                          - node
+                          type: object
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
                   withFacts:
                     description: How many have NodeFacts.
                     format: uint

@@ -45,6 +45,10 @@ rules:
   - apiGroups: [trimtab.dev]
     resources: [metadatapolicies, budgetpolicies, nodepolicies, nodefacts]
     verbs: [get, list, watch]
+  # Trimtab makes each Node the owner of its NodeFacts. Some clusters allow that only to those who may delete them.
+  - apiGroups: [trimtab.dev]
+    resources: [nodefacts]
+    verbs: [patch, delete]
   - apiGroups: [trimtab.dev]
     resources: [metadatapolicies/status, budgetpolicies/status, nodepolicies/status]
     verbs: [patch]
