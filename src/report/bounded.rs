@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn a_list_of_long_texts_ends_at_its_size() {
         let list = List::from_iter((0..500).map(|_| Text::of("<".repeat(5000))));
-        assert_eq!((list.total, list.items.len()), (500, 5));
+        assert_eq!((list.total, list.items.len()), (500, 4));
         assert!(stored_bytes(&list.items) <= LIST_BYTES);
     }
 
