@@ -20,10 +20,10 @@ mount of the file alone does not show a new file that is renamed over it. A syst
 only the file is mounted. */}}
 {{- $systemDirectories := join "|" (list
   "/[^/]*"
-  "/(home|usr|var)/[^/]+"
-  "/(boot|dev|proc|root|sys|home/[^/]+/[.][^/]+)(/.*)?"
+  "/(home|var)/[^/]+"
+  "/(boot|dev|proc|root|snap|sys|usr|var/log|var/snap|home/[^/]+/[.][^/]+)(/.*)?"
   "/etc/(apt|ceph|cloud|cni|containerd|containers|crio|default|docker|eks|etcd|iscsi|k0s|kubernetes|letsencrypt|netplan|NetworkManager|pki|rancher|security|ssh|ssl|sysconfig|systemd|wireguard)(/.*)?"
-  "/(run|var/run|var/lib)/(cloud|cloud-init|containerd|containers|crio|docker|etcd|gardener-node-agent|k0s|k3s|kubelet|rancher|secrets|systemd|waagent)(/.*)?"
+  "/(run|var/run|var/lib)/(cloud|cloud-init|containerd|containers|crio|docker|etcd|gardener-node-agent|k0s|k3s|kubelet|minikube|rancher|secrets|systemd|waagent)(/.*)?"
 ) }}
 {{- $hostPaths := dict }}
 {{- range $file := $config.files }}

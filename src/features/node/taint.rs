@@ -18,7 +18,7 @@ pub struct TaintRule {
     /// This has each effect that the taint can have, with its key. An effect that is a template can be any of the
     /// three.
     pub keys: Vec<(&'static str, Key)>,
-    /// These are the keys whose effects the author wrote down. A template that prints a value names all three.
+    /// These are the keys whose effects the author wrote down. An effect that is read from facts names all three.
     named: Vec<Key>,
     pub value: Template,
     pub effect: Template,
@@ -34,7 +34,9 @@ impl TaintRule {
         validation::check_key(&spec.key).map_err(invalid("key"))?;
         let is_fixed = EFFECTS.contains(&&*spec.effect);
         let effects = EFFECTS.into_iter().filter(|effect| !is_fixed || *effect == spec.effect);
-        let named = EFFECTS.into_iter().filter(|effect| has_word(&spec.effect, effect) || spec.effect.contains("{{"));
+        let is_written = |effect: &&str| has_word(&spec.effect, effect);
+        let can_be_any = !EFFECTS.iter().any(is_written) && has_word(&spec.effect, "facts");
+        let named = EFFECTS.into_iter().filter(|effect| can_be_any || is_written(effect));
         // The part of an annotation's name after the slash has the syntax of a label's value.
         let name = spec.bootstrap_only.then(|| validation::to_label_value(spec.key.replace('/', "_").into())).flatten();
         Ok(Self {

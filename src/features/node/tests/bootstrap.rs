@@ -13,7 +13,7 @@ use crate::{
     testing::{NOW, check, object, policies, with, yaml},
 };
 
-const GATE: &str = "{% if not facts.files.zone | default('') %}NoSchedule{% endif %}";
+const GATE: &str = "{% if facts.files.zone | default('') is not search('[A-Za-z0-9]') %}NoSchedule{% endif %}";
 
 fn gate(adopt: bool, bootstrap_only: bool) -> Value {
     let taint = json!({"key": "example.com/gate", "effect": GATE, "bootstrapOnly": bootstrap_only});
@@ -58,6 +58,9 @@ fn only_adopt_removes_a_named_taint_that_trimtab_never_wanted() {
     let registered = node(&["NoSchedule", "PreferNoSchedule", "NoExecute"]);
     let left = |specs: &[Value]| effects(&repair(specs, &registered, zone("a")).manifest).join(" ");
     assert_eq!(left(&[gate(true, false)]), "PreferNoSchedule NoExecute");
+
+    let printed = json!({"taints": [{"key": "example.com/gate", "effect": "{{ 'NoSchedule' if not facts else '' }}"}]});
+    assert_eq!(left(&[with(gate(true, false), printed)]), "PreferNoSchedule NoExecute");
 
     let wanting = yaml("{priority: -1, taints: [{key: example.com/gate, effect: NoSchedule}]}");
     let unresolved = json!({"taints": [{"key": "example.com/gate", "effect": "{{ facts.effect }}"}]});
@@ -112,6 +115,7 @@ fn each_reason_for_a_missing_zone_has_its_own_cause() {
         (Some(yaml(failing)), "as the source files.zone is failing: no such file"),
         (Some(yaml("spec: {facts: {files: {zoen: a}, lldp: {}}}")), "as the NodeFacts have only files.zoen"),
         (Some(yaml("spec: {facts: {inventory: {zone: a}}}")), "as the NodeFacts have only inventory"),
+        (zone("???"), "no letter or digit that a label may hold"),
         (zone(""), "label zone: facts.files.zone is empty"),
         (zone("a").map(|it| with(it, earlier)), "as the NodeFacts belong to an earlier Node of this name"),
     ] {

@@ -14,6 +14,7 @@ use crate::{
 pub struct PlacementConditions {
     pub misconfigured: ConditionValue,
     pub satisfied: ConditionValue,
+    is_decided: bool,
 }
 
 impl PlacementConditions {
@@ -36,7 +37,7 @@ impl PlacementConditions {
         } else if stages.candidates.is_empty() {
             let message = format!("All ManagedClusterSets [{}] have no member ManagedCluster", eligible_sets.join(","));
             unmet("AllManagedClusterSetsEmpty", &message)
-        } else if let Some((_, key)) = stages.selection.ruled_out.first().filter(|_| unscheduled > 0 || selected == 0) {
+        } else if let Some((_, key)) = stages.selection.ruled_out.first() {
             let message = format!("spreadPolicy allows only {selected} clusters, because of the {key}");
             unmet("NotAllDecisionsScheduled", &message)
         } else if selected == 0 {
@@ -54,7 +55,7 @@ impl PlacementConditions {
             Some(in_stage) => ConditionValue::new(true, "Misconfigured", in_stage.to_string()),
             None => ConditionValue::new(false, "Succeedconfigured", "Placement configurations check pass"),
         };
-        Self { misconfigured, satisfied }
+        Self { misconfigured, satisfied, is_decided: misconfiguration.is_none() }
     }
 
     /// Builds the Placement's status. It equals `previous` if nothing that it reports has changed.
@@ -67,7 +68,10 @@ impl PlacementConditions {
     ) -> PlacementStatus {
         let mut conditions = previous.conditions.clone();
         self.misconfigured.set(api::MISCONFIGURED, &mut conditions, Some(generation), now);
-        self.satisfied.set(api::SATISFIED, &mut conditions, Some(generation), now);
+        // This condition keeps the last generation that was decided, so that the next leader knows of a pending edit.
+        let before = previous.conditions.iter().find(|it| it.type_ == api::SATISFIED).and_then(|it| it.observed_generation);
+        let decided = if self.is_decided { Some(generation) } else { before };
+        self.satisfied.set(api::SATISFIED, &mut conditions, decided, now);
         let groups = Vec::from_iter(pages.chunk_by(|a, b| a.group_index == b.group_index).map(|pages| GroupStatus {
             decision_group_index: pages[0].group_index,
             decision_group_name: pages[0].group_name.clone(),

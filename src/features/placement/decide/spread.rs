@@ -1,6 +1,6 @@
 //! Counts the selected clusters in each domain of a Placement's `spreadPolicy`, and says where the next may go.
 
-use std::{collections::HashMap, fmt, iter::successors};
+use std::{collections::{HashMap, HashSet}, fmt, iter::successors};
 
 use super::Cluster;
 use crate::features::placement::api::{
@@ -109,15 +109,21 @@ impl Level<'_, '_> {
 impl<'a> Topology<'a> {
     pub fn new(spread: &'a Spread, feasible: &[&Cluster]) -> Self {
         let (mut domains, mut known) = (vec![Domain::default()], HashMap::new());
+        let mut counted = HashSet::new();
         let leaves = Vec::from_iter(feasible.iter().map(|cluster| {
+            // A domain in which no cluster can be chosen would stay the least used one for ever.
+            let can_be_chosen = spread.0.iter().all(|it| it.max_skew.is_none() || it.domain(cluster).is_some());
             spread.0.iter().fold(0, |parent, constraint| {
                 let value = constraint.domain(cluster);
-                *known.entry((parent, value)).or_insert_with(|| {
-                    let (id, within) = (domains.len(), Some((parent, constraint)));
+                let id = *known.entry((parent, value)).or_insert_with(|| {
+                    let within = Some((parent, constraint));
                     domains.push(Domain { within, lacks_key: value.is_none(), ..Domain::default() });
-                    domains[parent].children.extend(value.map(|_| id));
-                    id
-                })
+                    domains.len() - 1
+                });
+                if can_be_chosen && value.is_some() && counted.insert(id) {
+                    domains[parent].children.push(id);
+                }
+                id
             })
         }));
         Self { domains, leaves }

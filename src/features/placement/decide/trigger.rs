@@ -29,9 +29,8 @@ impl Trigger {
     /// moves nothing.
     pub fn first(placement: &Object) -> Self {
         let status: PlacementStatus = api::status(placement).unwrap_or_default();
-        let is_undecided = status.conditions.iter().filter(|it| it.type_ == api::MISCONFIGURED).any(|it| {
-            it.observed_generation.is_some_and(|observed| observed != placement.generation || it.status == "True")
-        });
+        let mut ours = status.conditions.iter().filter(|it| [api::MISCONFIGURED, api::SATISFIED].contains(&&*it.type_));
+        let is_undecided = ours.any(|it| it.observed_generation.is_some_and(|observed| observed != placement.generation));
         if is_undecided { Self::Edit } else { Self::Recheck }
     }
 

@@ -13,7 +13,7 @@ use cel::{
 };
 use semver::{BuildMetadata, Version};
 
-use super::value::{CallResult, failure, text};
+use super::value::{CallResult, failure, wrong_type, text};
 use crate::k8s::Quantity;
 
 const BILLION: i128 = 1_000_000_000;
@@ -56,8 +56,8 @@ pub fn declare(env: &mut Env) -> Result<(), DeclarationError> {
         ("isInteger", 0, |args| plain(nanos(args.first()).map(|it| integer(it).is_some()))),
         ("asInteger", 0, |args| plain(nanos(args.first()).and_then(integer))),
         ("asApproximateFloat", 0, |args| plain(nanos(args.first()).map(|it| it as f64 / BILLION as f64))),
-        ("add", 1, |args| opaque(combine(&args, i128::checked_add))),
-        ("sub", 1, |args| opaque(combine(&args, i128::checked_sub))),
+        ("add", 1, |args| opaque(combine(&args, i128::checked_add)?)),
+        ("sub", 1, |args| opaque(combine(&args, i128::checked_sub)?)),
         ("compareTo", 1, |args| plain(Some(compare(&args)? as i64))),
         ("isLessThan", 1, |args| plain(Some(compare(&args)?.is_lt()))),
         ("isGreaterThan", 1, |args| plain(Some(compare(&args)?.is_gt()))),
@@ -118,10 +118,7 @@ fn compare(args: &[CowVal]) -> Result<Ordering, ExecutionError> {
     match (kubernetes_value(args.first()), kubernetes_value(args.get(1))) {
         (Some(KubernetesValue::Version(a)), Some(KubernetesValue::Version(b))) => Ok(a.cmp(&b)),
         (Some(KubernetesValue::Nanos(a)), Some(KubernetesValue::Nanos(b))) => Ok(a.cmp(&b)),
-        _ => Err(ExecutionError::UnexpectedType {
-            got: "other values".into(),
-            want: "two quantities or two versions".into(),
-        }),
+        _ => Err(wrong_type("two quantities or two versions")),
     }
 }
 

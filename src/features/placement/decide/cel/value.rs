@@ -18,9 +18,13 @@ pub fn failure(cause: impl ToString) -> ExecutionError {
     ExecutionError::InternalError(cause.to_string())
 }
 
+pub fn wrong_type(wanted: &str) -> ExecutionError {
+    ExecutionError::UnexpectedType { got: "another type".into(), want: wanted.into() }
+}
+
 pub fn text<'a>(value: Option<&'a CowVal>) -> Result<&'a str, ExecutionError> {
     let string = value.and_then(|value| value.downcast_ref::<CelString>());
-    string.map(CelString::inner).ok_or_else(|| failure("not a string"))
+    string.map(CelString::inner).ok_or_else(|| wrong_type("a string"))
 }
 
 /// Converts JSON to a CEL value. Unless `has_integers` is set, every number becomes a double.
