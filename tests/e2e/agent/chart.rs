@@ -104,8 +104,15 @@ fn the_pod_asks_only_for_what_its_sources_need() {
 #[test]
 fn of_a_system_directory_only_the_named_file_is_mounted() {
     let cluster = Cluster::stopped();
-    let alone =
-        ["/zone", "/etc/zone", "/etc/kubernetes/pki/zone", "/var/lib/zone", "/var/lib/kubelet/zone", "/root/a/b", "/usr/local/etc/zone"];
+    let alone = [
+        "/zone",
+        "/etc/zone",
+        "/etc/kubernetes/pki/zone",
+        "/var/lib/zone",
+        "/var/lib/kubelet/zone",
+        "/root/a/b",
+        "/usr/local/etc/zone",
+    ];
     let in_own_directory = [("/etc/site/zone", "/etc/site"), ("/var/lib/site/zone", "/var/lib/site")];
     let cases =
         (alone.into_iter().map(|path| (path, path, "File")).chain([("/etc/site/../zone", "/etc/zone", "File")]))

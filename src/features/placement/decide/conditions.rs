@@ -69,7 +69,8 @@ impl PlacementConditions {
         let mut conditions = previous.conditions.clone();
         self.misconfigured.set(api::MISCONFIGURED, &mut conditions, Some(generation), now);
         // This condition keeps the last generation that was decided, so that the next leader knows of a pending edit.
-        let before = previous.conditions.iter().find(|it| it.type_ == api::SATISFIED).and_then(|it| it.observed_generation);
+        let before =
+            previous.conditions.iter().find(|it| it.type_ == api::SATISFIED).and_then(|it| it.observed_generation);
         let decided = if self.is_decided { Some(generation) } else { before };
         self.satisfied.set(api::SATISFIED, &mut conditions, decided, now);
         let groups = Vec::from_iter(pages.chunk_by(|a, b| a.group_index == b.group_index).map(|pages| GroupStatus {

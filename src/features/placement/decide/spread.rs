@@ -1,6 +1,10 @@
 //! Counts the selected clusters in each domain of a Placement's `spreadPolicy`, and says where the next may go.
 
-use std::{collections::{HashMap, HashSet}, fmt, iter::successors};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    iter::successors,
+};
 
 use super::Cluster;
 use crate::features::placement::api::{

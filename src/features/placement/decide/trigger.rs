@@ -30,7 +30,8 @@ impl Trigger {
     pub fn first(placement: &Object) -> Self {
         let status: PlacementStatus = api::status(placement).unwrap_or_default();
         let mut ours = status.conditions.iter().filter(|it| [api::MISCONFIGURED, api::SATISFIED].contains(&&*it.type_));
-        let is_undecided = ours.any(|it| it.observed_generation.is_some_and(|observed| observed != placement.generation));
+        let is_undecided =
+            ours.any(|it| it.observed_generation.is_some_and(|observed| observed != placement.generation));
         if is_undecided { Self::Edit } else { Self::Recheck }
     }
 

@@ -68,10 +68,17 @@ fn expressions_see_the_cluster_and_have_the_libraries() {
 
 #[test]
 fn a_type_error_is_misconfigured_and_keeps_the_decisions() {
-    for expression in
-        ["'true'", "int(managedCluster.metadata.labels.gpus) > '2'", "managedCluster.metadata.labels.gpus == 4", "managedCluster.metadata.labels['gpus'] != true",
-"int(managedCluster.metadata.labels.gpus) in ['4']", "semver('1.2.3') == '1.2.3'", "managedCluster.metadata.labels.gpus.matches(4)", "quantity('4').add('1').isInteger()", "quantity('1').isLessThan(semver('2.0.0'))"]
-    {
+    for expression in [
+        "'true'",
+        "int(managedCluster.metadata.labels.gpus) > '2'",
+        "managedCluster.metadata.labels.gpus == 4",
+        "managedCluster.metadata.labels['gpus'] != true",
+        "int(managedCluster.metadata.labels.gpus) in ['4']",
+        "semver('1.2.3') == '1.2.3'",
+        "managedCluster.metadata.labels.gpus.matches(4)",
+        "quantity('4').add('1').isInteger()",
+        "quantity('1').isLessThan(semver('2.0.0'))",
+    ] {
         let mut world = World::of(1);
         world.cluster(1, yaml("metadata: {labels: {gpus: '4'}}"));
         assert_eq!(world.place("{}"), "c1");

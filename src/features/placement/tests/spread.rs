@@ -61,6 +61,42 @@ fn a_hard_constraint_leaves_a_vacancy_and_a_soft_one_fills_it() {
 }
 
 #[test]
+fn a_region_in_which_no_cluster_can_be_chosen_holds_nothing_back() {
+    let mut world = in_two_regions();
+    world.bind("s", [6]);
+    world.cluster(6, labelled(json!({"region": "new"})));
+    assert_eq!(selected(world, spread(4, &[("region", HARD, 1), ("zone", HARD, 1)])), "c1 c3 c4 c5");
+}
+
+#[test]
+fn a_placement_that_wants_every_cluster_says_if_the_spread_rules_one_out() {
+    let mut world = in_zones(&["a", "a", "a", "b"]);
+    world.submit(with(spread(1, &[("zone", HARD, 1)]), json!({"numberOfClusters": null})));
+    assert!(world.satisfied().starts_with("False NotAllDecisionsScheduled spreadPolicy allows only 3"));
+}
+
+#[test]
+fn a_takeover_during_a_misconfiguration_spreads_anew_only_for_an_edit() {
+    for (is_edited, expected) in [(false, "c1 c2"), (true, "c1 c3")] {
+        let mut world = in_zones(&["a", "b", "c"]);
+        let spec = spread(2, &[("zone", HARD, 1)]);
+        world.submit(spec.clone());
+        assert_eq!(world.selected(), "c1 c2");
+        world.cluster(2, labelled(json!({"zone": "a"})));
+        let overlap = |text| json!({"metadata": {"annotations": {"trimtab.dev/move-overlap": text}}});
+        world.patch(PLACEMENT, overlap("soon"));
+        if is_edited {
+            world.submit(with(spec, json!({"clusterSets": ["s"]})));
+        }
+        assert!(world.misconfigured().starts_with("True"));
+        world.restart();
+        world.settle();
+        world.patch(PLACEMENT, overlap("0s"));
+        assert_eq!(world.selected(), expected);
+    }
+}
+
+#[test]
 fn claims_spread_as_labels_do() {
     let mut world = World::of(3);
     for (number, region) in (1..).zip(["ap", "ap", "eu"]) {

@@ -13,7 +13,7 @@ use cel::{
 };
 use semver::{BuildMetadata, Version};
 
-use super::value::{CallResult, failure, wrong_type, text};
+use super::value::{CallResult, failure, text, wrong_type};
 use crate::k8s::Quantity;
 
 const BILLION: i128 = 1_000_000_000;
@@ -109,9 +109,15 @@ fn integer(nanos: i128) -> Option<i64> {
     i64::try_from(nanos / BILLION).ok().filter(|_| nanos % BILLION == 0)
 }
 
-fn combine(args: &[CowVal], operation: fn(i128, i128) -> Option<i128>) -> Option<KubernetesValue> {
-    let whole = args.get(1)?.downcast_ref::<CelInt>().map(|whole| i128::from(*whole.inner()) * BILLION);
-    operation(nanos(args.first())?, whole.or_else(|| nanos(args.get(1)))?).map(KubernetesValue::Nanos)
+fn combine(
+    args: &[CowVal],
+    operation: fn(i128, i128) -> Option<i128>,
+) -> Result<Option<KubernetesValue>, ExecutionError> {
+    let whole =
+        args.get(1).and_then(|it| it.downcast_ref::<CelInt>()).map(|whole| i128::from(*whole.inner()) * BILLION);
+    let operands = nanos(args.first()).zip(whole.or_else(|| nanos(args.get(1))));
+    let (left, right) = operands.ok_or_else(|| wrong_type("a quantity, and a quantity or an integer"))?;
+    Ok(operation(left, right).map(KubernetesValue::Nanos))
 }
 
 fn compare(args: &[CowVal]) -> Result<Ordering, ExecutionError> {

@@ -16,7 +16,12 @@ const COMPARISONS: [&str; 6] = [
 pub fn check_comparison(call: &CallExpr) -> Result<(), String> {
     let (left, others) = match &call.args[..] {
         [left, right] if COMPARISONS.contains(&call.func_name.as_str()) => (left, std::slice::from_ref(right)),
-        [left, right] if call.func_name == operators::IN && let Expr::List(list) = &right.expr => (left, &list.elements[..]),
+        [left, right]
+            if call.func_name == operators::IN
+                && let Expr::List(list) = &right.expr =>
+        {
+            (left, &list.elements[..])
+        }
         _ => return Ok(()),
     };
     let mut pairs = others.iter().filter_map(|right| type_of(&left.expr).zip(type_of(&right.expr)));
