@@ -1719,6 +1719,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
             type: object
           status:
+            description: How the sources of the facts are doing, as their writers report it.
             nullable: true
             properties:
               sources:

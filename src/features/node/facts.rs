@@ -39,6 +39,7 @@ pub struct NodeFactsSpec {
     pub facts: Map<String, Value>,
 }
 
+/// How the sources of the facts are doing, as their writers report it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeFactsStatus {
     /// The health of each source, by a name such as `lldp` or `files.zone`.

@@ -69,7 +69,7 @@ fn the_pod_asks_only_for_what_its_sources_need() {
         ("{config: {network: {enabled: true}}}", json!([true, 65532, null, []])),
         (
             &format!("{{config: {{files: {{{files}}}}}, {mounted}}}"),
-            json!([null, 65532, null, ["/etc/site", "/racks2"]]),
+            json!([null, 65532, null, ["/etc/site", "/racks2/d"]]),
         ),
     ] {
         let objects = rendered(&cluster, values);

@@ -59,7 +59,7 @@ fn files_are_followed_however_they_change_and_only_changes_are_written() {
     agent.await_fact("/files/polled", "2");
     assert_writes(&cluster, &node, first + 6);
 
-    // A restart writes nothing, and the agent keeps the last value of a file that has been removed.
+    // The agent keeps the last value of a file that has been removed, and writes only that the source is failing.
     let (before, everything) = (agent.facts(), fs::read_to_string(&agent.config).unwrap());
     agent.stop();
     fs::remove_file(&zone).unwrap();
@@ -67,7 +67,7 @@ fn files_are_followed_however_they_change_and_only_changes_are_written() {
     agent.await_log(&["files.zone", "No such file"]);
     fs::write(&late, "").unwrap();
     assert_eq!(agent.await_fact("/files/late", ""), with(before, json!({"files": {"late": ""}})));
-    assert_writes(&cluster, &node, first + 7);
+    assert_writes(&cluster, &node, first + 8);
 
     // The agent removes the values of files that are dropped from its configuration.
     agent.stop();

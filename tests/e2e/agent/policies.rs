@@ -66,7 +66,7 @@ fn an_imported_policy_takes_over_what_topomatik_left() {
 labelTemplates:
   zone: '{{ index .files "my-site" | lower }}'
   edge: '{{ if hasPrefix "Edge" (index .files "my-site") }}yes{{ end }}'
-  number: '{{ regexFind "[0-9]+" .hostname.value }}'
+  number: '{{ trunc 2 .hostname.value }}'
 taintTemplates:
   example.com/edge:
     value: '{{ index .files "my-site" | splitList " " | last }}'
@@ -81,7 +81,7 @@ minimumReconciliationInterval: 100ms
 
     let output = import(&[]);
     assert_eq!(output.status.code(), Some(1));
-    assert_mentions(String::from_utf8(output.stderr).unwrap(), &["labelTemplates[\"number\"]", "`regexFind`"]);
+    assert_mentions(String::from_utf8(output.stderr).unwrap(), &["labelTemplates[\"number\"]", "`trunc`"]);
     let documents: Vec<Value> = serde_saphyr::from_multiple(str::from_utf8(&output.stdout).unwrap()).unwrap();
     let [policy, config] = ["policy", "agent"].map(|part| String::from_utf8(import(&["--only", part]).stdout).unwrap());
     assert_eq!(documents, [yaml(&policy), yaml(&config)]);

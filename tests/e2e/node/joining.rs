@@ -73,7 +73,7 @@ fn facts_go_with_their_node_and_a_move_leaves_an_event() {
     await_node(&cluster, Some("hall-a"), &[]);
 
     let moved = with(cluster.get(FACTS), json!({"spec": {"facts": {"files": {"zone": "hall-b"}}}}));
-    assert_mentions(cluster.plan("", &[moved]), &["Node joiner", r#""hall-a" → "hall-b""#]);
+    assert_mentions(cluster.plan("--verbose", &[moved]), &["Node joiner", r#""hall-a" → "hall-b""#]);
     publish(&cluster, "hall-b");
     let has_both = |event: &String| event.contains("LabelChanged") && event.contains(r#"from "hall-a" to "hall-b""#);
     until(|| cluster.events(&cluster.get(JOINER)), |events| events.iter().any(has_both));
@@ -107,7 +107,7 @@ fn plan_the_report_and_a_metric_say_why_a_node_has_no_zone() {
         assert_eq!(nodes["unresolved"]["items"][0]["node"], "joiner");
         assert_eq!(nodes["failingSources"]["total"], failing_sources);
         assert_mentions(cluster.plan("node/joiner", &[]), &[cause]);
-        assert_mentions(cluster.report(""), &["joiner", cause]);
+        assert_mentions(cluster.report("-o text"), &["joiner", cause]);
         assert_eq!(cluster.replica().metric(r#"trimtab_report_nodes{state="unresolved"}"#), 1.0);
         cluster.await_status(POLICY, "unresolved", 1);
         await_node(&cluster, None, &[GATE]);

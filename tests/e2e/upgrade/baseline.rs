@@ -89,7 +89,7 @@ fn is_allowed(write: &AuditEvent) -> bool {
         "placements" => write.subresource == "status",
         // Each version has its own warnings about a Placement, and names such an Event after its text.
         "events" => write.name.starts_with("trimtab-"),
-        // The Node becomes the owner of its facts.
+        // The Node becomes the owner of its facts, and the agent adds its sources' health. The facts must stay.
         "nodefacts" => true,
         // These are questions about permissions, and the API server stores nothing for them.
         "selfsubjectaccessreviews" | "subjectaccessreviews" => true,
@@ -109,6 +109,9 @@ fn objects(cluster: &Cluster) -> BTreeMap<String, Value> {
 }
 
 fn comparable(object: &str, body: Value) -> Value {
+    if object.starts_with("NodeFacts/") {
+        return json!({"uid": body["metadata"]["uid"], "spec": body["spec"]});
+    }
     // The items of a list may lack their kind, which this fills in.
     let mut body = manifest(object, body);
     if BUILT_IN_KINDS.iter().any(|kind| body["kind"] == *kind) {
