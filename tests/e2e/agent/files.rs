@@ -76,7 +76,7 @@ fn files_are_followed_however_they_change_and_only_changes_are_written() {
     eventually(|| agent.facts(), remaining.clone());
 
     cluster.patch(&agent.object, json!({"spec": {"facts": {"files": {"zone": "edited"}, "other": {"a": "b"}}}}));
-    eventually(|| agent.facts(), remaining.clone());
+    eventually(|| agent.facts(), with(remaining.clone(), json!({"other": {"a": "b"}})));
 
     // The Node owns its NodeFacts, even after the Node is deleted and created again.
     let owner = || cluster.get(&agent.object)["metadata"]["ownerReferences"][0]["uid"].clone();
