@@ -2361,6 +2361,7 @@ spec:
                               description: The first cause, if there are several.
                               type: string
                             node:
+                              description: The Node's name.
                               type: string
                           required:
                           - message
@@ -2417,6 +2418,7 @@ spec:
                               description: The first cause, if there are several.
                               type: string
                             node:
+                              description: The Node's name.
                               type: string
                           required:
                           - message

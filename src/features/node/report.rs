@@ -40,6 +40,7 @@ pub struct Nodes {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct NodeProblem {
+    /// The Node's name.
     pub node: Text,
     /// The first cause, if there are several.
     pub message: Text,

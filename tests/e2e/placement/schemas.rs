@@ -30,7 +30,7 @@ fn compare(path: &str, theirs: &Value, ours: &Value, stricter: &mut Vec<String>)
         let bounds = their.as_f64().zip(our.as_f64());
         let is_as_lenient = match keyword.as_str() {
             "properties" | "items" | "additionalProperties" => true,
-            "description" | "default" | "nullable" | "x-kubernetes-preserve-unknown-fields" => true,
+            "title" | "description" | "default" | "nullable" | "x-kubernetes-preserve-unknown-fields" => true,
             "required" => items(our).iter().all(|field| items(their).contains(field)),
             "enum" => their.is_array() && items(their).iter().all(|value| items(our).contains(value)),
             "minimum" | "minLength" | "minItems" => bounds.is_some_and(|(their, our)| our <= their),

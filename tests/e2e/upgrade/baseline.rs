@@ -88,7 +88,8 @@ fn is_allowed(write: &AuditEvent) -> bool {
         // Each version records the decided generation in its own way. Nothing else in the status may change.
         "placements" => write.subresource == "status",
         // Each version has its own warnings about a Placement, and names such an Event after its text.
-        "events" => write.name.starts_with("trimtab-"),
+        // The Events of Nodes are in `default`, and the probe's Node gets one for each new zone.
+        "events" => write.name.starts_with("trimtab-") || write.namespace == "default",
         // The Node becomes the owner of its facts, and the agent adds its sources' health. The facts must stay.
         "nodefacts" => true,
         // These are questions about permissions, and the API server stores nothing for them.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// The pattern for the key of a taint or a toleration.
 pub(super) const KEY: &str =
-    r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$";
+    r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$";
 
 /// How the cluster is reached, and what keeps Placements off it.
 #[derive(Clone, Debug, Default, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -85,6 +85,10 @@ pub struct ManagedClusterStatus {
     /// The cluster's state. Only CEL expressions read it.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// Namespaces that Open Cluster Management keeps on the cluster. Trimtab does not use them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("items" = {"type": "object", "x-kubernetes-preserve-unknown-fields": true}))]
+    pub managed_namespaces: Vec<serde_json::Value>,
     /// What the cluster runs.
     pub version: Version,
 }

@@ -229,7 +229,7 @@ pub struct DecisionStrategy {
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupStrategy {
     /// The size of a group: a number, or a percentage of the selected clusters.
-    #[schemars(extend("default" = "100%", "pattern" = "^((100|[1-9][0-9]?)%|[1-9][0-9]*)$"))]
+    #[schemars(extend("default" = "100%", "pattern" = "^((100|[1-9][0-9]{0,1})%|[1-9][0-9]*)$"))]
     pub clusters_per_decision_group: Option<IntOrString>,
     /// Groups that come first, in this order. The other clusters follow in groups with no name.
     pub decision_groups: Vec<NamedGroup>,
@@ -253,6 +253,10 @@ pub struct PlacementStatus {
     pub number_of_selected_clusters: i32,
     /// The groups, in order.
     pub decision_groups: Vec<GroupStatus>,
+    /// When Open Cluster Management's scheduler last updated the scores. Trimtab leaves it as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
+    pub last_score_update_time: Option<String>,
     /// PlacementMisconfigured and PlacementSatisfied.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

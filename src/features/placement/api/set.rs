@@ -26,6 +26,10 @@ use serde::{Deserialize, Serialize};
 pub struct ManagedClusterSetSpec {
     /// How the members are chosen.
     pub cluster_selector: SetSelector,
+    /// Namespaces that Open Cluster Management keeps on the members. Trimtab does not use them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("items" = {"type": "object", "x-kubernetes-preserve-unknown-fields": true}))]
+    pub managed_namespaces: Vec<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

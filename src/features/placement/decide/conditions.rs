@@ -80,6 +80,7 @@ impl PlacementConditions {
             cluster_count: pages.iter().map(|page| page.clusters.len() as i32).sum(),
         }));
         let number_of_selected_clusters = groups.iter().map(|group| group.cluster_count).sum();
-        PlacementStatus { number_of_selected_clusters, decision_groups: groups, conditions }
+        let last_score_update_time = previous.last_score_update_time.clone();
+        PlacementStatus { number_of_selected_clusters, decision_groups: groups, last_score_update_time, conditions }
     }
 }
