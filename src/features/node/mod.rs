@@ -43,6 +43,5 @@ pub fn feature() -> Feature {
             let (client, caches) = (manager.client.clone(), manager.inputs.caches.clone());
             manager.add_controller(OwnerReferenceReconciler { client, caches });
         })),
-        ..Feature::default()
     }
 }

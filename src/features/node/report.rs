@@ -111,12 +111,7 @@ impl Section for NodesSection {
             ("Nodes with a failing source of facts", &it.failing_sources),
         ];
         for (what, list) in problems {
-            view.name_problems(
-                Tone::Notable,
-                what,
-                &Vec::from_iter(list.items.iter().map(|it| it.node.clone())),
-                list.total,
-            );
+            view.name_problems(Tone::Notable, what, list.items.iter().map(|it| &it.node), list.total);
         }
         view.name_problems(Tone::Notable, "Nodes that are not ready", &it.not_ready.items, it.not_ready.total);
         if it.managed > 0 {

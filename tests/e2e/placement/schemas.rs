@@ -2,6 +2,8 @@
 
 use super::*;
 
+const NAME: &str = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]";
+
 #[test]
 fn whatever_ocms_crds_accept_ours_accept() {
     let Some(theirs) = ocms_crds() else { return eprintln!("skipped, because TRIMTAB_TEST_OCM_CRDS is not set") };
@@ -35,6 +37,10 @@ fn compare(path: &str, theirs: &Value, ours: &Value, stricter: &mut Vec<String>)
             "enum" => their.is_array() && items(their).iter().all(|value| items(our).contains(value)),
             "minimum" | "minLength" | "minItems" => bounds.is_some_and(|(their, our)| our <= their),
             "maximum" | "maxLength" | "maxItems" => bounds.is_some_and(|(their, our)| our >= their),
+            // OCM writes its pattern for a label's key with and without this group, which changes nothing.
+            "pattern" => {
+                our == their || their.as_str().is_some_and(|it| *our == it.replace(NAME, &format!("({NAME})")))
+            }
             _ => our == their,
         };
         stricter.extend((!is_as_lenient).then(|| format!("{path} has {keyword}: {our}, where OCM has {their}")));
