@@ -84,7 +84,6 @@ impl Reporter {
         let certificate_expiry = serving_certs.borrow().as_ref().map(|cert| cert.expires);
         let context = ReportContext {
             client,
-            caches: &inputs.caches,
             policy_set: &policy_set,
             inputs,
             certificate_expiry,

@@ -138,7 +138,7 @@ impl Merger<'_> {
             self.grant(key, keys, wanted);
         }
         for (key, entry) in before.record.entries.iter().filter(|(key, _)| !winners.contains_key(key)) {
-            self.withdraw(key, entry);
+            self.withdraw(key, &entry.policy, entry.origin);
         }
         let mut unowned = Vec::new();
         for DesiredKeys { policy, unwanted, empty, .. } in desired {
@@ -191,7 +191,7 @@ impl Merger<'_> {
         if !self.draft.object.knows(key) {
             return;
         } else if let Some(entry) = self.given_up_replacement(key, keys, wanted) {
-            return self.withdraw(key, &entry);
+            return self.withdraw(key, &entry.policy, entry.origin);
         } else if *wanted == DesiredValue::Unknown {
             // A key that its owner has stopped naming is handed over even so.
             let is_given_up =
@@ -276,20 +276,20 @@ impl Merger<'_> {
 
     /// Removes a key that no policy wants, or restores its value. Any other key that is shared, and one that is pinned
     /// or orphaned, stays and only leaves the record.
-    fn withdraw(&mut self, key: &Key, RecordEntry { policy, origin, .. }: &RecordEntry) {
+    fn withdraw(&mut self, key: &Key, policy: &PolicyId, origin: Origin) {
         let Some(Retention::Withdraw { ledger, .. }) = self.retentions.get(policy) else { return };
         if !ledger.names(&self.draft.object.id.resource, key) {
             return;
         }
         let is_orphaned = self.policies.meta(policy).is_some_and(|meta| meta.orphans.contains(key));
-        let is_shared = *origin == Origin::Shared;
+        let is_shared = origin == Origin::Shared;
         let restores = is_shared && ledger.deletion_policy == DeletionPolicy::Restore;
         let earlier = self.draft.replaced.0.get(key).filter(|_| restores).cloned();
         if self.looping.contains(key) {
             self.note(policy, Category::Unresolved, key, format!("{key}: {LOOP}"));
         } else if let Some(heir) = self.waiting_heir(key, policy) {
             self.note(policy, Category::Unresolved, key, format!("{key} stays until {heir} is in force"));
-        } else if is_orphaned || self.guard.pinned_because(key, *origin).is_some() || is_shared && earlier.is_none() {
+        } else if is_orphaned || self.guard.pinned_because(key, origin).is_some() || is_shared && earlier.is_none() {
             if !matches!(self.guard.veto(key, None, true), Some(Veto::Later)) {
                 self.draft.disown(key);
             }
@@ -303,9 +303,8 @@ impl Merger<'_> {
     /// Removes a key that is in no record, under the same conditions as one that the policy has adopted.
     fn withdraw_unowned(&mut self, key: &Key, policy: &PolicyId) {
         let is_unowned = !self.draft.record.entries.contains_key(key) && !self.draft.record.is_newer;
-        if let Some(value) = self.draft.get(key).filter(|_| is_unowned).map(Digest::of) {
-            let origin = Origin::Adopted(Digest::of(""));
-            self.withdraw(key, &RecordEntry { policy: policy.clone(), value, origin, slot: None });
+        if is_unowned && self.draft.get(key).is_some() {
+            self.withdraw(key, policy, Origin::Adopted(Digest::of("")));
         }
     }
 

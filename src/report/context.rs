@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     controller::Inputs,
-    k8s::{Caches, Conditions, Listing, Object, ResourceName},
+    k8s::{Conditions, Listing, Object, ResourceName},
     keys::owners,
     policy::PolicyId,
     policy_set::PolicySet,
@@ -19,7 +19,6 @@ use crate::{
 /// controllers with every change.
 pub struct ReportContext<'a> {
     pub client: &'a Client,
-    pub caches: &'a Caches,
     pub policy_set: &'a PolicySet,
     pub inputs: &'a Inputs,
     /// Several sections need the Nodes, so they are listed once for all.

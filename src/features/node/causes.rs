@@ -20,8 +20,8 @@ impl FactsOf {
             None => Self::NoObject,
             Some(object) if is_of_earlier_node(object, input.object) => Self::EarlierNode,
             Some(object) => {
-                let facts = object.fields::<Value>().unwrap_or_default()["spec"]["facts"].clone();
-                Self::Node { facts, failing: failing_sources(object) }
+                let (spec, status): (Value, Value) = object.spec_and_status();
+                Self::Node { facts: spec["facts"].clone(), failing: failing_sources(status) }
             }
         }
     }
@@ -38,12 +38,10 @@ impl FactsOf {
         if let Some((source, status)) = failing.iter().find(|(source, _)| provides(source)) {
             return Some(format!("the source {source} is failing: {}", status.message));
         }
-        let (parent, siblings) = (0..path.len())
-            .rev()
-            .map(|length| &path[..length])
-            .find_map(|parent| Some((parent, find(facts, parent)?.as_object().filter(|it| !it.is_empty())?)))
-            .unzip();
-        let (Some(parent), Some(siblings)) = (parent, siblings) else { return Some("the NodeFacts are empty".into()) };
+        let mut parents = (0..path.len()).rev().map(|length| &path[..length]);
+        let nearest =
+            parents.find_map(|parent| Some((parent, find(facts, parent)?.as_object().filter(|it| !it.is_empty())?)));
+        let Some((parent, siblings)) = nearest else { return Some("the NodeFacts are empty".into()) };
         let names = siblings.keys().take(MAX_NAMED_FACTS).map(|name| [parent, &[name.as_str()]].concat().join("."));
         Some(format!("the NodeFacts have only {}", listed(names, siblings.len())))
     }

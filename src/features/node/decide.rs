@@ -15,7 +15,7 @@ pub fn desired_keys<'a>(policy: &'a PolicyMeta, rules: &'a NodeRules, round: &Ro
     desired.values.extend(desired_taints(rules, round.variables, round.draft));
     if policy.adopt && desired.matched {
         let is_unwanted = |key: &&Key| round.draft.get(key).is_some() && desired.values.iter().all(|(it, _)| it != key);
-        desired.unwanted = rules.taints.iter().flat_map(|taint| taint.named_keys()).filter(is_unwanted).collect();
+        desired.unwanted = rules.taints.iter().flat_map(|taint| &taint.named).filter(is_unwanted).collect();
     }
     explain(&mut desired, rules, round.input);
     if let Some(stagger) = &rules.stagger {

@@ -63,8 +63,7 @@ pub fn crd() -> CustomResourceDefinition {
     crd
 }
 
-pub fn failing_sources(node_facts: &Object) -> Vec<(String, SourceStatus)> {
-    let status = node_facts.fields::<Value>().unwrap_or_default()["status"].clone();
+pub fn failing_sources(status: Value) -> Vec<(String, SourceStatus)> {
     let status: NodeFactsStatus = serde_json::from_value(status).unwrap_or_default();
     status.sources.into_iter().filter(|(_, source)| !source.healthy).collect()
 }

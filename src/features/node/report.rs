@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::anyhow;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{
     api::NodePolicy,
@@ -58,7 +58,8 @@ impl Section for NodesSection {
         let (mut with_facts, mut failing) = (HashSet::new(), Vec::new());
         let listing = context.each(Listing::of(NODE_FACTS, &["status"]), |facts| {
             with_facts.insert(facts.id.name.clone());
-            failing.extend(failing_sources(&facts).first().map(|(source, status)| NodeProblem {
+            let (_, status): (IgnoredAny, _) = facts.spec_and_status();
+            failing.extend(failing_sources(status).first().map(|(source, status)| NodeProblem {
                 node: Text::of(&facts.id.name),
                 message: Text::of(format_args!("{source}: {}", status.message)),
             }));

@@ -19,7 +19,7 @@ pub struct TaintRule {
     /// three.
     pub keys: Vec<(&'static str, Key)>,
     /// These are the keys whose effects the author wrote down. An effect that is read from facts names all three.
-    named: Vec<Key>,
+    pub named: Vec<Key>,
     pub value: Template,
     pub effect: Template,
     /// A `bootstrapOnly` taint is never added to a Node that has this annotation.
@@ -46,10 +46,6 @@ impl TaintRule {
             effect: Template::compile(&spec.effect, variables).map_err(invalid("effect"))?,
             bootstrap_annotation: name.map(|name| Key::annotation(&format!("{BOOTSTRAP_PREFIX}{name}"))),
         })
-    }
-
-    pub fn named_keys(&self) -> &[Key] {
-        &self.named
     }
 
     /// A `bootstrapOnly` taint gets its annotation as soon as it is on the Node or is not wanted. So it makes no

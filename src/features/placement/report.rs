@@ -57,8 +57,8 @@ impl Section for PlacementsSection {
     async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Placements>> {
         let enabled = self.is_enabled;
         let all = |resource: &str| {
-            ensure!(!enabled || context.caches.is_synced(&resource.into()), "cannot read {resource}");
-            Ok(if enabled { context.caches.all(&resource.into()) } else { Vec::new() })
+            ensure!(!enabled || context.inputs.caches.is_synced(&resource.into()), "cannot read {resource}");
+            Ok(if enabled { context.inputs.caches.all(&resource.into()) } else { Vec::new() })
         };
         let placements = all(api::PLACEMENTS)?;
         let unsatisfied = List::from_iter(placements.iter().filter_map(|placement| why_unsatisfied(placement)));

@@ -50,9 +50,10 @@ impl Section for PoliciesSection {
     type Found = PolicyRows;
 
     async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<PolicyRows>> {
-        let objects = context.policy_set.policies.resources().flat_map(|resource| context.caches.all(resource));
+        let objects = context.policy_set.policies.resources().flat_map(|resource| context.inputs.caches.all(resource));
         let policies = Vec::from_iter(objects.map(|object| row(&object)));
-        let unread = context.policy_set.policies.resources().find(|resource| !context.caches.is_synced(resource));
+        let unread =
+            context.policy_set.policies.resources().find(|resource| !context.inputs.caches.is_synced(resource));
         let ready = policies.iter().filter(|policy| policy.ready).count();
         let error = unread.map(|resource| anyhow!("cannot read {resource}"));
         Ok(SectionStatus::new(PolicyRows { ready, list: policies.into_iter().collect() }, error.as_ref()))

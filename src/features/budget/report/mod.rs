@@ -82,7 +82,8 @@ impl Section for BudgetsSection {
 impl BudgetsSection {
     /// Says why a workload has no budget, by making the same decision that the reconciler makes.
     fn why_unprotected(&self, context: &ReportContext, workload: &ObjectId) -> String {
-        let ReportContext { policy_set, caches, now, .. } = *context;
+        let ReportContext { policy_set, inputs, now, .. } = *context;
+        let caches = &*inputs.caches;
         if !policy_set.policies.metas().any(|policy| policy.id.is::<BudgetPolicy>()) {
             return "there is no BudgetPolicy".into();
         }

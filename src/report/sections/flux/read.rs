@@ -130,8 +130,11 @@ impl FluxObject {
 
     /// Returns the object's entry for a list, unless it is in another state.
     pub fn named_if(&self, state: State, object: &Object) -> Option<NamedObject> {
-        let kind = Text::of(&object.kind.api.kind);
-        (self.state == state).then(|| NamedObject { kind, name: Text::name_of(object), message: self.message() })
+        (self.state == state).then(|| NamedObject {
+            kind: Text::of(&object.kind.api.kind),
+            name: Text::name_of(object),
+            message: self.message(),
+        })
     }
 
     pub fn waits_for_dependency(&self) -> bool {
