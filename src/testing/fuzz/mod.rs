@@ -17,8 +17,8 @@ use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 
 use super::Reach;
 
-/// The cases may raise the resident memory by this much, which is the documented limit for a template.
-const MOST_MEMORY: u64 = 32 << 20;
+/// The cases may raise the peak memory by this much, which is half of the documented limit for a template.
+const MOST_MEMORY: u64 = 16 << 20;
 /// An allocation past this fails at once, so that it cannot harm the machine. It has room for the compiler's stack.
 const MOST_ADDRESS_SPACE: u64 = 256 << 20;
 /// A case that takes this many seconds of processor time counts as endless.
@@ -36,13 +36,13 @@ pub fn capped<T: Debug>(cases: impl IntoIterator<Item = T>, run: impl Fn(&T, &Re
     };
     limit(Resource::RLIMIT_CORE, 0);
     limit(Resource::RLIMIT_AS, memory("VmSize") + MOST_ADDRESS_SPACE);
-    let (file, reach, resident) = (File::create(path).unwrap(), Reach::default(), memory("VmHWM"));
+    let (file, reach, resident) = (File::create(path).unwrap(), Reach::default(), peak_memory());
     for case in cases {
         file.write_all_at(format!("{case:?}\n").as_bytes(), 0).unwrap();
         let usage = getrusage(UsageWho::RUSAGE_SELF).unwrap();
         limit(Resource::RLIMIT_CPU, (usage.user_time() + usage.system_time()).tv_sec() as u64 + MOST_SECONDS);
         run(&case, &reach);
-        let growth = memory("VmHWM").saturating_sub(resident);
+        let growth = peak_memory().saturating_sub(resident);
         assert!(growth <= MOST_MEMORY, "the memory has grown by {} MiB", growth >> 20);
     }
     reach.assert_enough();
@@ -60,6 +60,12 @@ fn run_test_in_child() {
     let case = noted.lines().next().expect("the child ran no case");
     let last_errors = &errors[errors.ceil_char_boundary(errors.len().saturating_sub(1000))..];
     assert!(output.status.success(), "{} on the case {case}\n{last_errors}", output.status);
+}
+
+/// Returns the peak of the heap and the stacks. The pages of the test binary are left out, because they come to tens
+/// of MiB in a debug build, and the kernel maps a different number of them on every run.
+fn peak_memory() -> u64 {
+    memory("VmHWM").saturating_sub(memory("RssFile"))
 }
 
 /// Returns a field of this process's status in bytes.
