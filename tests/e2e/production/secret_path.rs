@@ -20,6 +20,8 @@ fn post(production: &Production, pod: &Pod, path: &str) -> String {
     let mut curl = Command::new("curl");
     curl.args("-q -s -k --noproxy * --max-time 30 -w %{http_code} --data-binary".split(' '));
     curl.args([json!({"request": request}).to_string(), format!("https://{}{path}", pod.webhook)]);
+    // A wrong path is refused before the body is read, and curl may lose that answer if it is still sending.
+    curl.args(["--http1.1", "--header", "Expect: 100-continue"]);
     String::from_utf8(curl.output().unwrap().stdout).unwrap()
 }
 
