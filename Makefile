@@ -1,5 +1,5 @@
 # The commands for developing Trimtab. .ci/run shows which of them must pass before a change lands.
-.PHONY: demo test bench soak fuzz lint manifests check-alerts check-crates check-image check-package
+.PHONY: demo test test-nodes test-oldest test-e2e bench soak fuzz lint manifests check-alerts check-crates check-image check-package check-targets
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
@@ -16,6 +16,26 @@ test:
 	cargo test --locked --no-run
 	@tests/release.sh >/dev/null
 	cargo test --locked -- --test-threads 4 $(ONLY)
+
+# Runs the main paths on the oldest Kubernetes and the oldest Helm that the chart is tested with.
+MAIN_PATHS := production::chart:: platforms:: agent::chart:: budget::basics:: metadata::lifecycle:: node::joining:: \
+	placement::tenants:: report::drain:: webhook:: plan::
+test-oldest:
+	TRIMTAB_KUBERNETES_VERSION=1.30.3 TRIMTAB_HELM_VERSION=3.19.0 $(MAKE) test-e2e ONLY='$(or $(ONLY),$(MAIN_PATHS))'
+
+test-e2e:
+	@tests/plane/fetch.sh >/dev/null
+	cargo test --locked --test e2e -- --test-threads 4 $(ONLY)
+
+# Runs the chart on two real nodes in QEMU. SHORT=1 leaves out the steps that mostly wait, and puts the debug build in
+# the image, which the tests have built anyway.
+test-nodes:
+	@tests/plane/fetch.sh >/dev/null
+	@tests/plane/guests/fetch.sh >/dev/null
+	$(if $(SHORT),,cargo build --locked --release)
+	cargo test --locked --test e2e --no-run
+	TRIMTAB_TEST_SHORT=$(SHORT) $(if $(SHORT),,TRIMTAB_TEST_IMAGE_BINARY=$(TARGET)/release/trimtab) \
+		timeout --foreground 1800 cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 real_nodes::$(ONLY)
 
 # Runs the benchmarks, or those named in ONLY. The throughput benchmark needs wrk.
 bench:
@@ -55,3 +75,7 @@ check-image:
 
 check-package:
 	tests/package.sh
+
+# Type-checks the binary for macOS and for arm64 Linux.
+check-targets:
+	tests/targets.sh

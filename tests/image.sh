@@ -3,6 +3,7 @@
 # It pulls no image: the base images are stand-ins, made from this host's toolchain and C library.
 #
 #   PROFILE  the cargo profile (default: dev)
+#   ARCH     arm64, to build for that on x86-64; it needs crossbuild-essential-arm64 and qemu-user
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -43,13 +44,27 @@ stand_in builder --env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CAR
 # Its user is root, so the check of the uid depends on the Dockerfile's USER.
 mkdir "$work/runtime"
 sysroot=$(rustc --print sysroot)
-ldd "$sysroot/bin/cargo" | grep -Eo '/[^ ]*/(ld-linux[^ ]*|lib(c|m|gcc_s)\.so[^ ]*)' |
-    xargs cp --dereference --parents --target-directory "$work/runtime"
-stand_in runtime --user 0
+arch=${ARCH:-$(buildah info --format '{{.host.arch}}')}
+if [ -n "${ARCH:-}" ]; then
+    [ "$ARCH" = arm64 ] || die "ARCH can only be arm64"
+    mkdir "$work/runtime/lib"
+    for library in ld-linux-aarch64.so.1 libc.so.6 libm.so.6 libgcc_s.so.1; do
+        cp "/usr/aarch64-linux-gnu/lib/$library" "$work/runtime/lib" || die "crossbuild-essential-arm64 is needed"
+    done
+    # The builder cannot download the standard library for arm64, so its toolchain has that already.
+    library=lib/rustlib/aarch64-unknown-linux-gnu
+    mkdir "$work/rust" && cp -r "$sysroot/bin" "$sysroot/lib" "$work/rust"
+    cp -rT "$(tests/tools.sh rust-std-aarch64-unknown-linux-gnu)/$library" "$work/rust/$library"
+    sysroot=$work/rust
+else
+    ldd "$sysroot/bin/cargo" | grep -Eo '/[^ ]*/(ld-linux[^ ]*|lib(c|m|gcc_s)\.so[^ ]*)' |
+        xargs cp --dereference --parents --target-directory "$work/runtime"
+fi
+stand_in runtime --user 0 --arch "$arch"
 
 timeout 600 cargo fetch --locked
 registry=${CARGO_HOME:-$HOME/.cargo}/registry
-buildah build --pull-never --tag localhost/trimtab --build-arg "PROFILE=${PROFILE:-dev}" \
+buildah build --pull-never --platform "linux/$arch" --tag localhost/trimtab --build-arg "PROFILE=${PROFILE:-dev}" \
     --build-arg BUILD_IMAGE=localhost/builder --build-arg RUNTIME_IMAGE=localhost/runtime \
     --volume /usr:/usr:ro --volume /etc/alternatives:/etc/alternatives:ro --volume "$sysroot:/rust:ro" \
     --volume "$registry/index:/cargo/registry/index:ro" --volume "$registry/cache:/cargo/registry/cache:ro" \
@@ -59,6 +74,13 @@ container=$(buildah from --pull-never localhost/trimtab)
 root=$(buildah mount "$container")
 user=$(buildah inspect --format '{{.OCIv1.Config.User}}' "$container")
 entrypoint=$(buildah inspect --format '{{range .OCIv1.Config.Entrypoint}}{{.}}{{end}}' "$container")
+
+if [ -n "${ARCH:-}" ]; then
+    [ "$(buildah inspect --format '{{.OCIv1.Architecture}}' "$container")" = arm64 ] || die "the image is not for arm64"
+    qemu-aarch64 -L "$root" "$root$entrypoint" crds | grep -q '^kind: CustomResourceDefinition' || die "crds failed"
+    echo "arm64: the binary runs under qemu-aarch64"
+    exit
+fi
 
 # works RUNNER... checks that the entrypoint runs under the command RUNNER.
 works() {

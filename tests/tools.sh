@@ -1,5 +1,6 @@
 #!/bin/sh
 # Prints the path of promtool or cargo-deny. If the tool is not on the PATH, it is fetched into the cache.
+# For rust-std-TARGET, it prints a sysroot that has Rust's standard library for that target.
 #
 #   TRIMTAB_CACHE  the cache (default: trimtab in the user's cache directory)
 set -eu
@@ -11,7 +12,7 @@ die() {
 
 from_conda_forge() {
     timeout 600 micromamba create --yes --quiet --prefix "$1" \
-        --override-channels --channel conda-forge "cargo-deny=$version"
+        --override-channels --channel conda-forge --no-deps "$name=$version"
 }
 
 # conda-forge's prometheus has no promtool. Debian's package is only unpacked, because installing it starts a server.
@@ -21,10 +22,19 @@ from_debian() (
         dpkg-deb --extract ./*.deb root && mkdir bin && mv root/usr/bin/promtool bin && rm -r root ./*.deb
 )
 
-case ${1:-} in
+name=${1:-}
+# `content` shows that a fetch is complete, and `answer` is printed. Both are relative to what was fetched.
+content=/bin/$name answer=/bin/$name
+case $name in
     cargo-deny) version=0.19.0 fetch=from_conda_forge client=micromamba ;;
     promtool) version=debian fetch=from_debian client=apt-get ;;
-    *) die "usage: tools.sh promtool|cargo-deny" ;;
+    rust-std-*)
+        content=/lib/rustlib/${name#rust-std-} answer=
+        [ -d "$(rustc --print sysroot)$content" ] && exec rustc --print sysroot
+        version=$(rustc --version | cut -d ' ' -f 2) fetch=from_conda_forge client=micromamba
+        command -v micromamba >/dev/null || die "run: rustup target add ${name#rust-std-}"
+        ;;
+    *) die "usage: tools.sh promtool|cargo-deny|rust-std-TARGET" ;;
 esac
 command -v "$1" && exit
 
@@ -32,17 +42,17 @@ cache=${TRIMTAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/trimtab}
 case $cache in /*) ;; *) cache=$PWD/$cache ;; esac
 prefix=$cache/$1-$version
 
-if [ ! -x "$prefix/bin/$1" ]; then
+if [ ! -e "$prefix$content" ]; then
     command -v "$client" >/dev/null || die "put $1 on the PATH, or $client to fetch it"
     # One caller fetches while the others wait, and one rename publishes it.
     mkdir -p "$cache"
     exec 9<"$cache"
     flock --timeout 600 9 || die "could not lock $cache"
-    if [ ! -x "$prefix/bin/$1" ]; then
+    if [ ! -e "$prefix$content" ]; then
         rm -rf "$prefix" "$prefix.partial"
         "$fetch" "$prefix.partial" >&2 || die "$client could not fetch $1; put it on the PATH"
-        [ -x "$prefix.partial/bin/$1" ] || die "what $client fetched has no $1; put it on the PATH"
+        [ -e "$prefix.partial$content" ] || die "what $client fetched has no $1; put it on the PATH"
         mv "$prefix.partial" "$prefix"
     fi
 fi
-echo "$prefix/bin/$1"
+echo "$prefix$answer"

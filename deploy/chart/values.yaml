@@ -32,8 +32,18 @@ logLevel: info
 # Additional flags for `trimtab run`.
 extraArgs: []
 
+# Policies leave these namespaces alone, besides kube-system, kube-node-lease and Trimtab's own. In a name, * stands
+# for any text. A list that you set replaces this one.
+systemNamespaces: [openshift, openshift-*, gke-gmp-system, gke-managed-*]
+
 service:
   port: 443
+# The ports that the pods listen on. The API server must be able to reach the webhook's.
+ports:
+  webhook: 9443
+  admin: 8080
+# Set this if the API server cannot reach the addresses of pods. Both ports must then be free on the nodes.
+hostNetwork: false
 
 rbac:
   # Additional ClusterRole rules, so that policies can match more kinds. Each kind needs get, list, watch and
@@ -67,6 +77,9 @@ agent:
     limits: {memory: 48Mi}
   nodeSelector: {kubernetes.io/os: linux}
   priorityClassName: ""
+  # On OpenShift, the SecurityContextConstraints that the agent may use. It needs `privileged` unless it reads only
+  # URLs and its own volumes.
+  securityContextConstraints: ""
 
 networkPolicy:
   enabled: false
@@ -86,6 +99,8 @@ monitoring:
 
 podAnnotations: {}
 podLabels: {}
+# Additions to the replicas' security context. Without runAsUser, they run as the image's user or the platform's choice.
+podSecurityContext: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

@@ -221,9 +221,8 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -254,6 +253,7 @@ spec:
             - --namespace=trimtab-system
             - --webhook-service=trimtab
             - --webhook-service-port=443
+            - --system-namespaces=openshift,openshift-*,gke-gmp-system,gke-managed-*
             - --shutdown-delay=5s
             - --log-level=info
           ports:
@@ -279,8 +279,8 @@ spec:
             capabilities: {drop: [ALL]}
 ---
 # Source: trimtab/templates/webhook.yaml
-# This entry only holds the settings. Trimtab fills in its CA bundle, and adds entries that have the same
-# settings, the rules, and a secret path. Naming rules or a bundle here would make every upgrade conflict.
+# This entry only holds the settings. Trimtab fills in its CA bundle and port, and adds entries that have the same
+# settings, the rules, and a secret path. Naming here what Trimtab writes would make upgrades and rollbacks conflict.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -300,4 +300,3 @@ webhooks:
         name: trimtab
         namespace: "trimtab-system"
         path: /mutate
-        port: 443

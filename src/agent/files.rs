@@ -14,9 +14,9 @@ use nix::{
     poll::{PollFd, PollFlags, poll},
     sys::inotify::{AddWatchFlags, InitFlags, Inotify},
 };
-use serde::{Deserialize, Serialize};
 
-use super::{FactSink, http, interval::Interval};
+use super::{FactSink, http};
+use crate::agent_config::{File as FileConfig, Interval};
 
 /// The size limit for one fact. A fact is usually a word or a line, and all of a node's facts must fit in one
 /// object.
@@ -29,29 +29,7 @@ const RESYNC_MILLISECONDS: u16 = 10_000;
 /// The wait after a change. It lets the writer finish, and limits the work that a busy directory causes.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 
-#[derive(Debug, Deserialize, Serialize)]
-pub struct Config {
-    path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    interval: Option<Interval>,
-}
-
-impl Config {
-    fn is_url(&self) -> bool {
-        self.path.contains("://")
-    }
-
-    pub fn check(&self) -> anyhow::Result<()> {
-        ensure!(!self.path.is_empty(), "path is empty");
-        if self.is_url() {
-            http::check(&self.path)?;
-            ensure!(Interval::duration(&self.interval).is_some(), "a URL needs an interval, such as 5m");
-        }
-        Ok(())
-    }
-}
-
-pub fn run(name: &str, config: &Config, mut sink: FactSink) -> ! {
+pub fn run(name: &str, config: &FileConfig, mut sink: FactSink) -> ! {
     let (path, interval) = (Path::new(&config.path), Interval::duration(&config.interval));
     let fetcher = config.is_url().then(|| http::fetcher(&config.path));
     let read = || match &fetcher {

@@ -3,9 +3,9 @@
 use std::{path::Path, thread::sleep, time::Duration};
 
 use anyhow::{Context, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::{FactSink, files::read_file, interval::Interval};
+use super::{FactSink, files::read_file};
+use crate::agent_config::{Hardware, Interval};
 
 const DMI: &str = "/sys/class/dmi/id";
 /// The name of each fact, and the file under [`DMI`] that holds it.
@@ -16,15 +16,7 @@ const FACTS: [(&str, &str); 4] = [
     ("product", "product_name"),
 ];
 
-#[derive(Debug, Deserialize, Serialize)]
-pub struct Config {
-    #[serde(default)]
-    pub enabled: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    interval: Option<Interval>,
-}
-
-pub fn run(config: &Config, mut sink: FactSink) -> ! {
+pub fn run(config: &Hardware, mut sink: FactSink) -> ! {
     loop {
         sink.report(read(&sink));
         sleep(Interval::duration(&config.interval).unwrap_or(Duration::from_secs(60)));

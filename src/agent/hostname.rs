@@ -4,40 +4,11 @@
 use std::{thread::sleep, time::Duration};
 
 use anyhow::Context;
-use regex_lite::Regex;
-use serde::{Deserialize, Serialize};
 
-use super::{FactSink, Facts, interval::Interval};
+use super::{FactSink, Facts};
+use crate::agent_config::{Hostname, Interval, Pattern};
 
-#[derive(Debug, Deserialize, Serialize)]
-pub struct Config {
-    #[serde(default)]
-    pub enabled: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    interval: Option<Interval>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pattern: Option<Pattern>,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
-struct Pattern(Regex);
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        Regex::new(&text).map(Self).map_err(|error| format!("{text:?} is not a regular expression: {error}"))
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
-        pattern.0.as_str().into()
-    }
-}
-
-pub fn run(config: &Config, mut sink: FactSink) -> ! {
+pub fn run(config: &Hostname, mut sink: FactSink) -> ! {
     loop {
         if let Some(name) = sink.report(nix::unistd::gethostname().context("cannot read the hostname")) {
             sink.edit(|known| *known = facts(&name.to_string_lossy(), config.pattern.as_ref()));

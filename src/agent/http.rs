@@ -5,18 +5,13 @@ use std::{env, sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use ureq::{
     Agent, BodyReader, Proxy,
-    http::{StatusCode, Uri},
+    http::StatusCode,
     tls::{RootCerts, TlsConfig},
 };
 
 /// The time limit for a whole request, from the DNS lookup to the last byte of the body.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: u32 = 5;
-
-pub fn check(url: &str) -> anyhow::Result<()> {
-    ensure!(url.starts_with("http://") || url.starts_with("https://"), "a URL must begin with http:// or https://");
-    url.parse::<Uri>().map(drop).context("path is not a valid URL")
-}
 
 /// Returns a function that requests the URL each time it is called, and gives the body of the response.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses")]

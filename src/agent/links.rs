@@ -15,44 +15,23 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType},
 };
-use serde::{Deserialize, Serialize};
+
+use crate::agent_config::{InterfaceName, Link};
 
 /// The wait after a netlink event. Interfaces come and go with every Pod, and one change causes several events.
 const DEBOUNCE: Duration = Duration::from_millis(500);
 /// How often the interfaces are checked anyway, in case netlink is not available.
 const RESYNC_PERIOD: Duration = Duration::from_secs(30);
 
-#[derive(Debug, Deserialize, Serialize)]
-pub struct Config {
-    #[serde(default)]
-    pub enabled: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    interface: Option<InterfaceName>,
-}
-
-#[derive(Debug, Deserialize, Serialize)]
-#[serde(try_from = "String")]
-struct InterfaceName(String);
-
-impl TryFrom<String> for InterfaceName {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let is_valid = text.len() < libc::IFNAMSIZ && text.chars().all(|c| c.is_ascii_graphic() && c != '/');
-        if is_valid { Ok(Self(text)) } else { Err(format!("{text:?} is not the name of an interface")) }
-    }
-}
-
-impl Config {
-    pub fn interface(&self) -> anyhow::Result<String> {
-        match &self.interface {
-            Some(InterfaceName(name)) if !matches!(name.as_str(), "" | "auto") => Ok(name.clone()),
-            _ => {
-                // The IPv6 file is missing on a machine where IPv6 is disabled.
-                let [v4, v6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(read_zero_routes);
-                default_route(&v4.context("cannot read /proc/net/route")?, &v6.unwrap_or_default())
-                    .context("there is no default route; name an `interface`")
-            }
+/// Returns the configured interface, or else that of the default route.
+pub fn interface(config: &Link) -> anyhow::Result<String> {
+    match &config.interface {
+        Some(InterfaceName(name)) if !matches!(name.as_str(), "" | "auto") => Ok(name.clone()),
+        _ => {
+            // The IPv6 file is missing on a machine where IPv6 is disabled.
+            let [v4, v6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(read_zero_routes);
+            default_route(&v4.context("cannot read /proc/net/route")?, &v6.unwrap_or_default())
+                .context("there is no default route; name an `interface`")
         }
     }
 }

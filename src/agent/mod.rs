@@ -3,12 +3,10 @@
 //! Each source of facts runs in a thread of its own, so a hung mount or server does not block the others.
 
 mod collected;
-mod config;
 mod files;
 mod hardware;
 mod hostname;
 mod http;
-mod interval;
 mod links;
 mod lldp;
 mod network;
@@ -26,12 +24,13 @@ use kube::Client;
 use tokio::sync::{mpsc, watch};
 use tracing::info;
 
-pub use self::config::{Config, TaintTemplate, read_yaml};
+pub use self::writer::WATCH_SECONDS;
 use self::{
     collected::{Collected, FILES, Facts, source_of},
     sink::FactSink,
     writer::NodeFactsWriter,
 };
+use crate::agent_config::Config;
 
 /// One source of facts, which gets a thread of its own.
 struct FactSource {

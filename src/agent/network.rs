@@ -5,13 +5,14 @@ use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 
 use super::{
     FactSink,
-    links::{Config, LinkWatcher},
+    links::{self, LinkWatcher},
 };
+use crate::agent_config::Link;
 
-pub fn run(config: &Config, mut sink: FactSink) -> ! {
+pub fn run(config: &Link, mut sink: FactSink) -> ! {
     let mut watcher = LinkWatcher::subscribe();
     loop {
-        sink.set("subnet", config.interface().and_then(|interface| subnet(&interface)));
+        sink.set("subnet", links::interface(config).and_then(|interface| subnet(&interface)));
         while !watcher.wait([]) {}
     }
 }

@@ -15,9 +15,12 @@ use tracing::{info, warn};
 use super::collected::{Collected, FIELD_MANAGER};
 use crate::{
     features::node::NodeFacts,
-    k8s::{Error, backoff, timed, watch_one},
+    k8s::{Error, backoff, timed, watch_one_renewing},
 };
 
+/// The watch is renewed as rarely as kube allows, because every node has one. If its connection hangs, the agent only
+/// takes longer to undo someone else's edit.
+pub const WATCH_SECONDS: u32 = 290;
 /// How long a write waits for more changes, so that sources that report together, as at startup, share one write.
 const BATCH_DELAY: Duration = Duration::from_millis(100);
 /// The limit of the backoff. It is long because every node retries, which adds load to an API server in trouble.
@@ -37,7 +40,7 @@ pub struct NodeFactsWriter {
 impl NodeFactsWriter {
     /// Starts to watch the node's NodeFacts, and returns once it knows their current state.
     pub async fn connect(client: Client, node: &str) -> anyhow::Result<Self> {
-        let mut events = watch_one(Api::<NodeFacts>::all(client.clone()), node).boxed();
+        let mut events = watch_one_renewing(Api::<NodeFacts>::all(client.clone()), node, WATCH_SECONDS);
         let live = loop {
             match events.next().await.context("the watch ended")? {
                 Ok(live) => break live,

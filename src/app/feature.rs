@@ -8,7 +8,7 @@ use super::manager::Manager;
 use crate::{
     keys::{KeyPlanner, KeyReconciler, KeySource, KeySources},
     plan::{KindAndName, PlanRequest, Planner},
-    policy::{Policies, PolicyKind, api::OWN_GROUP},
+    policy::{Policies, PolicyKind, SystemNamespaces, api::OWN_GROUP},
     report::{AnySection, FluxRoot, Sections},
 };
 
@@ -61,13 +61,13 @@ impl Features {
         self,
         target: Option<KindAndName>,
         namespace: Option<String>,
-        own_namespace: String,
+        namespaces: SystemNamespaces,
     ) -> PlanRequest {
         let (crds, no_policies) = (self.crds(), self.no_policies());
         // Keys come first, as they do at admission, because another policy may select by one.
         let mut planners: Vec<Box<dyn Planner>> = vec![Box::new(KeyPlanner::new(self.key_sources()))];
         planners.extend(self.0.into_iter().filter_map(|feature| feature.planner));
-        PlanRequest { target, namespace, own_namespace, crds, no_policies, planners }
+        PlanRequest { target, namespace, namespaces, crds, no_policies, planners }
     }
 
     /// Adds the controller and the mutator that all features' keys share, and then each feature's own.

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
+    crds::{self, Outline},
     ledger::LedgerConfigMap,
     policy_tracker::{Handover, catch_up},
     report::Reporter,
@@ -22,6 +23,7 @@ use crate::{
 
 pub struct Leader {
     pub app: Arc<AppState>,
+    pub crds: Vec<Outline>,
     pub setup: WebhookSetup,
     pub validations: Vec<Validation>,
     /// There is no rotation if the certificate comes from `--tls-dir`.
@@ -71,12 +73,13 @@ impl Leader {
             }
         };
         let AppState { client, namespace, inputs, serving_certs, sync_statuses, .. } = &*self.app;
-        let registrar = Registrar::new(&self.setup, &sync_statuses.refused_rules);
+        let registrar = Registrar::new(&self.setup, &sync_statuses.webhook_gaps);
         let registered = registrar.registered.subscribe();
         let mut tasks = vec![
             pass_on_leadership.boxed_local(),
             keep_in_sync(LedgerConfigMap::new(&self.app), inputs, &sync_statuses.ledger).boxed_local(),
             statuses::run(&self.app).boxed_local(),
+            crds::check(client, &self.crds, &sync_statuses.outdated_crds).boxed_local(),
             self.reporter.run(&self.app).boxed_local(),
             keep_in_sync(registrar, inputs, &sync_statuses.registration).boxed_local(),
         ];

@@ -1,6 +1,7 @@
 //! `trimtab run`: what a feature is, the order in which the parts start, and the work that only the leader does.
 
 mod admin;
+mod crds;
 mod feature;
 mod leader;
 mod ledger;

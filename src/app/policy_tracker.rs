@@ -20,7 +20,7 @@ use crate::{
     },
     ledger::{GracePeriods, Ledger, LedgerEntry, LivePolicies, Pruner, StoredLedger, recover},
     metrics::Source,
-    policy::{Category, Findings, Policies, Policy, PolicyId, State, api::Invalid},
+    policy::{Category, Findings, Policies, Policy, PolicyId, State, SystemNamespaces, api::Invalid},
     policy_set::PolicySet,
     webhook::Tokens,
 };
@@ -88,6 +88,7 @@ pub async fn catch_up(app: &AppState, installation: &Installation, handovers: &m
 
 pub struct PolicyTracker {
     pub app: Arc<AppState>,
+    pub namespaces: SystemNamespaces,
     /// These are the cached policies. A policy set has a stand-in for one that has to wait for the ledger.
     pub policies: Policies,
     /// These resources are cached whatever the policies say.
@@ -213,7 +214,7 @@ impl PolicyTracker {
         if *listed && current.is_some() && spec(previous) != spec(current) {
             self.policies.put(&id, None);
         }
-        let has_changed = self.policies.update(object, current.as_deref(), &self.app.namespace);
+        let has_changed = self.policies.update(object, current.as_deref(), &self.namespaces);
         if self.ledger.0.contains_key(&id)
             && before.as_ref().map(Arc::as_ptr) != self.policies.get(&id).map(Arc::as_ptr)
         {
@@ -282,7 +283,7 @@ impl PolicyTracker {
         }
         let kind = self.policies.kind_of(&meta.id)?;
         let object = self.app.inputs.caches.get(&ObjectId::new(kind.resource.clone(), "", meta.id.name()))?;
-        let mut policy = (kind.compile)(&object, &self.app.namespace);
+        let mut policy = (kind.compile)(&object, &self.namespaces);
         policy.meta.state = state;
         Some(Arc::new(policy))
     }

@@ -17,6 +17,7 @@ use tracing::{info, warn};
 
 use super::{
     admin::Admin,
+    crds::Outline,
     feature::Features,
     leader::Leader,
     ledger,
@@ -27,15 +28,16 @@ use super::{
 };
 use crate::{
     controller::LeaderElector,
-    k8s::{Error, Installation, cluster_uid, run_watches, timed, writer},
+    k8s::{Connection, Error, Installation, cluster_uid, run_watches, timed, writer},
     ledger::{GracePeriods, Ledger, Pruner, StoredLedger},
+    policy::SystemNamespaces,
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
     webhook::{Admission, Endpoint, InvalidPolicies, KeyLoader, Server, WebhookSetup, follow_plain_path},
 };
 
 pub struct Settings {
-    pub namespace: String,
+    pub namespaces: SystemNamespaces,
     pub endpoint: Endpoint,
     pub tls: TlsSettings,
     pub certificates: Certificates,
@@ -49,13 +51,13 @@ pub struct Settings {
 
 /// Runs until `shutdown`. Then it releases the Lease, and serves reviews until the shutdown delay has passed.
 pub async fn run(
-    client: Client,
+    connection: Connection,
     settings: Settings,
     features: Features,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
-    let starting = start(client, settings, features, &mut tasks, &shutdown);
+    let starting = start(connection, settings, features, &mut tasks, &shutdown);
     let Some(started) = shutdown.run_until_cancelled(starting).await else { return Ok(()) };
     let (leader, elector, webhook) = started?;
     tokio::select! {
@@ -69,17 +71,18 @@ pub async fn run(
 /// The probes answer first, so that a slow start is not taken for a hang. The webhook's port opens last, so that
 /// no review is answered without the policies and the ledger.
 async fn start(
-    client: Client,
+    Connection { client, unthrottled }: Connection,
     settings: Settings,
     features: Features,
     tasks: &mut JoinSet<anyhow::Result<Infallible>>,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<(Leader, LeaderElector, JoinHandle<()>)> {
-    let Settings { namespace, endpoint, tls, webhook_listen, admin_listen, .. } = settings;
+    let Settings { namespaces, endpoint, tls, webhook_listen, admin_listen, .. } = settings;
+    let (namespace, crds) = (namespaces.own.clone(), Outline::of_own(features.crds()));
     let (policies, sections) = (features.no_policies(), features.report(settings.flux_root));
     let mut manager = Manager::new(client);
     features.set_up(&mut manager);
-    manager.mutators.push(Arc::new(InvalidPolicies { own_namespace: namespace.clone() }));
+    manager.mutators.push(Arc::new(InvalidPolicies { namespaces: namespaces.clone() }));
     let Manager { client, inputs, needs, mutators, validations, controllers, policy_sets, leadership } = manager;
     let (caches, metrics) = (inputs.caches.clone(), inputs.metrics.clone());
     let loader = Loader { settings: tls.clone(), serving_certs: watch::Sender::default(), metrics: metrics.clone() };
@@ -140,6 +143,7 @@ async fn start(
     let stored = StoredLedger::load(&client, &namespace).await?;
     let tracker = PolicyTracker {
         app: app.clone(),
+        namespaces: namespaces.clone(),
         policies,
         needs,
         ledger: Ledger::default(),
@@ -156,15 +160,16 @@ async fn start(
     tasks.spawn(tracker.start(stored, handed_over));
     tasks.spawn(ledger::follow(app.clone()));
 
-    let elector = (LeaderElector::join(&client, &namespace, &metrics).await)
+    let elector = (LeaderElector::join(&unthrottled, &namespace, &metrics).await)
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;
     let socket = bind(webhook_listen, "--webhook-listen").await?;
     let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), settings.shutdown_delay));
     info!(webhook = %webhook_listen, admin = %admin_listen, namespace, "started");
 
-    let setup = WebhookSetup { caches, endpoint, installation, mutators, serving_certs, tokens, verifies_clients };
+    let setup =
+        WebhookSetup { caches, endpoint, installation, namespaces, mutators, serving_certs, tokens, verifies_clients };
     let reporter = Reporter { sections, interval: settings.report_interval, identity: elector.identity.clone() };
-    Ok((Leader { app, setup, validations, rotation, reporter, handovers, leadership }, elector, webhook))
+    Ok((Leader { app, crds, setup, validations, rotation, reporter, handovers, leadership }, elector, webhook))
 }
 
 async fn observe_installation(client: &Client, namespace: &str, endpoint: &Endpoint) -> Result<Installation, Error> {

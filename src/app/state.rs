@@ -7,7 +7,7 @@ use crate::{
     controller::{InputVersion, Inputs, SyncStatus},
     ledger::Ledger,
     tls::ServingCerts,
-    webhook::RefusedRules,
+    webhook::Gaps,
 };
 
 pub struct AppState {
@@ -26,8 +26,9 @@ pub struct AppState {
 pub struct SyncStatuses {
     pub ledger: watch::Sender<SyncStatus>,
     pub registration: watch::Sender<SyncStatus>,
-    /// The registration is in sync without the rules for these resources.
-    pub refused_rules: watch::Sender<RefusedRules>,
+    /// The registration counts as in sync although it has these gaps.
+    pub webhook_gaps: watch::Sender<Gaps>,
+    pub outdated_crds: watch::Sender<Option<String>>,
     pub certificate: watch::Sender<SyncStatus>,
     pub policy_statuses: watch::Sender<SyncStatus>,
     /// Every replica sets this to the number of cache events that its policy set reflects. It is `None` during a

@@ -154,12 +154,12 @@ fn desired_status(
         None if app.sync_statuses.are_current(version) => {}
         None => return None,
     }
-    let refused_rules = app.sync_statuses.refused_rules.borrow().clone().into_iter();
-    let refused_rules = refused_rules.filter(|(resource, _)| meta.resources.contains(resource)).collect();
+    let mut remarks = app.sync_statuses.webhook_gaps.borrow().describe(&meta.resources);
+    remarks.extend(app.sync_statuses.outdated_crds.borrow().clone());
     app.inputs.with_findings(version, |findings| {
         if let Some(example) = findings.iter().find_map(|it| it.examples(&meta.id, Category::Obstructed).next()) {
             stalls.push(Stall { reason: "Contested", message: format!("{}: {}", example.object, example.message) });
         }
-        status::status(meta, &Observed { stalls, missing, refused_rules, findings }, previous, Timestamp::now())
+        status::status(meta, &Observed { stalls, missing, remarks, findings }, previous, Timestamp::now())
     })
 }

@@ -26,8 +26,10 @@ use super::{
 };
 use crate::{
     features,
+    k8s::Connection,
     k8s::{Caches, Health, Installation, Needs, Object, Paths, ResourceName},
     ledger::{GracePeriods, Ledger, LivePolicies, Pruner, StoredLedger},
+    policy::SystemNamespaces,
     policy::{PolicyId, State as PolicyState, api::DeletionPolicy},
     report::FluxRoot,
     testing::{policies_of, silent_client},
@@ -104,6 +106,7 @@ fn replica() -> Replica {
     let app =
         Arc::new(AppState { client, namespace: NAMESPACE.into(), inputs, serving_certs, sync_statuses, stored_ledger });
     let tracker = PolicyTracker {
+        namespaces: SystemNamespaces::around(NAMESPACE),
         app: app.clone(),
         policies,
         needs: Needs::default(),
@@ -302,7 +305,7 @@ async fn get(address: SocketAddr, path: &str) -> String {
 async fn while_the_api_server_is_silent_the_probes_answer_and_the_webhook_port_stays_closed() {
     let ((_admin, admin_listen), (_webhook, webhook_listen)) = (reserve_port(), reserve_port());
     let settings = Settings {
-        namespace: NAMESPACE.into(),
+        namespaces: SystemNamespaces::around(NAMESPACE),
         endpoint: endpoint(),
         tls: tls_settings(),
         certificates: Certificates::SelfManaged { lifetime: 3600 * SECOND },
@@ -335,6 +338,11 @@ async fn while_the_api_server_is_silent_the_probes_answer_and_the_webhook_port_s
         // A replica that has served no review stops without the shutdown delay.
         shutdown.cancel();
     };
-    let both = async { tokio::join!(run(client, settings, features, shutdown.clone()), checks) };
+    let both = async {
+        tokio::join!(
+            run(Connection { unthrottled: client.clone(), client }, settings, features, shutdown.clone()),
+            checks
+        )
+    };
     timeout(60 * SECOND, both).await.unwrap().0.unwrap();
 }

@@ -7,7 +7,8 @@ use tracing::warn;
 
 use super::logging::LogArgs;
 use crate::{
-    agent::{self, Config},
+    agent,
+    agent_config::Config,
     k8s::{ClusterArgs, validation},
 };
 
@@ -30,14 +31,12 @@ pub struct Args {
     #[arg(long, env = "NODE_NAME", value_name = "NAME", value_parser = node_name)]
     node_name: String,
     #[command(flatten)]
-    cluster: ClusterArgs,
-    #[command(flatten)]
     log: LogArgs,
 }
 
 impl Args {
     #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
         self.log.init();
         let config = Config::read(&self.config, Config::parse)?;
         config.unknown_keys.iter().for_each(|key| warn!(key, "ignoring an unknown key of the configuration"));
@@ -45,7 +44,8 @@ impl Args {
             warn!("the agent applies no templates; `trimtab import topomatik` makes a NodePolicy of them");
         }
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let work = async { agent::run(self.cluster.connect().await?, &self.node_name, config).await };
+        let work =
+            async { agent::run(cluster.connect(agent::WATCH_SECONDS).await?.client, &self.node_name, config).await };
         tokio::select! {
             stopped = work => stopped.map(|never| match never {}),
             _ = terminate.recv() => Ok(()),

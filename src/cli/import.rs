@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use super::output::{print, print_yaml};
 use crate::{
-    agent::Config,
+    agent_config::Config,
     import::{pdb_controller, topomatik},
 };
 

@@ -24,18 +24,19 @@ pub struct Args {
     /// Also remove the labels, annotations, taints and budgets that policies have set, and Trimtab's CRDs
     #[arg(long, requires = "clear")]
     all: bool,
+    /// List and clear only the objects in this namespace
+    #[arg(short, long, value_name = "NAME", value_parser = dns_label)]
+    namespace: Option<String>,
     /// The namespace in which Trimtab runs, or ran
     #[arg(long, env = "TRIMTAB_NAMESPACE", value_name = "NAME", default_value = "trimtab-system", value_parser = dns_label)]
     trimtab_namespace: String,
-    #[command(flatten)]
-    cluster: ClusterArgs,
 }
 
 impl Args {
     #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self) -> anyhow::Result<()> {
-        let (client, no_policies) = (self.cluster.connect().await?, features::all(None).no_policies());
-        let scanner = Scanner { client, own_namespace: self.trimtab_namespace, no_policies };
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
+        let (client, no_policies) = (cluster.client().await?, features::all(None).no_policies());
+        let scanner = Scanner { client, only: self.namespace, own_namespace: self.trimtab_namespace, no_policies };
         let (objects, mut failures) = scan(&scanner).await?;
         let context = scanner.context().await?;
         print_screen(listing(&decide(&objects, &context), context.installed.is_some()))?;

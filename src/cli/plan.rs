@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     output::{print_json, print_screen, print_yaml},
-    values::{PlacementArgs, dns_label},
+    values::{PlacementArgs, SystemNamespacesArgs, dns_label},
 };
 use crate::{
     features,
@@ -59,7 +59,7 @@ pub struct Args {
     #[command(flatten, next_help_heading = "As if run with")]
     placement: PlacementArgs,
     #[command(flatten)]
-    cluster: ClusterArgs,
+    system: SystemNamespacesArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -70,24 +70,27 @@ enum Format {
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub fn run(self, cluster: ClusterArgs) -> anyhow::Result<ExitCode> {
         // A Placement's CEL expressions need as large a stack here as they have on the scheduler's thread.
-        let planner = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || self.print_plan())?;
+        let planner = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || self.print_plan(&cluster))?;
         planner.join().map_err(|_| anyhow!("the planner died"))?
     }
 
     #[tokio::main(flavor = "current_thread")]
-    async fn print_plan(self) -> anyhow::Result<ExitCode> {
+    async fn print_plan(self, cluster: &ClusterArgs) -> anyhow::Result<ExitCode> {
         let verbosity = if self.verbose || self.target.is_some() { Verbosity::Everything } else { Verbosity::Changes };
-        let mut request =
-            features::all(self.placement.mode()).plan_request(self.target, self.namespace, self.trimtab_namespace);
+        let mut request = features::all(self.placement.mode()).plan_request(
+            self.target,
+            self.namespace,
+            self.system.with_own(self.trimtab_namespace),
+        );
         let input = match self.filename.is_empty() {
-            true => request.read_cluster(&self.policy, &self.cluster).await?,
+            true => request.read_cluster(&self.policy, cluster).await?,
             false => request.read_files(&self.policy, &self.filename)?,
         };
         let mut plan = Plan::of(input, &mut request.planners, Timestamp::now())?;
         if self.verify {
-            plan.verify(&self.cluster.connect().await?).await;
+            plan.verify(&cluster.client().await?).await;
         }
         match self.output {
             Format::Text => print_screen(plan.render(verbosity)),

@@ -36,8 +36,6 @@ pub struct Args {
     /// Ask Trimtab for a new report, and wait up to two minutes for it
     #[arg(long)]
     refresh: bool,
-    #[command(flatten)]
-    cluster: ClusterArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -50,8 +48,8 @@ enum Format {
 
 impl Args {
     #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self) -> anyhow::Result<()> {
-        let api = reports(self.cluster.connect().await?);
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
+        let api = reports(cluster.client().await?);
         let mut report = match timed(api.get(NAME)).await {
             Err(Error::NotFound(_)) => bail!("this cluster has no TrimtabReport: `trimtab run` makes it"),
             found => found.context("cannot read the TrimtabReport")?,

@@ -15,12 +15,12 @@ use tracing::info;
 
 use super::{
     logging::LogArgs,
-    values::{PlacementArgs, dns_label, duration},
+    values::{PlacementArgs, SystemNamespacesArgs, dns_label, duration},
 };
 use crate::{
     app::{Settings, run},
     features,
-    k8s::ClusterArgs,
+    k8s::{ClusterArgs, WATCH_SECONDS},
     report::{FluxRoot, INTERVAL_SECONDS},
     tls::{Certificates, TlsSettings},
     webhook::Endpoint,
@@ -38,7 +38,7 @@ Example, beside a local cluster:
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     /// Holds Trimtab's own objects; created if absent [default: the pod's, else trimtab-system]
-    #[arg(long, env = "TRIMTAB_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
+    #[arg(short, long, env = "TRIMTAB_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
     namespace: Option<String>,
     /// Serves the webhook. A bare :PORT is on all addresses in a pod, and on loopback outside one
     #[arg(long, env = "TRIMTAB_WEBHOOK_LISTEN", value_name = "ADDRESS", default_value = ":9443", value_parser = address)]
@@ -68,6 +68,8 @@ pub struct Args {
     flux_root: FluxRoot,
     #[command(flatten)]
     placement: PlacementArgs,
+    #[command(flatten)]
+    system: SystemNamespacesArgs,
 
     /// Holds tls.crt, tls.key and, to have it registered, ca.crt; reloaded on change [default: self-managed]
     #[arg(long, env = "TRIMTAB_TLS_DIR", value_name = "DIR", help_heading = "TLS")]
@@ -80,17 +82,15 @@ pub struct Args {
     #[arg(long, env = "TRIMTAB_CLIENT_CA", value_name = "FILE", help_heading = "TLS")]
     client_ca: Option<PathBuf>,
     #[command(flatten)]
-    cluster: ClusterArgs,
-    #[command(flatten)]
     log: LogArgs,
 }
 
 impl Args {
     #[tokio::main]
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
         self.log.init();
         let settings = self.settings()?;
-        let client = self.cluster.connect().await?;
+        let connection = cluster.connect(WATCH_SECONDS).await?;
         let stop = CancellationToken::new();
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut next_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
@@ -101,7 +101,7 @@ impl Args {
             next_signal().await;
         };
         tokio::select! {
-            outcome = run(client, settings, features::all(self.placement.mode()), stop.clone()) => outcome,
+            outcome = run(connection, settings, features::all(self.placement.mode()), stop.clone()) => outcome,
             () = signals => anyhow::bail!("aborted"),
         }
     }
@@ -129,7 +129,7 @@ impl Args {
         Ok(Settings {
             tls: tls().context("cannot use --client-ca")?,
             certificates: self.tls_dir.clone().map_or(self_managed, Certificates::Directory),
-            namespace,
+            namespaces: self.system.with_own(namespace),
             endpoint,
             webhook_listen: listen,
             admin_listen: self.admin_listen,

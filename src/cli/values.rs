@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     features::placement::HubMode,
     k8s::{parse_duration, validation::is_dns_subdomain},
+    policy::SystemNamespaces,
 };
 
 #[derive(clap::Args)]
@@ -22,6 +23,29 @@ impl PlacementArgs {
     pub fn mode(&self) -> Option<HubMode> {
         self.placement_alone.then_some(HubMode::Alone).or(self.placement.then_some(HubMode::OcmHub))
     }
+}
+
+#[derive(clap::Args)]
+pub struct SystemNamespacesArgs {
+    /// Policies leave these alone, besides kube-system, kube-node-lease and Trimtab's own. * stands for any text
+    #[arg(long, env = "TRIMTAB_SYSTEM_NAMESPACES", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(default_value = "openshift,openshift-*,gke-gmp-system,gke-managed-*", value_parser = namespace_pattern)]
+    system_namespaces: Vec<String>,
+}
+
+impl SystemNamespacesArgs {
+    pub fn with_own(&self, own: String) -> SystemNamespaces {
+        SystemNamespaces::new(own, self.system_namespaces.iter().filter(|it| !it.is_empty()))
+    }
+}
+
+/// An empty pattern is allowed, because that is how an empty list is written.
+fn namespace_pattern(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_valid = text.is_empty() || dns_label(&text.replace('*', "a")).is_ok();
+    is_valid
+        .then(|| text.into())
+        .ok_or("write names of namespaces, in which * stands for any text, with commas between them")
 }
 
 /// Returns a parser for a duration in Go's syntax, from `least` to `most` seconds.

@@ -115,9 +115,18 @@ pub fn is_left_alone(object: &Object) -> bool {
             ResourceName::REPLICA_SETS | "controllerrevisions.apps" | "endpointslices.discovery.k8s.io" => {
                 object.controller().is_some()
             }
-            "endpoints" => object.labels().contains_key("endpoints.kubernetes.io/managed-by"),
+            "endpoints" => are_managed_endpoints(object),
             _ => false,
         }
+}
+
+/// The label came with Kubernetes 1.33. Before that only `managedFields` tells, and is empty while the controller has
+/// nothing to write.
+fn are_managed_endpoints(endpoints: &Object) -> bool {
+    let managers = &endpoints.managers;
+    endpoints.labels().contains_key("endpoints.kubernetes.io/managed-by")
+        || managers.includes_controller_manager
+        || endpoints.created.is_some() && managers.entries == usize::from(managers.repair_entry.is_some())
 }
 
 pub(super) struct Guard<'a> {

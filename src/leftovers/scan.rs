@@ -14,15 +14,15 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client,
-    discovery::{self, verbs},
+    discovery::{self, Scope, verbs},
 };
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::decide::{Context, Objects, is_marked};
+use super::decide::{Context, Objects, is_marked, is_state};
 use crate::{
     k8s::{Installation, Listing, Object, ResourceName, Strings, cluster_uid, timed},
     ledger::StoredLedger,
-    policy::Policies,
+    policy::{Policies, SystemNamespaces},
     webhook::CONFIGURATION,
 };
 
@@ -31,12 +31,14 @@ const RECENTLY: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct Scanner {
     pub client: Client,
+    /// Only the objects in this namespace are scanned, if it is set.
+    pub only: Option<String>,
     pub own_namespace: String,
     pub no_policies: Policies,
 }
 
 /// Returns the marked objects, and a message for each API group or resource that could not be read.
-pub async fn scan(Scanner { client, own_namespace, .. }: &Scanner) -> anyhow::Result<(Objects, Vec<String>)> {
+pub async fn scan(Scanner { client, only, own_namespace, .. }: &Scanner) -> anyhow::Result<(Objects, Vec<String>)> {
     let groups = timed(client.list_api_groups()).await.context("cannot list the cluster's API groups")?.groups;
     let (mut resources, mut failures) = (BTreeSet::new(), Vec::new());
     for name in groups.iter().map(|group| group.name.as_str()).chain([""]) {
@@ -45,6 +47,7 @@ pub async fn scan(Scanner { client, own_namespace, .. }: &Scanner) -> anyhow::Re
                 let served = group.versions().flat_map(|version| group.versioned_resources(version));
                 // Events are many, and no policy applies to them.
                 let served = served.filter(|(api, can)| api.kind != "Event" && can.supports_operation(verbs::PATCH));
+                let served = served.filter(|(_, can)| only.is_none() || can.scope == Scope::Namespaced);
                 resources.extend(served.map(|(api, _)| ResourceName::new(&api.plural, name)));
             }
             Err(error) => failures.push(format!("cannot read the API group {name}: {error}")),
@@ -56,9 +59,11 @@ pub async fn scan(Scanner { client, own_namespace, .. }: &Scanner) -> anyhow::Re
             ResourceName::NODES => &["metadata.annotations", "spec.taints"],
             _ => &["metadata.annotations"],
         };
-        let listing = Listing::of(resource.clone(), paths);
+        let listing = Listing { namespace: only.as_deref(), ..Listing::of(resource.clone(), paths) };
         let listed = listing.each(client, |object| {
-            let marked = Some(Arc::new(object)).filter(|object| is_marked(object, own_namespace));
+            // Trimtab's own objects go only with everything else, because they are needed to clear that.
+            let is_in_reach = only.is_none() || !is_state(&object.id, own_namespace);
+            let marked = Some(Arc::new(object)).filter(|object| is_in_reach && is_marked(object, own_namespace));
             objects.extend(marked.map(|object| (object.id.clone(), object)));
         });
         failures.extend(listed.await.err().map(|error| format!("cannot list {resource}: {error}")));
@@ -74,12 +79,12 @@ impl Scanner {
         struct ServiceSpec {
             selector: Strings,
         }
-        let Self { client, own_namespace, no_policies } = self;
+        let Self { client, own_namespace, no_policies, .. } = self;
         let (mut installed, mut selected) = (None, HashSet::new());
         if self.is_installed().await? {
-            let mut policies = no_policies.clone();
+            let (mut policies, namespaces) = (no_policies.clone(), SystemNamespaces::around(own_namespace));
             for resource in no_policies.resources() {
-                let add = |policy: Object| _ = policies.update(&policy.id, Some(&policy), own_namespace);
+                let add = |policy: Object| _ = policies.update(&policy.id, Some(&policy), &namespaces);
                 let listed = Listing::of(resource.clone(), &[]).each(client, add).await;
                 listed.with_context(|| format!("cannot list {resource}"))?;
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     k8s::{ObjectId, Snapshot},
+    policy::SystemNamespaces,
     policy_set::PolicySet,
 };
 
@@ -13,7 +14,7 @@ pub struct PlanInput {
     /// The objects from `--policy`, other than policies, that are new or differ from the ones that they replace.
     pub edited: BTreeSet<ObjectId>,
     pub focus: Focus,
-    pub own_namespace: String,
+    pub namespaces: SystemNamespaces,
     pub warnings: Vec<String>,
 }
 

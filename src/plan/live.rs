@@ -26,7 +26,7 @@ impl PlanRequest {
         let mut reader = Reader::new(self);
         let overlay = reader.overlay(open(policy_files)?)?;
         let mut warnings = reader.warnings;
-        let client = cluster.connect().await?;
+        let client = cluster.client().await?;
         let focus = match (&self.target, &self.namespace) {
             (Some(target), _) => Focus::Object(self.identify(target, &client).await?),
             (None, Some(namespace)) => Focus::Namespace(namespace.clone()),
@@ -48,7 +48,7 @@ impl PlanRequest {
         {
             bail!("the cluster has no namespace {name}");
         }
-        Ok(PlanInput { policy_set, objects, edited, focus, own_namespace: self.own_namespace.clone(), warnings })
+        Ok(PlanInput { policy_set, objects, edited, focus, namespaces: self.namespaces.clone(), warnings })
     }
 
     /// Resolves the KIND/NAME argument to an id, through API discovery.
@@ -72,17 +72,17 @@ impl PlanRequest {
     ) -> anyhow::Result<PolicySet> {
         let mut policies = self.no_policies.clone();
         for resource in self.no_policies.resources() {
-            let take = |policy| _ = policies.replace(&policy, &self.own_namespace);
+            let take = |policy| _ = policies.replace(&policy, &self.namespaces);
             let listed = Listing::of(resource.clone(), &["spec"]).each(client, take).await;
             listed.with_context(|| format!("cannot list {resource}"))?;
         }
         for policy in &overlay.policies {
-            policies.replace(policy, &self.own_namespace);
+            policies.replace(policy, &self.namespaces);
         }
 
         // A tenant may not be allowed to read the ledger or the cluster's uid, and must still get a plan.
         let StoredLedger { ledger, .. } =
-            StoredLedger::load(client, &self.own_namespace).await.unwrap_or_else(|error| {
+            StoredLedger::load(client, &self.namespaces.own).await.unwrap_or_else(|error| {
                 warnings.push(format!("keys that a policy no longer names are not shown as withdrawn: {error:#}"));
                 StoredLedger::default()
             });

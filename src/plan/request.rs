@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use super::{kind_and_name::KindAndName, planner::Planner};
 use crate::{
     k8s::{Kind, Needs, ObjectId, ResourceName},
-    policy::Policies,
+    policy::{Policies, SystemNamespaces},
 };
 
 pub struct PlanRequest {
@@ -14,7 +14,7 @@ pub struct PlanRequest {
     /// The value of `--namespace`.
     pub namespace: Option<String>,
     /// The namespace that Trimtab runs in.
-    pub own_namespace: String,
+    pub namespaces: SystemNamespaces,
     /// Manifests of these kinds are checked against their schemas.
     pub crds: Vec<CustomResourceDefinition>,
     /// An empty collection that knows every kind of policy.

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{files::SourceFile, *};
 use crate::features;
+use crate::policy::SystemNamespaces;
 
 const POLICIES: &str =
     concat!(include_str!("../../examples/ownership.yaml"), "---\n", include_str!("../../examples/budgets.yaml"));
@@ -12,7 +13,7 @@ const SHOP: &str = include_str!("../../examples/apps/shop.yaml");
 fn try_plan(policies: &str, objects: &str, target: Option<&str>) -> anyhow::Result<Plan> {
     let source = |name: &str, text: &str| vec![SourceFile { name: name.into(), text: text.into() }];
     let target = target.map(|target| target.parse().unwrap());
-    let mut request = features::all(None).plan_request(target, None, "trimtab-system".into());
+    let mut request = features::all(None).plan_request(target, None, SystemNamespaces::around("trimtab-system"));
     let input = request.read_sources(source("p.yaml", policies), source("o.yaml", objects))?;
     Plan::of(input, &mut request.planners, "2026-01-01T00:00:00Z".parse()?)
 }

@@ -1,12 +1,15 @@
 //! The fields that every policy kind has. Doc comments here are what `kubectl explain` shows.
 
 use k8s_openapi::{
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceColumnDefinition, CustomResourceDefinition},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+        CustomResourceColumnDefinition, CustomResourceDefinition, JSON,
+    },
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use kube::CustomResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::json;
 
 use super::hold::Cause;
 pub use crate::k8s::RECORD;
@@ -40,8 +43,8 @@ pub struct Match {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "date-time"))]
     pub created_after: Option<String>,
-    /// Whether the repair loop also covers kube-system, kube-node-lease and Trimtab's own
-    /// namespace. The webhook is never called for them.
+    /// Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
+    /// own, and those in --system-namespaces. The webhook is not called for them.
     #[serde(default)]
     pub include_system_namespaces: bool,
     /// Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
@@ -256,6 +259,11 @@ pub fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
                 ..Default::default()
             },
         ));
+        // Helm and Flux take an object with no status for ready, and would not wait to see whether it is invalid.
+        let schema = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
+        if let Some(status) = schema.and_then(|schema| schema.properties.as_mut()?.get_mut("status")) {
+            status.default = Some(JSON(json!({"observedGeneration": -1})));
+        }
     }
     crd
 }

@@ -12,6 +12,7 @@ use super::{
     meta::{Policy, PolicyId, PolicyMeta, State},
     schema::{self, UnknownFields},
     scope::Scope,
+    system_namespaces::SystemNamespaces,
     watches::Watches,
 };
 use crate::k8s::{Needs, Object, ResourceName, drop_nulls};
@@ -34,7 +35,7 @@ pub trait Rules: Sized + Send + Sync + 'static {
     fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy);
 
     /// Compiles the spec, and fills in the scope, resources, keys and needs of `meta`. The needs are then cached.
-    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid>;
+    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid>;
 
     /// Adds what else must be watched to keep or withdraw a policy's work on these resources. It is called for each
     /// valid policy with the policy's needs, and for each entry of the ledger with none. `names_labels` says whether
@@ -60,7 +61,7 @@ pub struct PolicyKind {
     pub evidence: &'static [&'static str],
     pub creates: Option<Created>,
     pub crd: fn() -> CustomResourceDefinition,
-    pub compile: fn(&Object, &str) -> Policy,
+    pub compile: fn(&Object, &SystemNamespaces) -> Policy,
     pub watch: fn(&mut Watches, &BTreeSet<ResourceName>, bool, Needs),
 }
 
@@ -80,7 +81,7 @@ impl PolicyKind {
 }
 
 /// Never fails: a spec that cannot be read or compiled gives a policy whose state is `Invalid`.
-fn compile<R: Rules>(object: &Object, own_namespace: &str) -> Policy {
+fn compile<R: Rules>(object: &Object, namespaces: &SystemNamespaces) -> Policy {
     #[derive(Deserialize)]
     struct Manifest<Spec> {
         spec: Spec,
@@ -112,7 +113,7 @@ fn compile<R: Rules>(object: &Object, own_namespace: &str) -> Policy {
         needs: Needs::default(),
     };
     let spec = spec.map_err(|error| Invalid::new("spec", error));
-    let rules = spec.and_then(|spec| R::compile(&spec, &mut meta, own_namespace));
+    let rules = spec.and_then(|spec| R::compile(&spec, &mut meta, namespaces));
     match rules.and_then(|rules| check_schema(object, &R::Api::crd()).map(|()| rules)) {
         Ok(rules) => Policy { meta, rules: Some(Box::new(rules)) },
         Err(why) => Policy { meta: PolicyMeta { state: State::Invalid(why), sets_keys: false, ..meta }, rules: None },

@@ -13,6 +13,7 @@ mod refusals;
 pub mod schema;
 mod scope;
 pub mod status;
+mod system_namespaces;
 mod target;
 mod template;
 mod watches;
@@ -24,7 +25,8 @@ pub use self::{
     kind::{Created, PolicyKind, Rules},
     meta::{Policy, PolicyId, PolicyMeta, State},
     policies::Policies,
-    scope::{IGNORE, MatchResult, Scope, system_namespaces},
+    scope::{IGNORE, MatchResult, Scope},
+    system_namespaces::SystemNamespaces,
     target::{Related, Target},
     template::{NoValue, Template, Variables},
     watches::Watches,

@@ -8,6 +8,7 @@ use super::{
     api::{PolicyStatus, Refusal},
     kind::{PolicyKind, Rules, is_approved},
     meta::{Policy, PolicyId, PolicyMeta, State},
+    system_namespaces::SystemNamespaces,
 };
 use crate::k8s::{Needs, Object, ObjectId, Paths, ResourceName};
 
@@ -77,9 +78,9 @@ impl Policies {
 
     /// Adds a policy for a plan, and returns it. It replaces any policy of that name, whatever their generations, and
     /// counts as approved.
-    pub fn replace(&mut self, object: &Object, own_namespace: &str) -> Option<&PolicyMeta> {
+    pub fn replace(&mut self, object: &Object, namespaces: &SystemNamespaces) -> Option<&PolicyMeta> {
         let kind = self.kinds().find(|kind| kind.resource == object.id.resource)?;
-        let mut policy = (kind.compile)(object, own_namespace);
+        let mut policy = (kind.compile)(object, namespaces);
         if policy.meta.state == State::Unapproved {
             policy.meta.state = State::Active;
         }
@@ -90,7 +91,7 @@ impl Policies {
 
     /// Applies a new version of an object of any kind, or its deletion if `version` is `None`. Returns true if the
     /// object is a policy, and its spec, its approval or the refusals in its status have changed.
-    pub fn update(&mut self, object: &ObjectId, version: Option<&Object>, own_namespace: &str) -> bool {
+    pub fn update(&mut self, object: &ObjectId, version: Option<&Object>, namespaces: &SystemNamespaces) -> bool {
         let Some(kind) = self.kinds().find(|kind| kind.resource == object.resource) else { return false };
         let (id, compile) = (PolicyId::new(&kind.name, &object.name), kind.compile);
         let refusals = version.map(|it| PolicyStatus::of(it).refusals).unwrap_or_default();
@@ -103,7 +104,7 @@ impl Policies {
         if known.map(|it| (&it.uid, it.generation)) == version.map(|it| (&it.uid, it.generation)) && !is_now_approved {
             return has_other_refusals;
         }
-        self.put(&id, version.map(|version| Arc::new(compile(version, own_namespace))));
+        self.put(&id, version.map(|version| Arc::new(compile(version, namespaces))));
         true
     }
 

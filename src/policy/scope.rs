@@ -6,17 +6,13 @@ use jiff::Timestamp;
 
 use super::{
     api::{Invalid, Match},
+    system_namespaces::SystemNamespaces,
     target::{Related, Target},
 };
 use crate::k8s::{Digest, LabelSelector, Needs, Object, Paths, Requirement, ResourceName, Selector};
 
 /// An object that has this annotation with the value `"true"` is exempt from the policies that allow exemptions.
 pub const IGNORE: &str = "trimtab.dev/ignore";
-
-/// Lists the namespaces that policies leave alone by default. `own` is Trimtab's namespace.
-pub fn system_namespaces(own: &str) -> [&str; 3] {
-    [own, "kube-system", "kube-node-lease"]
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MatchResult {
@@ -39,14 +35,14 @@ pub struct Scope {
     pub selector: Selector,
     created_after: Option<Timestamp>,
     percent: Option<i32>,
-    excluded_namespaces: Vec<String>,
+    excluded_namespaces: SystemNamespaces,
     honours_ignore: bool,
 }
 
 impl Scope {
     pub fn compile(
         spec: &Match,
-        own_namespace: &str,
+        namespaces: &SystemNamespaces,
         honours_ignore: bool,
         needs: &mut Needs,
     ) -> Result<Self, Invalid> {
@@ -61,8 +57,8 @@ impl Scope {
                 .map_err(|error| Invalid::new("spec.match.createdAfter", error))?,
             percent: spec.percent.filter(|percent| *percent != 100),
             excluded_namespaces: match spec.include_system_namespaces {
-                true => Vec::new(),
-                false => system_namespaces(own_namespace).map(String::from).into(),
+                true => SystemNamespaces::default(),
+                false => namespaces.clone(),
             },
             honours_ignore,
         };
@@ -92,7 +88,7 @@ impl Scope {
     fn evaluate_by(&self, target: &Target, selects: impl Fn(&Selector) -> bool) -> MatchResult {
         let object = target.object;
         let namespace = if target.is_a_namespace() { &object.id.name } else { &object.id.namespace };
-        if self.excluded_namespaces.iter().any(|excluded| **excluded == **namespace) {
+        if self.excluded_namespaces.contains(namespace) {
             return MatchResult::Differs("it is in a system namespace");
         } else if self.is_waived_by(object) {
             return MatchResult::Differs("it is annotated trimtab.dev/ignore");

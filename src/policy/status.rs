@@ -27,8 +27,8 @@ pub struct Observed<'a> {
     pub stalls: Vec<Stall>,
     /// The policy names these resources, and the cluster does not have them.
     pub missing: Vec<&'a ResourceName>,
-    /// The API server refuses the webhook's rules for these resources of the policy, with these messages.
-    pub refused_rules: Vec<(ResourceName, String)>,
+    /// What a user should know about the installation, though it does not keep the policy from being in force.
+    pub remarks: Vec<String>,
     pub findings: &'a [&'a Findings],
 }
 
@@ -136,10 +136,7 @@ fn in_force_message(status: &PolicyStatus, observed: &Observed) -> String {
     if status.contested > 0 {
         message += "; backing off where another controller keeps reverting it: see status.examples.contested";
     }
-    if let Some((_, cause)) = observed.refused_rules.first() {
-        let resources = Vec::from_iter(observed.refused_rules.iter().map(|(resource, _)| resource.as_str())).join(", ");
-        message += &format!("; only repairs cover {resources}, because the webhook's rule is refused: {cause:.400}");
-    }
+    message.extend(observed.remarks.iter().map(|remark| format!("; {remark}")));
     message
 }
 

@@ -15,6 +15,7 @@ use proptest::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::policy::SystemNamespaces;
 use crate::{
     features,
     k8s::{Object, ObjectId, Snapshot},
@@ -77,11 +78,11 @@ pub fn edited<'a>(before: &Policies, specs: impl IntoIterator<Item = (&'a str, &
         let id = PolicyId::new(kind, name);
         let manifest = json!({"kind": kind, "metadata": {"name": name, "uid": spec.to_string()}, "spec": spec});
         let policy = Object::from_manifest(resource(&id).as_str(), &manifest);
-        policies.update(&policy.id, Some(&policy), "trimtab-system");
+        policies.update(&policy.id, Some(&policy), &SystemNamespaces::around("trimtab-system"));
         kept.push(id);
     }
     for PolicyMeta { id, .. } in before.metas().filter(|meta| !kept.contains(&meta.id)) {
-        policies.update(&ObjectId::new(resource(id), "", id.name()), None, "trimtab-system");
+        policies.update(&ObjectId::new(resource(id), "", id.name()), None, &SystemNamespaces::around("trimtab-system"));
     }
     policies
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{handlers::Rule, secret::PLAIN_PATH};
 use crate::{
     k8s::{CONTROLLER_MANAGER, MIRROR, Operator, REPAIR_MANAGER, Requirement, ResourceName, Selector},
-    policy::{api::OWN_GROUP, system_namespaces},
+    policy::api::OWN_GROUP,
 };
 
 /// This is the name of the MutatingWebhookConfiguration.
@@ -43,6 +43,8 @@ impl Endpoint {
 /// What every entry needs to say about how to reach the webhook.
 pub struct ClientConfig<'a> {
     pub namespace: &'a str,
+    /// The API server is not to call for these.
+    pub system_namespaces: &'a [String],
     pub endpoint: &'a Endpoint,
     pub path: &'a str,
     /// `None` leaves the bundle to someone else, such as cert-manager's injector.
@@ -112,8 +114,7 @@ impl ClientConfig<'_> {
         }
         let entries = groups.iter().zip(2..).map(|(((_, namespaces, writers), rules), number)| {
             let mut entry = self.entry(&format!("defaults-{number}"), self.path, &live[0]);
-            let outside =
-                Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, system_namespaces(self.namespace));
+            let outside = Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, self.system_namespaces);
             let objects = common_selector(rules.iter().flat_map(|rule| rule.object_selectors));
             entry["namespaceSelector"] = json!(LabelSelector::from(&namespaces.and([outside])));
             entry["objectSelector"] = json!(LabelSelector::from(&objects));
@@ -242,7 +243,13 @@ mod tests {
     #[test]
     fn a_rule_is_registered_with_its_own_operations_and_subresource() {
         let endpoint = Endpoint::Service { name: "trimtab".into(), port: 443 };
-        let client_config = ClientConfig { namespace: "own", endpoint: &endpoint, path: "/mutate/0", ca_bundle: None };
+        let client_config = ClientConfig {
+            namespace: "own",
+            system_namespaces: &[],
+            endpoint: &endpoint,
+            path: "/mutate/0",
+            ca_bundle: None,
+        };
         let rules = vec![
             Rule { operations: &["CREATE"], ..Rule::for_writes("pods/eviction") },
             Rule::for_writes("services"),

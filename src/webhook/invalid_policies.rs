@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use super::handlers::{Mutator, Review, Rule};
 use crate::{
     k8s::{Paths, ResourceName},
-    policy::State,
+    policy::{State, SystemNamespaces},
     policy_set::PolicySet,
     terminal::printable,
 };
@@ -16,7 +16,7 @@ use crate::{
 const LONGEST_CAUSE: usize = 600;
 
 pub struct InvalidPolicies {
-    pub own_namespace: String,
+    pub namespaces: SystemNamespaces,
 }
 
 impl Mutator for InvalidPolicies {
@@ -31,7 +31,7 @@ impl Mutator for InvalidPolicies {
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {
         let Review { object, policy_set, .. } = *review;
         if let Some(kind) = policy_set.policies.kinds().find(|kind| kind.resource == object.id.resource)
-            && let meta = (kind.compile)(object, &self.own_namespace).meta
+            && let meta = (kind.compile)(object, &self.namespaces).meta
             && let State::Invalid(invalid) = &meta.state
         {
             let cause = String::from_iter(printable(&invalid.to_string()).chars().take(LONGEST_CAUSE));

@@ -3,6 +3,7 @@
 mod admission;
 mod chart_object;
 mod configuration;
+mod gaps;
 mod handlers;
 mod invalid_policies;
 mod listener;
@@ -18,11 +19,12 @@ mod validation;
 pub use self::{
     admission::Admission,
     configuration::{CONFIGURATION, Endpoint},
+    gaps::Gaps,
     handlers::{Mutator, Review, Rule},
     invalid_policies::InvalidPolicies,
     listener::serve_http,
     plain_path::follow_plain_path,
-    registrar::{RefusedRules, Registrar, WebhookSetup},
+    registrar::{Registrar, WebhookSetup},
     secret::{KEY_SECRET, KeyLoader, Tokens},
     server::Server,
     validation::Validation,

@@ -1,14 +1,16 @@
 //! Keeps the webhook configuration current. A rule that the API server refuses is left out, so it costs no other.
+//! Selectors that the platform has narrowed are left as they are, because it would only narrow them again.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
 };
-
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+    api::{DynamicObject, PartialObjectMeta, Patch, PatchParams},
 };
 use serde_json::{Value, json};
 use tokio::{
@@ -20,13 +22,15 @@ use tracing::{info, warn};
 use super::{
     chart_object::ChartObject,
     configuration::{CONFIGURATION, ClientConfig, Endpoint, registered_version},
+    gaps::{Gaps, Narrowing, RefusedRules},
     handlers::Mutator,
     secret::{PLAIN_PATH, Tokens},
 };
 use crate::{
     controller::{Reconciled, Singleton, changed},
-    k8s::{Caches, Error, Health, Installation, ResourceName, patch, writer},
+    k8s::{Caches, Error, Health, Installation, ResourceName, patch, watch_names, writer},
     metrics::Source,
+    policy::SystemNamespaces,
     policy_set::PolicySet,
     tls::{CA, ServingCerts},
 };
@@ -36,14 +40,12 @@ const RETRY_REFUSED: Duration = Duration::from_secs(300);
 /// This pause keeps an API server whose refusals vary from being asked in a tight loop.
 const AFTER_REFUSAL: Duration = Duration::from_millis(250);
 
-/// The resources whose rules the API server refuses, each with its message.
-pub type RefusedRules = BTreeMap<ResourceName, String>;
-
 /// What the registrar needs to know about this installation and where its webhook is served.
 pub struct WebhookSetup {
     pub caches: Arc<Caches>,
     pub endpoint: Endpoint,
     pub installation: Installation,
+    pub namespaces: SystemNamespaces,
     pub mutators: Vec<Arc<dyn Mutator>>,
     pub serving_certs: ServingCerts,
     pub tokens: watch::Receiver<Tokens>,
@@ -59,9 +61,22 @@ pub struct Registrar<'a> {
     tokens: watch::Receiver<Tokens>,
     /// This publishes the CA bundle that the live configuration was last seen with.
     pub registered: watch::Sender<Option<Vec<u8>>>,
-    /// This publishes the rules that the live configuration was last seen without.
-    refused_rules: &'a watch::Sender<RefusedRules>,
+    /// This publishes what the live configuration was last seen to lack.
+    gaps: &'a watch::Sender<Gaps>,
     refusal: Option<Refusal>,
+    own_write: Option<OwnWrite>,
+    /// A selector takes no globs, and a match condition would cost every write time, so the system namespaces that
+    /// exist are named one by one. This is `None` until they have been listed.
+    system_namespaces: Option<BTreeSet<String>>,
+    namespace_changes: BoxStream<'static, Result<BTreeSet<String>, Error>>,
+}
+
+/// The entries that this leader last wrote or found stored. Only by them can it tell what others have added from what
+/// earlier policies needed, so a new leader writes a narrowed configuration once.
+struct OwnWrite {
+    webhooks: Value,
+    /// The resourceVersion that the write replaced.
+    replaced: Option<String>,
 }
 
 struct Refusal {
@@ -75,7 +90,9 @@ struct Refusal {
 type Build<'a> = dyn Fn(&dyn Fn(&ResourceName) -> bool) -> Value + 'a;
 
 impl<'a> Registrar<'a> {
-    pub fn new(setup: &'a WebhookSetup, refused_rules: &'a watch::Sender<RefusedRules>) -> Self {
+    pub fn new(setup: &'a WebhookSetup, gaps: &'a watch::Sender<Gaps>) -> Self {
+        let system = setup.namespaces.clone();
+        let namespaces = Api::<PartialObjectMeta<Namespace>>::all(setup.installation.client.clone());
         Self {
             setup,
             object: ChartObject::new(
@@ -87,8 +104,24 @@ impl<'a> Registrar<'a> {
             serving_certs: setup.serving_certs.clone(),
             tokens: setup.tokens.clone(),
             registered: watch::Sender::default(),
-            refused_rules,
+            gaps,
             refusal: None,
+            own_write: None,
+            system_namespaces: (!system.has_globs()).then(BTreeSet::new),
+            namespace_changes: match system.has_globs() {
+                true => watch_names(namespaces, move |name| system.contains(name)),
+                false => stream::pending().boxed(),
+            },
+        }
+    }
+
+    fn publish(&self, gaps: Gaps) {
+        let before = self.gaps.send_replace(gaps.clone());
+        for (resource, cause) in gaps.refused_rules.iter().filter(|(it, _)| !before.refused_rules.contains_key(*it)) {
+            warn!(%resource, cause, "the webhook's rule is refused, so only repairs cover this resource");
+        }
+        if let Some(message) = gaps.narrowing.describe().filter(|_| gaps.narrowing != before.narrowing) {
+            warn!("{message}");
         }
     }
 
@@ -152,14 +185,20 @@ impl Singleton for Registrar<'_> {
         tokio::select! {
             () = changed(&mut self.serving_certs) => {}
             () = changed(&mut self.tokens) => {}
+            // If the Namespaces cannot be listed, the webhook is called for a few more, and leaves them alone.
+            Some(names) = self.namespace_changes.next() => {
+                self.system_namespaces = names.ok().or(self.system_namespaces.take()).or(Some(BTreeSet::new()));
+            }
             () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => self.refusal = None,
         }
     }
 
     async fn reconcile(&mut self, live: Option<&DynamicObject>, policy_set: &PolicySet) -> Result<Reconciled, Error> {
-        let Some(cert) = self.serving_certs.borrow_and_update().clone() else {
+        let (Some(cert), Some(existing)) = (self.serving_certs.borrow_and_update().clone(), &self.system_namespaces)
+        else {
             return Ok(Reconciled::Later(Installation::GRACE));
         };
+        let system_namespaces = Vec::from_iter(existing.iter().chain(self.setup.namespaces.names()).cloned());
         if let Some(pause) = self.object.pause_before_creating(live, policy_set).await? {
             return Ok(Reconciled::Later(pause));
         }
@@ -167,6 +206,7 @@ impl Singleton for Registrar<'_> {
         let (ca_bundle, secret_path) = (cert.files.get(CA), self.tokens.borrow_and_update().path.clone());
         let client_config = ClientConfig {
             namespace: &installation.namespace,
+            system_namespaces: &system_namespaces,
             endpoint,
             path: if *verifies_clients { PLAIN_PATH } else { &secret_path },
             ca_bundle: ca_bundle.map(Vec::as_slice),
@@ -183,16 +223,22 @@ impl Singleton for Registrar<'_> {
         self.refusal.take_if(|refusal| refusal.webhooks != all);
         let refused = self.refusal.as_ref().map(|refusal| refusal.rules.clone()).unwrap_or_default();
         let webhooks = if refused.is_empty() { all.clone() } else { build(&|it| !refused.contains_key(it)) };
+        let live_version = live.and_then(ResourceExt::resource_version);
         if webhooks == *stored {
+            self.own_write = Some(OwnWrite { webhooks: webhooks.clone(), replaced: None });
+        }
+        let is_written =
+            self.own_write.as_ref().is_some_and(|it| it.webhooks == webhooks && it.replaced != live_version);
+        if let Some(narrowing) = Narrowing::between(&webhooks, stored).filter(|_| is_written) {
             self.registered.send_replace(ca_bundle.cloned());
-            let before = self.refused_rules.send_replace(refused.clone());
-            for (resource, cause) in refused.iter().filter(|(resource, _)| !before.contains_key(*resource)) {
-                warn!(%resource, cause, "the webhook's rule is refused, so only repairs cover this resource");
-            }
+            self.publish(Gaps { refused_rules: refused, narrowing });
             return Ok(Reconciled::InSync);
         }
-        match self.write(live, webhooks, &writer::own_params()).await {
-            Ok(()) => info!(name = CONFIGURATION, "wrote the webhook configuration"),
+        match self.write(live, webhooks.clone(), &writer::own_params()).await {
+            Ok(()) => {
+                info!(name = CONFIGURATION, "wrote the webhook configuration");
+                self.own_write = Some(OwnWrite { webhooks, replaced: live_version });
+            }
             Err(error @ Error::Refused(_)) => {
                 let found = self.find_refused(live, rules().map(|rule| rule.resource).collect(), &build).await?;
                 // A dry run does not reach etcd, so it can miss the cause.

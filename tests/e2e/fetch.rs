@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::{net::TcpListener, runtime::Runtime};
 
-const KUBERNETES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+const KUBERNETES: [&str; 6] =
+    ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubectl", "kubelet"];
 const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 const ETCD_SUMS: &str = "/etcd/v3.4.16/SHA256SUMS";
 /// These are the only programs on the script's PATH.
-const TOOLS: &str = "awk chmod curl date flock gzip mkdir mv rm sha256sum tar timeout uname";
+const TOOLS: &str = "awk chmod curl date expr flock gzip mkdir mv rm sha256sum tar timeout uname";
 
 #[test]
 fn a_cold_cache_is_filled_and_only_its_directory_is_printed() {

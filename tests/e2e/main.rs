@@ -6,15 +6,18 @@ mod plane;
 
 mod agent;
 mod budget;
+mod busy;
 mod commands;
 mod control_plane;
 mod fetch;
 mod fixture;
+mod kubeconfigs;
 mod metadata;
 mod node;
 mod placement;
 mod plan;
 mod production;
+mod real_nodes;
 mod report;
 mod safety;
 mod upgrade;

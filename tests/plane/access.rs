@@ -12,6 +12,8 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use rcgen::{Certificate, KeyPair};
 use serde_json::json;
 
+use super::guests::API_ADDRESSES;
+
 pub const SERVING_CERT: &str = "serving.crt";
 pub const SERVING_KEY: &str = "serving.key";
 pub const SIGNING_KEY: &str = "service-accounts.key";
@@ -57,6 +59,13 @@ const USERS: [(&str, Option<&str>); 6] = [
     (STAND_IN, Some("system:masters")),
 ];
 
+/// The users that the guests' programs sign in as. They are in the token file too.
+pub const GUEST_USERS: [(&str, Option<&str>); 3] = [
+    ("system:node:node-1", Some("system:nodes")),
+    ("system:node:node-2", Some("system:nodes")),
+    ("system:kube-proxy", None),
+];
+
 pub struct Access {
     dir: PathBuf,
     server: String,
@@ -67,7 +76,8 @@ pub struct Access {
 impl Access {
     /// Writes the files that an API server on `port` and its clients need into `dir`.
     pub fn create(dir: &Path, port: u16) -> Result<Self> {
-        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let addresses = Vec::from_iter(API_ADDRESSES.into_iter().chain(["127.0.0.1"]).map(String::from));
+        let serving = rcgen::generate_simple_self_signed(addresses)?;
         fs::write(dir.join(SERVING_CERT), serving.cert.pem())?;
         fs::write(dir.join(SERVING_KEY), serving.signing_key.serialize_pem())?;
 
@@ -84,7 +94,7 @@ impl Access {
             tokens: BTreeMap::new(),
         };
         let mut rows = String::new();
-        for (user, group) in USERS {
+        for (user, group) in USERS.into_iter().chain(GUEST_USERS) {
             let token = random_token()?;
             let group = group.map(|group| format!(",{group}")).unwrap_or_default();
             rows += &format!("{token},{user},{user}{group}\n");
@@ -111,18 +121,27 @@ impl Access {
     }
 
     pub fn write_kubeconfig(&self, user: &str, token: &str, port: u16) -> Result<()> {
+        Ok(fs::write(self.kubeconfig(user), self.kubeconfig_text(user, token, &format!("https://127.0.0.1:{port}")))?)
+    }
+
+    /// Returns the text of a kubeconfig for a user who reaches the API server at this URL.
+    pub fn kubeconfig_for(&self, user: &str, server: &str) -> String {
+        self.kubeconfig_text(user, &self.tokens[user], server)
+    }
+
+    fn kubeconfig_text(&self, user: &str, token: &str, server: &str) -> String {
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{ "name": "plane", "cluster": {
-                "server": format!("https://127.0.0.1:{port}"),
+                "server": server,
                 "certificate-authority-data": BASE64_STANDARD.encode(self.certificate.pem()),
             }}],
             "users": [{ "name": user, "user": { "token": token } }],
             "contexts": [{ "name": "plane", "context": { "cluster": "plane", "user": user } }],
             "current-context": "plane",
         });
-        Ok(fs::write(self.kubeconfig(user), kubeconfig.to_string())?)
+        kubeconfig.to_string()
     }
 }
 

@@ -3,19 +3,21 @@
 #
 # They come from conda-forge if micromamba is on the PATH, else from the projects' releases.
 #
-#   TRIMTAB_CACHE           the cache (default: trimtab in the user's cache directory)
-#   TRIMTAB_KUBERNETES_URL  a mirror of the Kubernetes releases
-#   TRIMTAB_ETCD_URL        a mirror of the etcd releases
-#   TRIMTAB_HELM_URL        a mirror of the Helm releases
-#   TRIMTAB_FETCH_SECONDS   how long the whole fetch may take (default: 600)
+#   TRIMTAB_KUBERNETES_VERSION  the version of Kubernetes, such as 1.30.3
+#   TRIMTAB_HELM_VERSION        the version of Helm, such as 3.19.0
+#   TRIMTAB_CACHE               the cache (default: trimtab in the user's cache directory)
+#   TRIMTAB_KUBERNETES_URL      a mirror of the Kubernetes releases
+#   TRIMTAB_ETCD_URL            a mirror of the etcd releases
+#   TRIMTAB_HELM_URL            a mirror of the Helm releases
+#   TRIMTAB_FETCH_SECONDS       how long the whole fetch may take (default: 600)
 set -eu
 
-kubernetes_version=1.34.3
-kubernetes_programs='kube-apiserver kube-controller-manager kube-scheduler kubectl'
+kubernetes_version=${TRIMTAB_KUBERNETES_VERSION:-1.34.3}
+kubernetes_programs='kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubectl kubelet'
 kubernetes_url=${TRIMTAB_KUBERNETES_URL:-https://dl.k8s.io/release}
 etcd_version=3.4.16
 etcd_url=${TRIMTAB_ETCD_URL:-https://github.com/etcd-io/etcd/releases/download}
-helm_version=4.2.0
+helm_version=${TRIMTAB_HELM_VERSION:-4.2.0}
 helm_url=${TRIMTAB_HELM_URL:-https://get.helm.sh}
 cache=${TRIMTAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/trimtab}
 seconds=${TRIMTAB_FETCH_SECONDS:-600}
@@ -119,6 +121,9 @@ fetch() {
     mv "$staged" "$installed"
 }
 
+for version in "$kubernetes_version" "$helm_version"; do
+    expr "$version" : '[0-9][0-9]*\.[0-9][0-9]*\.[0-9][0-9]*$' >/dev/null || die "write $version with three numbers, as in 1.30.3"
+done
 case $cache in /*) ;; *) cache=$PWD/$cache ;; esac
 installed=$cache/kubernetes-$kubernetes_version-etcd-$etcd_version-helm-$helm_version
 

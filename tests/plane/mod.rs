@@ -1,11 +1,12 @@
 //! A real Kubernetes control plane on loopback, shared by the tests, the demo and the benchmarks.
 //!
-//! etcd, the API server, the controller manager and the scheduler are the real programs. Only the
-//! kubelet is a stand-in, so no container ever runs.
+//! etcd, the API server, the controller manager and the scheduler are the real programs. The kubelet is a
+//! stand-in and no container runs, unless the control plane is started with [`Guests`] as its nodes.
 
 mod access;
 mod audit;
 pub mod fleet;
+pub mod guests;
 mod kubelet;
 mod nodes;
 mod port;
@@ -27,10 +28,11 @@ use std::{
 
 use anyhow::Result;
 
-use self::{access::Access, kubelet::Kubelet, scratch::Scratch};
+use self::{access::Access, kubelet::Kubelet, scratch::Scratch, startup::Nodes};
 pub use self::{
     access::{User, WEBHOOK_CLIENT_CERT},
     audit::AuditEvent,
+    guests::Guests,
     port::free_port,
     process::Process,
     proxy::Proxy,
@@ -42,6 +44,7 @@ pub struct Plane {
     bin: PathBuf,
     access: Access,
     ports: Ports,
+    nodes: Nodes,
     // Fields are dropped in order, so the clients stop first and the directory that they write to is removed last.
     kubelet: Option<Kubelet>,
     processes: [Process; 4],
@@ -57,8 +60,12 @@ impl Plane {
     /// Starts a control plane with the Ready nodes `node-1` to `node-3`.
     /// It fetches the programs if they are not cached.
     pub fn start() -> Result<Self> {
+        Self::start_with(Nodes::Simulated)
+    }
+
+    fn start_with(nodes: Nodes) -> Result<Self> {
         // The caller may be inside a runtime, where blocking on another one panics.
-        thread::spawn(|| runtime()?.block_on(startup::start()))
+        thread::spawn(move || runtime()?.block_on(startup::start(nodes)))
             .join()
             .unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
@@ -103,6 +110,15 @@ impl Plane {
         self.restart_api_server()
     }
 
+    /// Returns the minor version of Kubernetes, such as 34.
+    pub fn kubernetes_minor(&self) -> u32 {
+        self.programs().version("kubernetes").1
+    }
+
+    pub fn helm_major(&self) -> u32 {
+        self.programs().version("helm").0
+    }
+
     fn programs(&self) -> programs::Programs<'_> {
         programs::Programs { bin: self.bin.clone(), dir: self.dir() }
     }
@@ -130,7 +146,8 @@ impl Plane {
         self.as_admin("helm")
     }
 
-    fn as_admin(&self, program: &str) -> Command {
+    /// Returns a command for any of the control plane's programs, which is set up in the same way.
+    pub fn as_admin(&self, program: &str) -> Command {
         let mut command = programs::command(&self.bin, program, self.dir());
         command.env("KUBECONFIG", self.kubeconfig(User::Admin));
         command

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{
     Process,
@@ -30,15 +30,26 @@ pub struct Programs<'a> {
 
 impl<'a> Programs<'a> {
     pub fn fetch(dir: &'a Path) -> Result<Self> {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/plane/fetch.sh");
-        let mut fetch = Process::spawn(&mut Command::new(script), dir.join("fetch.log"))?;
-        // No limit is needed here, because the script has its own deadline.
-        if !fetch.wait(Duration::MAX)?.success() {
-            return Err(fetch.failure("failed"));
+        let bin = Self { bin: PathBuf::new(), dir }.run_script("fetch.sh", &[])?.into();
+        Ok(Self { bin, dir })
+    }
+
+    /// Runs one of the scripts beside this file, and returns the last line of its output.
+    pub fn run_script(&self, name: &str, arguments: &[&str]) -> Result<String> {
+        let mut command = Command::new(format!("{}/tests/plane/{name}", env!("CARGO_MANIFEST_DIR")));
+        let mut script = Process::spawn(command.args(arguments), self.dir.join("script.log"))?;
+        // No limit is needed here, because the scripts that download have their own deadlines.
+        if !script.wait(Duration::MAX)?.success() {
+            return Err(script.failure("failed"));
         }
-        let log = fetch.log();
-        let bin = log.lines().last().context("fetch.sh printed nothing")?;
-        Ok(Self { bin: bin.into(), dir })
+        Ok(script.log().lines().last().unwrap_or_default().into())
+    }
+
+    /// Returns the major and minor version of `kubernetes` or `helm`, which `fetch.sh` puts in the directory's name.
+    pub fn version(&self, project: &str) -> (u32, u32) {
+        let bin = self.bin.to_string_lossy();
+        let mut numbers = bin.rsplit(&format!("{project}-")).next().unwrap_or_default().split('.').flat_map(str::parse);
+        numbers.next().zip(numbers.next()).expect("the directory's name has the version")
     }
 
     pub fn etcd(&self, port: u16, peer_port: u16) -> Result<Process> {
@@ -66,6 +77,14 @@ impl<'a> Programs<'a> {
 
     pub fn api_server(&self, port: u16, etcd_port: u16, more_flags: &[&str]) -> Result<Process> {
         audit::write_policy(self.dir)?;
+        // The benchmarks compare Trimtab with this feature.
+        let mutating_admission_policy: &[&str] = match self.version("kubernetes") {
+            (1, ..34) => &[],
+            _ => &[
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ],
+        };
         self.spawn_with(
             "kube-apiserver",
             &[
@@ -81,10 +100,9 @@ impl<'a> Programs<'a> {
                 &format!("--tls-private-key-file={SERVING_KEY}"),
                 &format!("--token-auth-file={TOKENS}"),
                 "--authorization-mode=Node,RBAC",
-                "--enable-admission-plugins=NodeRestriction",
+                // OpenShift has the second plugin, which asks for more permissions of those who write owner references.
+                "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
                 &format!("--admission-control-config-file={ADMISSION}"),
-                "--feature-gates=MutatingAdmissionPolicy=true",
-                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
                 "--allow-privileged",
                 "--service-account-issuer=https://kubernetes.default.svc",
                 &format!("--service-account-signing-key-file={SIGNING_KEY}"),
@@ -95,12 +113,12 @@ impl<'a> Programs<'a> {
                 // The limit, in megabytes, is never reached. Rotation would hide events from `Plane::audit`.
                 "--audit-log-maxsize=100000",
             ],
-            more_flags,
+            &[mutating_admission_policy, more_flags].concat(),
         )
     }
 
-    pub fn controller_manager(&self, kubeconfig: &Path) -> Result<Process> {
-        self.spawn(
+    pub fn controller_manager(&self, kubeconfig: &Path, more_flags: &[&str]) -> Result<Process> {
+        self.spawn_with(
             "kube-controller-manager",
             &[
                 &format!("--kubeconfig={}", kubeconfig.display()),
@@ -116,6 +134,7 @@ impl<'a> Programs<'a> {
                 // By default, the controller manager creates this directory under /usr.
                 "--flex-volume-plugin-dir=volume-plugins",
             ],
+            more_flags,
         )
     }
 

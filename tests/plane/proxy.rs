@@ -1,4 +1,5 @@
-//! An HTTP proxy to the API server on loopback, in which watches can go silent while all other requests work.
+//! An HTTP proxy to the API server on loopback, in which watches can go silent while all other requests work, and
+//! requests can be changed or refused.
 
 use std::{fs, net::Ipv4Addr, path::PathBuf};
 
@@ -7,12 +8,15 @@ use axum::{
     Router,
     body::{Body, to_bytes},
     extract::{Request, State},
-    http::{StatusCode, header::HOST},
-    response::Response,
+    http::{
+        StatusCode,
+        header::{CONTENT_LENGTH, HOST},
+    },
+    response::{IntoResponse, Response},
 };
 use futures::StreamExt;
 use kube::Client;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
     runtime::{Builder, Runtime},
@@ -24,6 +28,9 @@ use super::{Plane, User};
 /// The resources whose watches deliver nothing.
 type Silent = &'static [&'static str];
 
+/// Gets a request's path and its body, which it may change. It returns a message to refuse the request.
+pub type Filter = fn(&str, &mut Value) -> Result<(), String>;
+
 pub struct Proxy {
     /// A client with this kubeconfig goes through the proxy, as [`User::Trimtab`].
     pub kubeconfig: PathBuf,
@@ -33,11 +40,17 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(plane: &Plane) -> Result<Self> {
+        Self::filtering(plane, |_, _| Ok(()))
+    }
+
+    /// Starts a proxy that passes each body in JSON through the filter. It can do what no admission webhook may, such
+    /// as change a webhook configuration.
+    pub fn filtering(plane: &Plane, filter: Filter) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let client = runtime.block_on(plane.client(User::Trimtab))?;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let (address, silent) = (listener.local_addr()?, watch::Sender::<Silent>::new(&[]));
-        let router = Router::new().fallback(forward).with_state((client, silent.subscribe()));
+        let router = Router::new().fallback(forward).with_state((client, silent.subscribe(), filter));
         runtime.spawn(axum::serve(listener, router).into_future());
 
         let config = json!({
@@ -59,14 +72,22 @@ impl Proxy {
 }
 
 async fn forward(
-    State((client, silent)): State<(Client, watch::Receiver<Silent>)>,
+    State((client, silent, filter)): State<(Client, watch::Receiver<Silent>, Filter)>,
     request: Request,
 ) -> Result<Response, StatusCode> {
     let (mut head, body) = request.into_parts();
     head.headers.remove(HOST);
     let is_a_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
     let watched = head.uri.path().rsplit('/').next().filter(|_| is_a_watch).unwrap_or_default().to_owned();
-    let body = to_bytes(body, usize::MAX).await.map_err(|_| StatusCode::BAD_REQUEST)?;
+    let mut body = to_bytes(body, usize::MAX).await.map_err(|_| StatusCode::BAD_REQUEST)?;
+    if let Ok(mut json) = serde_json::from_slice(&body) {
+        if let Err(message) = filter(head.uri.path(), &mut json) {
+            let status = json!({"status": "Failure", "code": 400, "message": message});
+            return Ok((StatusCode::BAD_REQUEST, status.to_string()).into_response());
+        }
+        head.headers.remove(CONTENT_LENGTH);
+        body = json.to_string().into();
+    }
     let response = client.send(Request::from_parts(head, body.to_vec().into())).await;
     Ok(response.map_err(|_| StatusCode::BAD_GATEWAY)?.map(|body| {
         Body::from_stream(Body::new(body).into_data_stream().then(move |chunk| {

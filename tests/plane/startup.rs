@@ -15,6 +15,7 @@ use super::{
     Plane, Ports, Process,
     access::{Access, CONTROLLER_MANAGER, SCHEDULER, STAND_IN},
     free_port,
+    guests::{self, Guests},
     kubelet::Kubelet,
     nodes,
     programs::Programs,
@@ -29,18 +30,35 @@ const CHECK_LIMIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(25);
 const PORT_RETRIES: usize = 4;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Nodes {
+    Simulated,
+    /// The control plane starts with no Node, and the guests register themselves.
+    Guests,
+}
+
+impl Nodes {
+    fn api_server_flags(self) -> &'static [&'static str] {
+        if self == Self::Guests { &guests::API_SERVER_FLAGS } else { &[] }
+    }
+
+    fn controller_manager_flags(self) -> &'static [&'static str] {
+        if self == Self::Guests { &guests::CONTROLLER_MANAGER_FLAGS } else { &[] }
+    }
+}
+
 /// Starts a control plane. It tries again if another process takes a chosen port before the program has bound it.
-pub async fn start() -> Result<Plane> {
+pub async fn start(nodes: Nodes) -> Result<Plane> {
     for _ in 0..PORT_RETRIES {
-        match attempt().await {
+        match attempt(nodes).await {
             Err(error) if error.to_string().contains("address already in use") => {}
             outcome => return outcome,
         }
     }
-    attempt().await
+    attempt(nodes).await
 }
 
-async fn attempt() -> Result<Plane> {
+async fn attempt(nodes: Nodes) -> Result<Plane> {
     let scratch = Scratch::create()?;
     let programs = Programs::fetch(scratch.path())?;
     let (etcd_port, api_port) = (free_port(), free_port());
@@ -51,21 +69,29 @@ async fn attempt() -> Result<Plane> {
     let mut etcd = programs.etcd(etcd_port, free_port())?;
     wait_for(&mut etcd, async |etcd| logged(etcd, "ready to serve client")).await?;
 
-    let mut api_server = programs.api_server(api_port, etcd_port, &[])?;
+    if nodes == Nodes::Guests {
+        Guests::prepare(scratch.path())?;
+    }
+    let mut api_server = programs.api_server(api_port, etcd_port, nodes.api_server_flags())?;
     wait_for(&mut api_server, async |_| is_ready(&client).await).await?;
 
-    let mut controllers = programs.controller_manager(&access.kubeconfig(CONTROLLER_MANAGER))?;
+    let mut controllers =
+        programs.controller_manager(&access.kubeconfig(CONTROLLER_MANAGER), nodes.controller_manager_flags())?;
     let mut scheduler = programs.scheduler(&access.kubeconfig(SCHEDULER))?;
-    let kubelet = Kubelet::start(access.config(STAND_IN)?)?;
-    nodes::register(&client).await?;
-    wait_for(&mut controllers, async |_| admits_pods(&client).await).await?;
+    let mut kubelet = None;
+    if nodes == Nodes::Simulated {
+        kubelet = Some(Kubelet::start(access.config(STAND_IN)?)?);
+        nodes::register(&client).await?;
+        wait_for(&mut controllers, async |_| admits_pods(&client).await).await?;
+    }
     wait_for(&mut scheduler, async |it| logged(it, "Starting Kubernetes")).await?;
 
     Ok(Plane {
         bin: programs.bin,
         access,
         ports: Ports { etcd: etcd_port, api: api_port },
-        kubelet: Some(kubelet),
+        nodes,
+        kubelet,
         processes: [scheduler, controllers, api_server, etcd],
         scratch,
     })
@@ -75,7 +101,8 @@ pub async fn restart_api_server(plane: &mut Plane, flags: &[&str]) -> Result<()>
     let programs = Programs { bin: plane.bin.clone(), dir: plane.scratch.path() };
     let [_, _, api_server, _] = &mut plane.processes;
     api_server.kill();
-    *api_server = programs.api_server(plane.ports.api, plane.ports.etcd, flags)?;
+    *api_server =
+        programs.api_server(plane.ports.api, plane.ports.etcd, &[plane.nodes.api_server_flags(), flags].concat())?;
     let client = Client::try_from(plane.access.config(STAND_IN)?)?;
     wait_for(api_server, async |_| is_ready(&client).await).await
 }

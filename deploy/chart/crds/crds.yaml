@@ -110,8 +110,8 @@ spec:
                   includeSystemNamespaces:
                     default: false
                     description: |-
-                      Whether the repair loop also covers kube-system, kube-node-lease and Trimtab's own
-                      namespace. The webhook is never called for them.
+                      Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
+                      own, and those in --system-namespaces. The webhook is not called for them.
                     type: boolean
                   namespaceSelector:
                     description: |-
@@ -281,6 +281,8 @@ spec:
             - match
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What Trimtab has made of the policy.
             nullable: true
             properties:
@@ -669,8 +671,8 @@ spec:
                   includeSystemNamespaces:
                     default: false
                     description: |-
-                      Whether the repair loop also covers kube-system, kube-node-lease and Trimtab's own
-                      namespace. The webhook is never called for them.
+                      Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
+                      own, and those in --system-namespaces. The webhook is not called for them.
                     type: boolean
                   namespaceSelector:
                     description: |-
@@ -851,6 +853,8 @@ spec:
                 type: string
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What Trimtab has made of the policy.
             nullable: true
             properties:
@@ -1231,8 +1235,8 @@ spec:
                   includeSystemNamespaces:
                     default: false
                     description: |-
-                      Whether the repair loop also covers kube-system, kube-node-lease and Trimtab's own
-                      namespace. The webhook is never called for them.
+                      Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
+                      own, and those in --system-namespaces. The webhook is not called for them.
                     type: boolean
                   namespaceSelector:
                     description: |-
@@ -1423,6 +1427,8 @@ spec:
                 type: array
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What Trimtab has made of the policy.
             nullable: true
             properties:

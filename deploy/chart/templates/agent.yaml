@@ -85,8 +85,10 @@ spec:
       {{- end }}
       securityContext:
         runAsNonRoot: {{ not $asRoot }}
-        runAsUser: {{ if $asRoot }}0{{ else }}65532{{ end }}
+        {{- if $asRoot }}
+        runAsUser: 0
         runAsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent
@@ -131,9 +133,13 @@ metadata:
   name: trimtab-agent
   labels: {{- include "trimtab.agentSelector" $ | nindent 4 }}
 rules:
-  - {apiGroups: [trimtab.dev], resources: [nodefacts], verbs: [list, watch, create, update]}
+  # The agent deletes nothing. Some clusters let only those who may delete an object change its owner.
+  - {apiGroups: [trimtab.dev], resources: [nodefacts], verbs: [list, watch, create, update, delete]}
   # The agent reads its Node's uid, for the owner reference of the NodeFacts.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- with .securityContextConstraints }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [{{ quote . }}], verbs: [use]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -154,13 +160,14 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [trimtab.dev], apiVersions: ["*"], resources: [nodefacts], operations: [CREATE, UPDATE]}
+      - {apiGroups: [trimtab.dev], apiVersions: ["*"], resources: [nodefacts], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
     - name: by-an-agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:trimtab-agent'
   validations:
     - expression: >-
-        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) ==
+        [(request.operation == 'DELETE' ? oldObject : object).metadata.name]
       message: an agent may write only the NodeFacts of the node that its pod runs on
       reason: Forbidden
 ---

@@ -7,7 +7,8 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- /* On the host network each pod needs a node of its own, and there may be none to spare for one more. */}}
+    rollingUpdate: {{ if .Values.hostNetwork }}{maxSurge: 0, maxUnavailable: 1}{{ else }}{maxSurge: 1, maxUnavailable: 0}{{ end }}
   selector:
     matchLabels: {{- include "trimtab.selector" . | nindent 6 }}
   template:
@@ -22,11 +23,13 @@ spec:
     spec:
       serviceAccountName: trimtab
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- /* The user is left to the image, because OpenShift refuses a pod that names one. */}}
+      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      securityContext: {{- mergeOverwrite $restricted .Values.podSecurityContext | toYaml | nindent 8 }}
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -51,6 +54,14 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --webhook-service=trimtab
             - --webhook-service-port={{ .Values.service.port }}
+            {{- /* A default is not passed as a flag, so that extraArgs can set it instead. */}}
+            {{- if ne (int .Values.ports.webhook) 9443 }}
+            - --webhook-listen=:{{ .Values.ports.webhook }}
+            {{- end }}
+            {{- if ne (int .Values.ports.admin) 8080 }}
+            - --admin-listen=:{{ .Values.ports.admin }}
+            {{- end }}
+            - --system-namespaces={{ join "," .Values.systemNamespaces }}
             - --shutdown-delay=5s
             - --log-level={{ .Values.logLevel }}
             {{- if .Values.tls.existingSecret }}
@@ -66,8 +77,8 @@ spec:
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: webhook, containerPort: 9443}
-            - {name: admin, containerPort: 8080}
+            - {name: webhook, containerPort: {{ .Values.ports.webhook }}}
+            - {name: admin, containerPort: {{ .Values.ports.admin }}}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2

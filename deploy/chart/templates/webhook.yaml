@@ -10,8 +10,8 @@ spec:
     - {name: webhook, port: {{ .Values.service.port }}, targetPort: webhook}
     - {name: admin, port: 8080, targetPort: admin}
 ---
-# This entry only holds the settings. Trimtab fills in its CA bundle, and adds entries that have the same
-# settings, the rules, and a secret path. Naming rules or a bundle here would make every upgrade conflict.
+# This entry only holds the settings. Trimtab fills in its CA bundle and port, and adds entries that have the same
+# settings, the rules, and a secret path. Naming here what Trimtab writes would make upgrades and rollbacks conflict.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -29,7 +29,6 @@ webhooks:
         name: trimtab
         namespace: {{ .Release.Namespace | quote }}
         path: /mutate
-        port: {{ .Values.service.port }}
 {{- with .Values.tls.clientCA }}
 ---
 apiVersion: v1

@@ -17,8 +17,9 @@ use anyhow::Context;
 use self::{frame::Announcement, neighbours::Neighbours, socket::LldpSocket};
 use super::{
     FactSink,
-    links::{self, Config, LinkWatcher},
+    links::{self, LinkWatcher},
 };
+use crate::agent_config::Link;
 
 /// The pause after each batch of frames. Together with the batch size, it limits the CPU time that a flood of
 /// frames can cost. A switch normally sends one frame every 30 seconds.
@@ -31,7 +32,7 @@ struct Port {
     neighbours: Neighbours,
 }
 
-pub fn run(config: &Config, mut sink: FactSink) -> ! {
+pub fn run(config: &Link, mut sink: FactSink) -> ! {
     let (mut watcher, mut ports) = (LinkWatcher::subscribe(), BTreeMap::new());
     loop {
         sink.report(listen(config, &mut ports));
@@ -44,8 +45,8 @@ pub fn run(config: &Config, mut sink: FactSink) -> ! {
 
 /// Opens a socket on each current port, and drops the ports that are gone. If one socket cannot be opened, the
 /// others still are.
-fn listen(config: &Config, ports: &mut BTreeMap<String, Port>) -> anyhow::Result<()> {
-    let names = links::ports_in("/sys/class/net".as_ref(), &config.interface()?)?;
+fn listen(config: &Link, ports: &mut BTreeMap<String, Port>) -> anyhow::Result<()> {
+    let names = links::ports_in("/sys/class/net".as_ref(), &links::interface(config)?)?;
     ports.retain(|name, _| names.contains(name));
     let mut outcome = Ok(());
     for name in names {

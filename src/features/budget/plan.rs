@@ -22,7 +22,7 @@ use crate::{
     keys::owners,
     ledger::Ledger,
     plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
-    policy::{PolicyMeta, system_namespaces},
+    policy::PolicyMeta,
     policy_set::PolicySet,
     workloads::{Budget, Index, WorkloadKind},
 };
@@ -117,9 +117,8 @@ impl BudgetPlanner {
     }
 
     fn admit_new_budgets(&mut self, simulation: &mut Simulation) -> anyhow::Result<()> {
-        let unwatched = system_namespaces(&simulation.input.own_namespace);
         for budget in simulation.objects.all(&ResourceName::BUDGETS.into()) {
-            if budget.created.is_none() && !unwatched.contains(&&*budget.id.namespace) {
+            if budget.created.is_none() && !simulation.input.namespaces.contains(&budget.id.namespace) {
                 let admitted = admit_budget(&budget, None, Some(&self.context(simulation, &budget.id)));
                 let operations = [admitted.operations.clone(), patch::operations(&budget, &admitted.edits)].concat();
                 simulation.patch(&budget.id, &budget, &operations)?;

@@ -13,7 +13,7 @@ use crate::{
     k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration},
     keys::watch_keys,
     policy::{
-        Created, MatchResult, PolicyMeta, Rules, Scope, Target, Watches,
+        Created, MatchResult, PolicyMeta, Rules, Scope, SystemNamespaces, Target, Watches,
         api::{Controls, DeletionPolicy, Invalid},
     },
     policy_set::PolicySet,
@@ -48,7 +48,7 @@ impl Rules for BudgetRules {
         (&spec.controls, spec.deletion_policy)
     }
 
-    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
+    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid> {
         let max_unavailable = match &spec.max_unavailable {
             IntOrString::Int(pods) => parse_max_unavailable(&pods.to_string()),
             IntOrString::String(text) if text.ends_with('%') => parse_max_unavailable(text),
@@ -61,7 +61,7 @@ impl Rules for BudgetRules {
             copy_labels: CopyLabels::new(spec.copy_labels.as_deref()),
             spec: spec.clone(),
         };
-        meta.scope = Scope::compile(&spec.r#match.scope, own_namespace, spec.allow_overrides, &mut meta.needs)?;
+        meta.scope = Scope::compile(&spec.r#match.scope, namespaces, spec.allow_overrides, &mut meta.needs)?;
         meta.resources = spec.r#match.resources.iter().map(|kind| kind.resource().into()).collect();
         add_needs(&mut meta.needs, &meta.resources);
         if rules.labels_pods() {

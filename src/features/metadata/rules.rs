@@ -7,7 +7,7 @@ use crate::{
     k8s::{Key, Needs, Paths, ResourceName, Verb},
     keys::{DesiredKeys, KeySource, KeyTemplates, Round, watch_keys},
     policy::{
-        PolicyMeta, Rules, Scope, Template, Watches,
+        PolicyMeta, Rules, Scope, SystemNamespaces, Template, Watches,
         api::{Controls, DeletionPolicy, Invalid, Mode},
     },
 };
@@ -28,7 +28,7 @@ impl Rules for MetadataRules {
         (&spec.controls, spec.deletion_policy)
     }
 
-    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
+    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid> {
         if let Some(name) = spec.r#match.resources.iter().find(|name| !is_a_resource_name(name)) {
             let cause = format!("write {name:?} as lowercase plural[.group], such as deployments.apps");
             return Err(Invalid::new("spec.match.resources", cause));
@@ -41,7 +41,7 @@ impl Rules for MetadataRules {
         if let Some(key) = meta.orphans.intersection(&meta.keys).next() {
             return Err(Invalid::new("spec.orphan", format!("the policy still sets {key}")));
         }
-        meta.scope = Scope::compile(&spec.r#match.scope, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
+        meta.scope = Scope::compile(&spec.r#match.scope, namespaces, spec.mode == Mode::Default, &mut meta.needs)?;
         meta.resources = spec.r#match.resources.iter().map(|name| name.as_str().into()).collect();
         for resource in &meta.resources {
             meta.needs.add(resource.clone(), &Paths::default(), &[Verb::Patch]);

@@ -17,7 +17,7 @@ use crate::{
     k8s::{Field, Key, Needs, Paths, ResourceName, Verb, parse_duration},
     keys::{KeyTemplates, watch_keys},
     policy::{
-        PolicyMeta, Rules, Scope, Watches,
+        PolicyMeta, Rules, Scope, SystemNamespaces, Watches,
         api::{Controls, DeletionPolicy, Invalid, Mode},
     },
 };
@@ -57,7 +57,7 @@ impl Rules for NodeRules {
         (&spec.controls, spec.deletion_policy)
     }
 
-    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, own_namespace: &str) -> Result<Self, Invalid> {
+    fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid> {
         let keys = KeyTemplates::compile(meta, spec.mode, [&spec.labels, &spec.annotations], Self::VARIABLES)?;
         let taints = spec
             .taints
@@ -66,7 +66,7 @@ impl Rules for NodeRules {
             .map(|(index, it)| TaintRule::compile(index, it, Self::VARIABLES))
             .collect::<Result<Vec<_>, _>>()?;
         let stagger = spec.stagger.as_ref().map(StaggerRule::compile).transpose()?;
-        meta.scope = Scope::compile(&spec.r#match, own_namespace, spec.mode == Mode::Default, &mut meta.needs)?;
+        meta.scope = Scope::compile(&spec.r#match, namespaces, spec.mode == Mode::Default, &mut meta.needs)?;
 
         meta.resources.insert(ResourceName::NODES.into());
         meta.keys.extend(taints.iter().flat_map(|taint| &taint.keys).map(|(_, key)| key.clone()));
@@ -95,7 +95,7 @@ impl Rules for NodeRules {
             taints,
             eviction_pause,
             stagger,
-            own_namespace: own_namespace.into(),
+            own_namespace: namespaces.own.clone(),
         };
         if !meta.allow_disruption && rules.can_keep_out() {
             meta.needs.add(ResourceName::DEPLOYMENTS, &Paths::of(OwnDeployment::PATHS), &[]);

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use serde::Deserialize;
 
-use crate::agent::{Config, read_yaml};
+use crate::agent_config::{Config, read_yaml};
 
 #[derive(Default, Deserialize)]
 struct Wrapper {

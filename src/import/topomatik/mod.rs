@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 pub use self::file::parse;
 use self::translate::{Translation, translate};
 use crate::{
-    agent::{Config, TaintTemplate},
+    agent_config::{Config, TaintTemplate},
     features::node::{EFFECTS, NodeRules},
     k8s::validation,
     policy::Template,

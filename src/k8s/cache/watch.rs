@@ -12,13 +12,17 @@ use anyhow::Context;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, api::PartialObjectMeta, runtime::watcher::Event};
-use tokio::{sync::watch, task::JoinSet, time::sleep};
+use tokio::{
+    sync::{Mutex, watch},
+    task::JoinSet,
+    time::sleep,
+};
 use tracing::{debug, warn};
 
 use super::{access, caches::Caches, needs::Needs, snapshot::Objects, store::Health};
 use crate::{
     k8s::{
-        Error, Kind, LONGEST_RETRY, Object, Paths, ResourceName, WATCH_SECONDS, backoff,
+        Error, Kind, LONGEST_RETRY, Object, PAGE, Paths, ResourceName, WATCH_SECONDS, backoff,
         client::{
             discovery::{Crd, Discovered, discover},
             raw::{self, RawObject},
@@ -52,7 +56,7 @@ pub async fn run_watches(caches: Arc<Caches>, client: Client, metrics: Arc<Metri
         for resource in resources.into_iter().filter(|resource| started.insert(resource.clone())) {
             let (caches, client, metrics) = (caches.clone(), client.clone(), metrics.clone());
             tasks.spawn(access::review(caches.clone(), client.clone(), resource.clone()));
-            tasks.spawn(Reflector { caches, client, metrics, resource }.run(needs.clone()));
+            tasks.spawn(Reflector { caches, client, metrics, resource, request: Arc::default() }.run(needs.clone()));
         }
         tokio::select! {
             changed = needs.changed() => changed?,
@@ -67,6 +71,8 @@ struct Reflector {
     client: Client,
     metrics: Arc<Metrics>,
     resource: ResourceName,
+    /// This is locked while a list or the renewal of a watch is waiting for its answer.
+    request: Arc<Mutex<()>>,
 }
 
 /// The failures of a watch since it last worked for a while.
@@ -164,7 +170,7 @@ impl Reflector {
                 if matches!(received[0], Ok(Event::Delete(_))) && self.crd_uid().is_some() {
                     // One check covers every deletion that has arrived before it.
                     let arrived = std::iter::from_fn(|| events.next().now_or_never().flatten());
-                    received.extend(arrived.take(raw::PAGE as usize));
+                    received.extend(arrived.take(PAGE as usize));
                     self.check_crd().await?;
                 }
                 continue;
@@ -193,16 +199,19 @@ impl Reflector {
     /// resumed, because etcd may have been restored meanwhile.
     async fn silence(&self) -> Error {
         let behind = self.caches.read(&self.resource, |store| store.behind.clone());
+        // A renewal that is waiting for a busy API server has its own time limit, and a list would only add to the load.
+        let renewed = async || drop(self.request.lock().await);
         let overdue = async {
             let last_response = || self.caches.read(&self.resource, |store| store.last_response);
-            sleep(TIME_TO_CATCH_UP).await;
-            while let Some(wait) = last_response().and_then(|last| LONGEST_SILENCE.checked_sub(last.elapsed())) {
-                sleep(wait).await;
+            let mut wait = Some(TIME_TO_CATCH_UP);
+            while let Some(time) = wait {
+                sleep(time).then(|()| renewed()).await;
+                wait = last_response().and_then(|last| LONGEST_SILENCE.checked_sub(last.elapsed()));
             }
         };
         tokio::select! {
             () = overdue => {}
-            () = behind.notified().then(|()| sleep(TIME_TO_CATCH_UP)) => {}
+            () = behind.notified().then(|()| renewed()).then(|()| sleep(TIME_TO_CATCH_UP)) => {}
         }
         Error::Unavailable("the watch has gone silent".into())
     }
@@ -240,9 +249,11 @@ impl Reflector {
     /// because that yields nothing when it resumes a quiet watch.
     fn recording_client(&self) -> Client {
         let (client, caches, resource) = (self.client.clone(), self.caches.clone(), self.resource.clone());
+        let lock = self.request.clone();
         let service = tower::service_fn(move |request| {
-            let (client, caches, resource) = (client.clone(), caches.clone(), resource.clone());
+            let (client, caches, resource, lock) = (client.clone(), caches.clone(), resource.clone(), lock.clone());
             async move {
+                let _waiting = lock.lock().await;
                 let response = client.send(request).await?;
                 if response.status().is_success() {
                     caches.edit(&resource, |store| store.last_response = Some(Instant::now()));

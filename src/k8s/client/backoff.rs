@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{BackoffBuilder, ConstantBuilder, ExponentialBuilder};
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 /// After this many doublings the delay has reached any limit, so there is no need to count further.
@@ -14,6 +14,12 @@ pub fn backoff(failures: u32, limit: Duration) -> Duration {
     // Jitter makes a delay up to twice as long, so the delays stop growing at half of the limit.
     let delays = ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(limit / 2).with_jitter();
     delays.without_max_times().build().nth(failures.saturating_sub(1).min(MOST_DOUBLINGS) as usize).unwrap_or(limit)
+}
+
+/// Makes a delay up to a quarter longer, so that clients which were told the same one do not come back together.
+pub(super) fn jittered(delay: Duration) -> Duration {
+    let quarter = ConstantBuilder::new().with_delay(delay / 4).with_jitter().build().next();
+    delay * 3 / 4 + quarter.unwrap_or(delay / 4).max(delay / 4)
 }
 
 #[cfg(test)]

@@ -13,7 +13,8 @@ use super::{
     connect::timed,
     discovery::{Discovered, discover},
     error::Error,
-    raw::{PAGE, RawObject},
+    raw::RawObject,
+    watching::PAGE,
 };
 use crate::k8s::object::{Object, Paths, ResourceName};
 

@@ -1,4 +1,4 @@
-//! Calls to the API server. Each has a timeout, and none is retried unless its caller does so.
+//! Calls to the API server. Each has a timeout, and is repeated only if the API server asks for that.
 
 pub(super) mod access;
 mod backoff;
@@ -8,16 +8,22 @@ pub mod dry_run;
 mod error;
 pub mod events;
 mod installation;
+mod kubeconfig;
 mod listing;
+mod old_certificates;
 pub(super) mod raw;
+mod throttle;
+mod watching;
 pub mod writer;
 
 pub use self::{
     backoff::backoff,
-    connect::{ClusterArgs, LONGEST_RETRY, WATCH_SECONDS, timed, watch_one},
+    connect::{Connection, timed},
     discovery::Crd,
     error::Error,
     events::{EventType, NewEvent},
     installation::{Installation, cluster_uid},
+    kubeconfig::ClusterArgs,
     listing::Listing,
+    watching::{LONGEST_RETRY, PAGE, WATCH_SECONDS, watch_names, watch_one, watch_one_renewing},
 };

@@ -13,13 +13,10 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::{
-    connect::{WATCH_SECONDS, list_and_watch},
     error::Error,
+    watching::{PAGE, WATCH_SECONDS, list_and_watch},
 };
 use crate::k8s::object::{Kind, ObjectId, ResourceName};
-
-/// The number of objects in one page of a list. It is small, because a page is in memory twice while it is read.
-pub const PAGE: u32 = 100;
 
 /// Lists and then watches every object of this kind. The stream does not end.
 pub fn watch<const METADATA_ONLY: bool>(

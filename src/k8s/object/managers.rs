@@ -31,6 +31,7 @@ pub struct Managers {
     pub entries: usize,
     /// This is true if Trimtab created the object, or wrote some of it as its own.
     pub includes_trimtab: bool,
+    pub includes_controller_manager: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,6 +95,7 @@ impl From<Vec<Entry<'_>>> for Managers {
             repair_entry: entries.iter().position(Entry::is_a_repair),
             entries: entries.len(),
             includes_trimtab: entries.iter().any(|entry| entry.manager == CONTROLLER_MANAGER),
+            includes_controller_manager: entries.iter().any(|entry| entry.manager == "kube-controller-manager"),
         }
     }
 }

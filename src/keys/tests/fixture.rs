@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::policy::SystemNamespaces;
 use crate::{
     k8s::{Object, patch},
     keys::{
@@ -56,7 +57,7 @@ impl Cluster {
         let manifest = json!({"kind": "MetadataPolicy", "metadata": {"name": name}, "spec": spec});
         let policy = Object::from_manifest("metadatapolicies.trimtab.dev", &manifest);
         let (mut policies, ledger) = (testing::policies_of([]), self.policy_set.ledger.clone());
-        policies.update(&policy.id, Some(&policy), "trimtab-system");
+        policies.update(&policy.id, Some(&policy), &SystemNamespaces::around("trimtab-system"));
         let withdrawn = ledger.0.keys().cloned().collect();
         Self { policy_set: PolicySet::new(1, policies, ledger, &withdrawn), around: self.around.clone() }
     }

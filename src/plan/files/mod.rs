@@ -49,7 +49,7 @@ impl PlanRequest {
         found.into_iter().for_each(|object| drop(objects.insert(object)));
         let edited = overlay.insert_others(&mut objects);
         for policy in self.no_policies.resources().flat_map(|resource| objects.all(resource)).chain(overlay.policies) {
-            policies.replace(&policy, &self.own_namespace);
+            policies.replace(&policy, &self.namespaces);
         }
         reader.warnings.extend(resources_without_objects(&policies, &objects));
         if policies.metas().any(|policy| policy.needs.0.contains_key(&ResourceName::NAMESPACES.into())) {
@@ -71,7 +71,7 @@ impl PlanRequest {
         ledger.0.retain(|policy, _| policies.get(policy).is_some());
         let policy_set = PolicySet::new(1, policies, ledger, &BTreeSet::new());
         let focus = focus.map_or(Focus::Everything, Focus::Object);
-        Ok(PlanInput { policy_set, objects, edited, focus, own_namespace: self.own_namespace.clone(), warnings })
+        Ok(PlanInput { policy_set, objects, edited, focus, namespaces: self.namespaces.clone(), warnings })
     }
 
     /// Returns the id of the one object that the KIND/NAME argument names.

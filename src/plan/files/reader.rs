@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
         let object = Arc::new(manifest::to_object(manifest, &self.kinds, self.request, self.objects_read)?);
         // A policy is compiled here only to find its mistakes while its file and line are still known.
         if let Some(State::Invalid(why)) =
-            self.request.no_policies.clone().replace(&object, &self.request.own_namespace).map(|it| &it.state)
+            self.request.no_policies.clone().replace(&object, &self.request.namespaces).map(|it| &it.state)
         {
             return Err(why.clone());
         }

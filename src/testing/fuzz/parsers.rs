@@ -5,8 +5,9 @@ use std::{fs, sync::Arc};
 use serde_json::json;
 
 use super::{damaged_text, fuzz};
+use crate::policy::SystemNamespaces;
 use crate::{
-    agent::Config,
+    agent_config::Config,
     features::{
         self,
         budget::{parse_max_unavailable, parse_ttl},
@@ -154,7 +155,7 @@ fn the_files_of_a_plan() {
     fuzz_parser(500, &examples, |text| {
         fs::write(&file, text).unwrap();
         let plan = || {
-            let mut request = features::all(None).plan_request(None, None, "trimtab-system".into());
+            let mut request = features::all(None).plan_request(None, None, SystemNamespaces::around("trimtab-system"));
             let input = request.read_files(&[], &[file.path().into()]);
             input.is_ok_and(|input| Plan::of(input, &mut request.planners, NOW).is_ok())
         };

@@ -44,10 +44,14 @@ fn each_agent_can_write_its_own_nodes_facts_and_nothing_else() {
     cluster.patch(&agent.object, json!({"spec": {"facts": {"hostname": null}}}));
     eventually(|| agent.facts(), published);
 
+    // Changing an owner takes the permission to delete, where OwnerReferencesPermissionEnforcement is on.
+    cluster.patch(&agent.object, json!({"metadata": {"ownerReferences": null}}));
+    eventually(|| cluster.get(&agent.object)["metadata"]["ownerReferences"][0]["name"].take(), own.as_str());
+
     let mut others = cluster.create(&format!("NodeFacts/{other}"), facts(&other));
     others["spec"]["facts"]["a"]["b"] = json!("changed");
     assert_mentions(refusal(&bound, "replace -f -", &others), &[CONFINED]);
-    assert_mentions(refusal(&bound, &format!("delete nodefacts {other}"), &NULL), &["cannot delete"]);
+    assert_mentions(refusal(&bound, &format!("delete nodefacts {other}"), &NULL), &[CONFINED]);
     assert_mentions(refusal(&bound, &format!("label node {own} a=b"), &NULL), &["cannot patch"]);
     Agent::start_as(trimtab(), &bound, &cluster, &other, config).await_log(&["cannot publish", CONFINED]);
     assert_eq!(cluster.get(&format!("NodeFacts/{other}"))["spec"], facts(&other)["spec"]);
@@ -63,13 +67,13 @@ fn the_pod_asks_only_for_what_its_sources_need() {
     let url = "{config: {lldp: {enabled: false}, files: {a: {path: 'http://127.0.0.1/a', interval: 1m}}}}";
     // Each case expects `hostNetwork`, the user id, the added capabilities and the mounted host directories.
     for (values, expected) in [
-        (url, json!([null, 65532, null, []])),
+        (url, json!([null, null, null, []])),
         ("{config: {lldp: {enabled: true}}}", json!([true, 0, ["NET_RAW"], []])),
         ("{config: {hardware: {enabled: true}}}", json!([null, 0, null, []])),
-        ("{config: {network: {enabled: true}}}", json!([true, 65532, null, []])),
+        ("{config: {network: {enabled: true}}}", json!([true, null, null, []])),
         (
             &format!("{{config: {{files: {{{files}}}}}, {mounted}}}"),
-            json!([null, 65532, null, ["/etc/site", "/racks2/d"]]),
+            json!([null, null, null, ["/etc/site", "/racks2/d"]]),
         ),
     ] {
         let objects = rendered(&cluster, values);

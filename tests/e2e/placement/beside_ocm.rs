@@ -8,6 +8,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchP
 
 use super::*;
 use crate::plane::fleet::Fleet;
+use crate::plane::{Process, User};
 
 /// These steps share one test, because a control plane that has had the placement CRDs is not reused.
 #[test]
@@ -250,4 +251,38 @@ fn each_placement_takes_three_writes_and_a_restart_takes_none(hub: &mut Hub) {
     eventually(|| hub.replica().metric("trimtab_scheduling_duration_seconds_count"), 24.0);
     hub.settle();
     assert_eq!(hub.writes()[before..], []);
+}
+
+/// The scheduler stands in for OCM's placement controller, because both elect their leader with client-go.
+#[test]
+fn the_manuals_command_keeps_a_controller_from_leading_until_its_lease_is_deleted() {
+    let mut cluster = Cluster::stopped();
+    cluster.discard_afterwards();
+    let hub = cluster.create_namespace("open-cluster-management-hub", json!({}));
+    let start = |log: &str| {
+        let mut controller = cluster.plane.as_admin("kube-scheduler");
+        controller.arg("--kubeconfig").arg(cluster.plane.kubeconfig(User::Admin)).args([
+            "--v=4",
+            "--secure-port=0",
+            "--leader-elect-resource-namespace=open-cluster-management-hub",
+            "--leader-elect-resource-name=placement-lock",
+            "--leader-elect-lease-duration=3s",
+            "--leader-elect-renew-deadline=2s",
+            "--leader-elect-retry-period=200ms",
+        ]);
+        Process::spawn(&mut controller, cluster.plane.dir().join(log)).unwrap()
+    };
+    let holder = || hub.get("Lease/placement-lock")["spec"]["holderIdentity"].take();
+    let mut first = start("first.log");
+    until(holder, Value::is_string);
+
+    run_documented(&cluster.plane, "placement.md", "On a hub that has OCM", str::to_owned);
+    first.wait(std::time::Duration::from_secs(30)).unwrap();
+    // Twenty attempts take longer than the controller's own lease duration.
+    let restarted = start("restarted.log");
+    until(|| restarted.log().to_lowercase().matches("failed to acquire lease").count(), |attempts| *attempts >= 20);
+    assert_eq!(holder(), "trimtab");
+
+    hub.delete("Lease/placement-lock");
+    until(holder, |holder| holder.is_string() && holder != "trimtab");
 }

@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Production, SECRET, Stream, pods::mounts};
+use super::{Production, SECRET, pods::mounts};
 use crate::{fixture::*, plane::WEBHOOK_CLIENT_CERT};
 
 fn bundle(production: &Production) -> Value {

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use super::{Pods, Stream};
+use super::Pods;
 use crate::{
     fixture::{chart::*, *},
     plane::free_port,
@@ -133,10 +133,4 @@ fn the_generated_manifests_are_current_and_kustomize_builds_them() {
     let apply =
         ["apply", "--server-side", "--force-conflicts", "--dry-run=server", "-k", &format!("{DEPLOY}/manifests")];
     succeeds(cluster.plane.kubectl().args(apply));
-}
-
-#[track_caller]
-fn succeeds(command: &mut Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
 }

@@ -1,6 +1,6 @@
 //! Tests leader election: only one replica writes, and every replica serves the webhook.
 
-use super::{Production, Stream};
+use super::Production;
 use crate::fixture::*;
 
 /// Creates a Service that bypasses the webhook, so that only a leader's repair can label it.

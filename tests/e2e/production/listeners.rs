@@ -10,7 +10,7 @@ use std::{
 
 use tokio::net::TcpSocket;
 
-use super::{Production, Stream};
+use super::Production;
 use crate::fixture::*;
 
 /// The greedy client connects from this address, which differs from the API server's.

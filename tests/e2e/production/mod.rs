@@ -2,18 +2,19 @@
 
 mod certificates;
 mod chart;
+mod helm;
 mod leadership;
 mod listeners;
 mod monitoring;
 mod outages;
+mod platforms;
 mod pods;
 mod secret_path;
 mod soak;
-mod stream;
 
 use std::ops::Deref;
 
-use self::{pods::Pods, stream::Stream};
+use self::pods::Pods;
 use crate::{fixture::*, plane::free_port};
 
 const POLICY: &str = "MetadataPolicy/team";

@@ -1,6 +1,6 @@
 //! Tests that Trimtab recovers when the API server restarts, stops answering or throttles it.
 
-use super::{POLICY, Production, Stream};
+use super::{POLICY, Production};
 use crate::fixture::*;
 
 /// Edits the policy, and asserts that every replica loads it and that both admission and repair apply it.

@@ -74,6 +74,8 @@ impl Pods {
         let account = spec["serviceAccountName"].as_str().unwrap();
         let token = cluster.kubectl(&format!("create token {account} --namespace={OWN_NAMESPACE}"), &NULL);
         let args = spec["containers"][0]["args"].as_array().unwrap().iter();
+        // Here all Pods share one address, so each is given ports of its own.
+        let args = args.filter(|arg| !arg.to_string().contains("-listen="));
         let args = args.map(|arg| arg.as_str().unwrap().replace("/etc/trimtab", mounts(cluster).to_str().unwrap()));
         let mut pods = Self { running: Vec::new(), args: args.collect(), token: token.trim().into(), service };
         let starting =

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Production, Stream, pods::Pod};
+use super::{Production, pods::Pod};
 use crate::fixture::*;
 
 const KEY: &str = "Secret/trimtab-key";

@@ -1,11 +1,14 @@
 //! The agent's configuration file, which has the same format as Topomatik's.
 
+mod interval;
+mod sources;
+
 use std::{collections::BTreeMap, fs, io::Read, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{files, hardware, hostname, interval::Interval, links};
+pub use self::{interval::Interval, sources::*};
 
 /// The size limit for the file, which is the most that a ConfigMap can hold.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -20,15 +23,15 @@ pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     minimum_reconciliation_interval: Option<Interval>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) lldp: Option<links::Config>,
+    pub lldp: Option<Link>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) files: Option<BTreeMap<String, files::Config>>,
+    pub files: Option<BTreeMap<String, File>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) hardware: Option<hardware::Config>,
+    pub hardware: Option<Hardware>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) hostname: Option<hostname::Config>,
+    pub hostname: Option<Hostname>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) network: Option<links::Config>,
+    pub network: Option<Link>,
     #[serde(skip_serializing)]
     pub label_templates: Option<BTreeMap<String, Option<String>>>,
     #[serde(skip_serializing)]
@@ -49,7 +52,7 @@ impl Config {
         self.label_templates.iter().flatten().count() + self.taint_templates.iter().flatten().count() > 0
     }
 
-    pub(super) fn pause_between_writes(&self) -> Duration {
+    pub fn pause_between_writes(&self) -> Duration {
         Interval::duration(&self.minimum_reconciliation_interval).unwrap_or(Duration::from_secs(1))
     }
 

@@ -1,0 +1,207 @@
+//! Makes a client wait when the API server asks it to, and slow down as a whole while the API server is overloaded.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::http::{
+    Method, Request, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use kube::{Client, client::Body};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
+use tower::BoxError;
+use tracing::warn;
+
+use super::backoff::jittered;
+
+/// A request is repeated for this long while the API server is overloaded.
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+/// API Priority and Fairness queues a request for up to 15 s, so its refusal still arrives within this time.
+pub(super) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The API server asks for 32 s at most. A longer wait can only be a webhook's or a proxy's idea.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// A resource that is not ready, or a webhook, can ask for a retry for ever, so such a request gets only a few.
+const OTHER_RETRIES: u32 = 2;
+/// The bounds of the gap between requests just after an overload. The longest lets 80 watches be renewed in time.
+const SHORTEST_GAP: Duration = Duration::from_millis(20);
+const LONGEST_GAP: Duration = Duration::from_millis(250);
+/// The gap halves in this time, until it is too short for a timer.
+const HALF_LIFE: Duration = Duration::from_secs(5);
+
+/// Returns a client that sends its requests through `inner`, and repeats those that get a `Retry-After`.
+pub fn throttled(inner: Client) -> Client {
+    let (namespace, throttle) = (inner.default_namespace().to_owned(), Arc::new(Throttle::new()));
+    let service = tower::service_fn(move |request| send(inner.clone(), throttle.clone(), request));
+    Client::new(service, namespace)
+}
+
+/// All waiting happens in the caller's future, so a write that the caller has dropped is never sent later.
+async fn send(client: Client, throttle: Arc<Throttle>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    let (head, body) = request.into_parts();
+    let (body, give_up_at, mut retries) = (body.collect_bytes().await?, Instant::now() + PATIENCE, 0);
+    loop {
+        throttle.await_turn().await;
+        let attempt = timeout(ATTEMPT_TIMEOUT, client.send(Request::from_parts(head.clone(), body.clone().into())));
+        let response = attempt.await.map_err(|_| format!("no answer within {ATTEMPT_TIMEOUT:?}"))??;
+        let Some(retry) = Retry::asked_by(&response) else { return Ok(response) };
+        let retry_at = Instant::now() + jittered(retry.after);
+        if retry.is_overload {
+            throttle.pace.lock().slow_down(retry_at);
+        }
+        if retry_at > give_up_at {
+            return Ok(response);
+        }
+        // Even the last answer is held back, because the caller may try again at once.
+        sleep_until(retry_at).await;
+        retries += u32::from(!retry.is_overload);
+        // A write that failed with another code may have been carried out all the same.
+        let is_repeatable = response.status() == StatusCode::TOO_MANY_REQUESTS || head.method == Method::GET;
+        if !is_repeatable || retries > OTHER_RETRIES {
+            return Ok(response);
+        }
+    }
+}
+
+struct Retry {
+    after: Duration,
+    /// The request was turned away before it was looked at, so any other would be too.
+    is_overload: bool,
+}
+
+impl Retry {
+    fn asked_by(response: &Response<Body>) -> Option<Self> {
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let status = response.status();
+        // A refusal of the request itself, as by a disruption budget or a webhook, comes as a Status in JSON.
+        let is_json = header(CONTENT_TYPE).is_some_and(|it| it.starts_with("application/json"));
+        let is_overload = status == StatusCode::TOO_MANY_REQUESTS && !is_json;
+        let seconds = header(RETRY_AFTER).and_then(|it| it.parse::<u64>().ok()).or(is_overload.then_some(1))?;
+        let after = Duration::from_secs(seconds.max(1)).min(LONGEST_WAIT);
+        (status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error()).then_some(Self { after, is_overload })
+    }
+}
+
+struct Throttle {
+    pace: Mutex<Pace>,
+    /// The time of the last request. The lock is fair, so requests leave in the order in which they came.
+    last_sent: tokio::sync::Mutex<Instant>,
+}
+
+impl Throttle {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self { pace: Mutex::new(Pace { paused_until: now, first_gap: Duration::ZERO }), last_sent: now.into() }
+    }
+
+    async fn await_turn(&self) {
+        let mut last_sent = self.last_sent.lock().await;
+        loop {
+            let turn = self.pace.lock().next_after(*last_sent);
+            if turn <= Instant::now() {
+                break;
+            }
+            sleep_until(turn).await;
+        }
+        *last_sent = Instant::now();
+    }
+}
+
+struct Pace {
+    paused_until: Instant,
+    /// The gap between requests at the end of the pause.
+    first_gap: Duration,
+}
+
+impl Pace {
+    fn gap(&self) -> Duration {
+        let gap = self.first_gap.mul_f64(0.5f64.powf(self.paused_until.elapsed().div_duration_f64(HALF_LIFE)));
+        if gap < Duration::from_millis(1) { Duration::ZERO } else { gap }
+    }
+
+    fn next_after(&self, last_sent: Instant) -> Instant {
+        self.paused_until.max(last_sent + self.gap())
+    }
+
+    fn slow_down(&mut self, until: Instant) {
+        // Requests that were under way together are refused together, which counts as once.
+        if self.paused_until <= Instant::now() {
+            if self.gap().is_zero() {
+                warn!("the API server is overloaded; slowing down");
+            }
+            self.first_gap = (2 * self.gap()).clamp(SHORTEST_GAP, LONGEST_GAP);
+        }
+        self.paused_until = self.paused_until.max(until);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, future::join_all};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const OVERLOAD: (u16, &str, &str) = (429, "text/plain; charset=utf-8", "8");
+    const OK: (u16, &str, &str) = (200, "application/json", "");
+
+    /// Returns a client whose requests get these codes, content types and values of `Retry-After`, and the times in
+    /// milliseconds at which they were sent. The last answer repeats.
+    fn answering(answers: &'static [(u16, &str, &str)]) -> (Client, Arc<Mutex<Vec<u128>>>) {
+        let (sent, started) = (Arc::<Mutex<Vec<u128>>>::default(), Instant::now());
+        let times = sent.clone();
+        let service = tower::service_fn(move |_: Request<Body>| {
+            let (code, type_, after) = answers[times.lock().len().min(answers.len() - 1)];
+            times.lock().push(started.elapsed().as_millis());
+            let response = Response::builder().status(code).header(CONTENT_TYPE, type_).header(RETRY_AFTER, after);
+            std::future::ready(response.body(Body::empty()))
+        });
+        (throttled(Client::new(service, "default")), sent)
+    }
+
+    async fn call(client: &Client, method: &str) -> u16 {
+        client.send(Request::builder().method(method).body(Body::empty()).unwrap()).await.unwrap().status().as_u16()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_overload_pauses_every_request_and_then_spaces_them_for_a_while() {
+        let (client, sent) = answering(&[OVERLOAD, OK]);
+        let others = sleep(Duration::from_secs(1)).then(|()| join_all((0..3).map(|_| call(&client, "GET"))));
+        assert_eq!(tokio::join!(call(&client, "POST"), others), (200, vec![200; 3]));
+        let times = std::mem::replace(&mut *sent.lock(), vec![0]);
+        assert!((8000..=10_001).contains(&times[1]), "{times:?}");
+        assert!(times[1..].windows(2).all(|pair| (19..=21).contains(&(pair[1] - pair[0]))), "{times:?}");
+
+        sleep(Duration::from_secs(30)).await;
+        join_all((0..50).map(|_| call(&client, "GET"))).await;
+        assert_eq!(sent.lock()[1], sent.lock()[50]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_is_repeated_only_if_that_is_asked_for_and_safe() {
+        const JSON: &str = "application/json";
+        for (answer, method, attempts, least_seconds) in [
+            (&[OVERLOAD], "PATCH", 12..=15, 110),
+            (&[(429, "text/html", "")], "GET", 96..=120, 118),
+            (&[(429, JSON, "1")], "PATCH", 3..=3, 3),
+            (&[(429, JSON, "18446744073709551615")], "PATCH", 2..=2, 60),
+            (&[(429, JSON, "")], "POST", 1..=1, 0),
+            (&[(503, JSON, "5")], "GET", 3..=3, 15),
+            (&[(504, JSON, "5")], "POST", 1..=1, 5),
+            (&[(403, JSON, "5")], "GET", 1..=1, 0),
+        ] {
+            let ((client, sent), started) = (answering(answer), Instant::now());
+            assert_eq!(call(&client, method).await, answer[0].0);
+            assert!(attempts.contains(&sent.lock().len()), "{answer:?}: {:?}", sent.lock());
+            assert!((least_seconds..=120).contains(&started.elapsed().as_secs()), "{answer:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_of_one_request_holds_up_no_other_and_a_dropped_request_is_not_sent() {
+        let (client, sent) = answering(&[(429, "application/json", "30"), OK]);
+        assert!(timeout(Duration::from_secs(1), call(&client, "POST")).await.is_err());
+        call(&client, "GET").await;
+        sleep(PATIENCE).await;
+        assert_eq!(*sent.lock(), [0, 1000]);
+    }
+}
