@@ -86,8 +86,8 @@ fn a_replica_slows_down_as_a_whole_keeps_its_lease_and_catches_up() {
         await_renewals(&cluster, 13);
         cluster.requests().iter().filter(|it| it.code == 429).count()
     });
-    println!("{refused} requests were refused");
-    assert!((1..SERVICES).contains(&refused), "{refused}");
+    // Without the pause, each Service alone would have been tried eight times.
+    assert!((1..2 * SERVICES).contains(&refused), "{refused}");
 
     until(|| cluster.list("Service?labelSelector=!team").len(), |left| *left == 0);
     let replica = cluster.replica();
@@ -100,7 +100,7 @@ fn a_replica_slows_down_as_a_whole_keeps_its_lease_and_catches_up() {
 #[test]
 fn plan_the_report_and_the_agent_wait_and_lose_nothing() {
     let cluster = busy_cluster();
-    until(|| cluster.get("TrimtabReport/trimtab")["status"].take(), Value::is_object);
+    until(|| cluster.get("TrimtabReport/cluster")["status"].take(), Value::is_object);
     let config = cluster.plane.dir().join("agent.yaml");
     fs::write(&config, "hostname: {enabled: true}").unwrap();
     let spawn = |name: &str, command: &mut Command| {

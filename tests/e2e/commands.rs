@@ -50,19 +50,6 @@ fn an_unreachable_cluster_is_named() {
 }
 
 #[test]
-fn a_proxy_is_used_unless_the_cluster_is_exempt() {
-    let cluster = Cluster::stopped();
-    let plan = |exempt: &str| {
-        let mut plan = trimtab();
-        plan.arg("plan").env("KUBECONFIG", cluster.plane.kubeconfig(User::Admin));
-        plan.env("HTTPS_PROXY", format!("http://127.0.0.1:{}", free_port())).env("NO_PROXY", exempt).output().unwrap()
-    };
-
-    assert!(plan("127.0.0.1").status.success(), "{:?}", plan("127.0.0.1"));
-    assert_mentions(String::from_utf8(plan("example.com").stderr).unwrap(), &["cannot reach", "Connection refused"]);
-}
-
-#[test]
 fn a_taken_port_and_missing_crds_say_what_to_do() {
     let mut cluster = Cluster::stopped();
     cluster.discard_afterwards();

@@ -11,7 +11,7 @@ use std::{
 use axum::http::{StatusCode, Uri, header::CONTENT_TYPE};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
-use rcgen::{CertificateParams, DnType, KeyPair, SigningKey};
+use rcgen::{CertificateParams, DnType, KeyPair, PKCS_ECDSA_P256_SHA256, SigningKey};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
     net::{TcpListener, TcpStream},
@@ -45,6 +45,19 @@ fn listen() -> (TcpListener, u16) {
     let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let port = listener.local_addr().unwrap().port();
     (listener, port)
+}
+
+#[test]
+fn the_environments_proxy_is_used_except_for_loopback() {
+    let cluster = Cluster::stopped();
+    let behind_a_dead_proxy = |of_cluster| {
+        let mut plan = plan(&cluster, &kubeconfig(&cluster, of_cluster, json!({})));
+        plan.env("HTTPS_PROXY", format!("http://127.0.0.1:{}", free_port())).env("NO_PROXY", "example.com,");
+        plan
+    };
+    succeeds(&mut behind_a_dead_proxy(json!({})));
+    let refused = behind_a_dead_proxy(json!({"server": "https://cluster.invalid"})).output().unwrap();
+    assert_mentions(String::from_utf8(refused.stderr).unwrap(), &["cannot reach", "Connection refused"]);
 }
 
 #[test]
@@ -123,7 +136,7 @@ fn version_1_certificate(key: &KeyPair) -> String {
 fn a_client_certificate_of_version_1_is_taken_but_only_with_its_own_key() {
     let mut cluster = Cluster::stopped();
     cluster.discard_afterwards();
-    let key = KeyPair::generate().unwrap();
+    let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap();
     fs::write(cluster.plane.dir().join("client.crt"), version_1_certificate(&key)).unwrap();
     cluster.plane.restart_api_server_with(&["--client-ca-file=client.crt"]).unwrap();
     let plan_with = |key: &KeyPair| {
@@ -133,7 +146,7 @@ fn a_client_certificate_of_version_1_is_taken_but_only_with_its_own_key() {
     };
 
     succeeds(&mut plan_with(&key));
-    let refused = plan_with(&KeyPair::generate().unwrap()).output().unwrap();
+    let refused = plan_with(&KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap()).output().unwrap();
     assert_mentions(String::from_utf8(refused.stderr).unwrap(), &["cannot reach the cluster", "valid credentials"]);
 }
 
@@ -147,7 +160,7 @@ fn a_link_makes_it_a_kubectl_plugin_that_takes_the_context_and_the_namespace() {
     cluster.policy("MetadataPolicy/team", "{match: {resources: [configmaps]}, labels: {team: blue}}");
     cluster.await_label("ConfigMap/mine", "team", "blue");
     until(|| label(&other.get("ConfigMap/theirs"), "team"), |team| team == "blue");
-    until(|| cluster.get("TrimtabReport/trimtab")["status"].take(), Value::is_object);
+    until(|| cluster.get("TrimtabReport/cluster")["status"].take(), Value::is_object);
     cluster.stop();
 
     let plugins = tempfile::tempdir().unwrap();

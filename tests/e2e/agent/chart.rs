@@ -46,7 +46,7 @@ fn each_agent_can_write_its_own_nodes_facts_and_nothing_else() {
 
     // Changing an owner takes the permission to delete, where OwnerReferencesPermissionEnforcement is on.
     cluster.patch(&agent.object, json!({"metadata": {"ownerReferences": null}}));
-    eventually(|| cluster.get(&agent.object)["metadata"]["ownerReferences"][0]["name"].take(), own.as_str());
+    eventually(|| cluster.get(&agent.object)["metadata"]["ownerReferences"][0]["name"].clone(), own.as_str());
 
     let mut others = cluster.create(&format!("NodeFacts/{other}"), facts(&other));
     others["spec"]["facts"]["a"]["b"] = json!("changed");

@@ -56,7 +56,7 @@ fn a_changed_port_is_rolled_back_and_kept_crds_are_installed_over() {
     let values = |port: u16| with(with_policy("blue"), json!({"replicas": 1, "service": {"port": port}}));
     let serves_at = |port: u16| {
         let mut pods = start_pods(&cluster);
-        eventually(|| cluster.get(CONFIGURATION)["webhooks"][1]["clientConfig"]["service"]["port"].take(), port);
+        eventually(|| cluster.get(CONFIGURATION)["webhooks"][1]["clientConfig"]["service"]["port"].clone(), port);
         cluster.observed(POLICY);
         Stream::start(&cluster).finish();
         pods.running[0].replica.process.terminate().unwrap();
