@@ -77,6 +77,8 @@ agent:
     limits: {memory: 48Mi}
   nodeSelector: {kubernetes.io/os: linux}
   priorityClassName: ""
+  # Additions to the pod's security context. The lldp and hardware sources run as root whatever this says.
+  podSecurityContext: {}
   # On OpenShift, the SecurityContextConstraints that the agent may use. It needs `privileged` unless it reads only
   # URLs and its own volumes.
   securityContextConstraints: ""

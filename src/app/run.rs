@@ -71,7 +71,7 @@ pub async fn run(
 /// The probes answer first, so that a slow start is not taken for a hang. The webhook's port opens last, so that
 /// no review is answered without the policies and the ledger.
 async fn start(
-    Connection { client, unthrottled }: Connection,
+    connection: Connection,
     settings: Settings,
     features: Features,
     tasks: &mut JoinSet<anyhow::Result<Infallible>>,
@@ -80,7 +80,7 @@ async fn start(
     let Settings { namespaces, endpoint, tls, webhook_listen, admin_listen, .. } = settings;
     let (namespace, crds) = (namespaces.own.clone(), Outline::of_own(features.crds()));
     let (policies, sections) = (features.no_policies(), features.report(settings.flux_root));
-    let mut manager = Manager::new(client);
+    let mut manager = Manager::new(connection.client.clone());
     features.set_up(&mut manager);
     manager.mutators.push(Arc::new(InvalidPolicies { namespaces: namespaces.clone() }));
     let Manager { client, inputs, needs, mutators, validations, controllers, policy_sets, leadership } = manager;
@@ -160,7 +160,7 @@ async fn start(
     tasks.spawn(tracker.start(stored, handed_over));
     tasks.spawn(ledger::follow(app.clone()));
 
-    let elector = (LeaderElector::join(&unthrottled, &namespace, &metrics).await)
+    let elector = (LeaderElector::join(&connection, &namespace, &metrics).await)
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;
     let socket = bind(webhook_listen, "--webhook-listen").await?;
     let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), settings.shutdown_delay));

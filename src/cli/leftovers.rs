@@ -39,7 +39,7 @@ impl Args {
         let scanner = Scanner { client, only: self.namespace, own_namespace: self.trimtab_namespace, no_policies };
         let (objects, mut failures) = scan(&scanner).await?;
         let context = scanner.context().await?;
-        print_screen(listing(&decide(&objects, &context), context.installed.is_some()))?;
+        print_screen(listing(&decide(&objects, &context), context.installed.is_some(), scanner.only.as_deref()))?;
         if self.clear {
             let cleared = clear(&scanner, objects, self.all, &mut failures).await?;
             let mut screen = Screen::default();
@@ -51,10 +51,15 @@ impl Args {
     }
 }
 
-fn listing(leftovers: &[Leftover], is_installed: bool) -> Screen {
+fn listing(leftovers: &[Leftover], is_installed: bool, only: Option<&str>) -> Screen {
     let mut screen = Screen::default();
     if is_installed {
         screen.line(ASIDE, "Trimtab is installed, so only what deleted policies have left is listed.");
+    }
+    if let Some(namespace) = only {
+        let text =
+            format!("Only the namespace {namespace} is listed, and never Trimtab's own ledger, Lease and Secrets.");
+        screen.line(ASIDE, text);
     }
     let mut section = |heading: &str, part: fn(&Leftover) -> &Removal| {
         let mut listed = leftovers.iter().filter(|it| !part(it).is_empty()).peekable();

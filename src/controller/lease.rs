@@ -10,7 +10,7 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
-use kube::{Api, Client};
+use kube::Api;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout, timeout_at},
@@ -18,7 +18,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    k8s::{Error, timed, writer},
+    k8s::{Connection, Error, timed, writer},
     metrics::{Metrics, Source},
 };
 
@@ -61,9 +61,10 @@ pub struct LeaderElector {
 
 impl LeaderElector {
     /// Reads the Lease once, so that a missing permission is an error at start.
-    pub async fn join(client: &Client, namespace: &str, metrics: &Arc<Metrics>) -> Result<Self, Error> {
-        let api = Api::<Lease>::namespaced(client.clone(), namespace);
-        let spec = timed(api.get_opt(NAME)).await?.and_then(|lease| lease.spec).unwrap_or_default();
+    pub async fn join(connection: &Connection, namespace: &str, metrics: &Arc<Metrics>) -> Result<Self, Error> {
+        let [patient, api] =
+            [&connection.client, &connection.unthrottled].map(|it| Api::<Lease>::namespaced(it.clone(), namespace));
+        let spec = timed(patient.get_opt(NAME)).await?.and_then(|lease| lease.spec).unwrap_or_default();
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".into());
         Ok(Self {
             api,

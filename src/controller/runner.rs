@@ -24,7 +24,7 @@ use super::{
     writes::{Failures, Wait, WriteTracker},
 };
 use crate::{
-    k8s::{CacheEvent, Caches, Error, ObjectId, Subscription},
+    k8s::{CacheEvent, Caches, Error, ObjectId, Subscription, WhenPaused},
     metrics::RepairMetrics,
     policy::{Category, Cause, Finding, PolicyId, record_policies},
     policy_set::PolicySet,
@@ -205,7 +205,7 @@ impl<R: Reconciler> Controller<R> {
             let Some((id, flow)) = self.to_write.pop() else { return false };
             // The object may have waited long for its turn, so the write is worked out again.
             if let Some(DueWrite { write, span, .. }) = self.reconcile(&id).filter(|_| leadership.is_held()) {
-                let result = self.reconciler.write(write).instrument(span.clone());
+                let result = WhenPaused::WaitAndFail.during(self.reconciler.write(write)).instrument(span.clone());
                 self.tracker.start(&id);
                 self.to_write.start(&flow);
                 self.writes.spawn(async move { (id, flow, span, result.await) });

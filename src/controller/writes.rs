@@ -66,6 +66,8 @@ pub struct Failures {
     pub is_lasting: bool,
     first: Instant,
     in_a_row: u32,
+    /// The failures that were not lost races. Only they lengthen the backoff, or a busy object would wait for minutes.
+    errors: u32,
     /// A write that lost a race has no such time, since it is tried again as soon as the cache has the winner.
     retry_at: Option<Instant>,
 }
@@ -89,7 +91,8 @@ impl WriteTracker {
             self.expectations.extend(expectation.map(|it| (id.clone(), (it, now + EXPECTATION_TIMEOUT))));
             return;
         };
-        let none = Failures { priority, error: None, is_lasting: false, first: now, in_a_row: 0, retry_at: None };
+        let none =
+            Failures { priority, error: None, is_lasting: false, first: now, in_a_row: 0, errors: 0, retry_at: None };
         let failures = self.failures.entry(id.clone()).or_insert(none);
         let is_a_race = matches!(error, Error::Stale(_) | Error::NotFound(_)) && expectation.is_some();
         // Races that were lost before neither delay the first real failure's retry nor make it a lasting one.
@@ -97,7 +100,8 @@ impl WriteTracker {
             (failures.first, failures.in_a_row) = (now, 0);
         }
         failures.in_a_row = failures.in_a_row.saturating_add(1);
-        let retry_at = now + backoff(failures.in_a_row, LONGEST_BACKOFF);
+        failures.errors = failures.errors.saturating_add((!is_a_race).into());
+        let retry_at = now + backoff(if is_a_race { failures.in_a_row } else { failures.errors }, LONGEST_BACKOFF);
         let has_lasted = now >= failures.first + LASTING;
         match expectation.filter(|_| is_a_race) {
             Some(expectation) => {
@@ -141,12 +145,27 @@ impl WriteTracker {
     /// Lets a failed write be tried again at once. It counts as failing until it succeeds, so that no status flaps.
     pub fn reset_backoff(&mut self, id: &ObjectId) {
         if let Some(failures) = self.failures.get_mut(id) {
-            (failures.in_a_row, failures.retry_at) = (0, None);
+            (failures.in_a_row, failures.errors, failures.retry_at) = (0, 0, None);
         }
     }
 
     /// Returns true if no write is in flight, and none has yet to show in the cache.
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_empty() && self.expectations.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn races_that_are_lost_between_two_refusals_do_not_lengthen_the_backoff() {
+        let (mut tracker, id) = (WriteTracker::default(), ObjectId::new("configmaps", "shop", "notes"));
+        let (refusal, race) = (Error::Refused("no".into()), Error::Stale("changed".into()));
+        for error in [&refusal].into_iter().chain([&race; 10]).chain([&refusal]) {
+            tracker.finish(&id, Priority::High, Err(error.clone()), Some(Expectation::Replaced(id.clone(), None)));
+        }
+        assert!(tracker.failures(&id).unwrap().retry_at.unwrap() <= Instant::now() + Duration::from_millis(400));
     }
 }

@@ -68,8 +68,9 @@ impl<'a> ChartObject<'a> {
         Patch::Apply(fields)
     }
 
-    /// Errors reach the log, the statuses and the report, so they come without the webhook's token.
-    pub async fn patch(&self, patch: Patch<Value>, params: &PatchParams) -> Result<(), Error> {
+    /// Errors reach the log, the statuses and the report, so they come without the webhook's token. It returns the
+    /// resourceVersion that the object then has.
+    pub async fn patch(&self, patch: Patch<Value>, params: &PatchParams) -> Result<Option<String>, Error> {
         let call = async {
             let mut result = self.api().patch(self.name, params, &patch).await;
             if let Err(kube::Error::Api(status)) = &mut result {
@@ -77,6 +78,6 @@ impl<'a> ChartObject<'a> {
             }
             result
         };
-        timed(call).await.map(drop)
+        timed(call).await.map(|stored| stored.metadata.resource_version)
     }
 }

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::k8s::{Caches, Health, Object, ObjectId, Objects, writer::fetch};
+use crate::k8s::{Caches, Health, Object, ObjectId, Objects, WhenPaused, writer::fetch};
 
 /// The time that one review may spend on fetches. It is well inside the 2 s that the API server waits, and what is
 /// still unknown then is left to a later repair.
@@ -54,6 +54,6 @@ impl<'a> Lookup<'a> {
         let kind = self.caches.kind(&id.resource).filter(|_| self.caches.health(&id.resource) != Health::Forbidden)?;
         let keep = self.caches.need(&id.resource)?.paths;
         let _permit = CONCURRENT_FETCHES.acquire().await.ok()?;
-        fetch(self.client, &kind, id, &keep).await.ok().map(Arc::new)
+        WhenPaused::Fail.during(fetch(self.client, &kind, id, &keep)).await.ok().map(Arc::new)
     }
 }

@@ -75,7 +75,7 @@ pub struct Registrar<'a> {
 /// earlier policies needed, so a new leader writes a narrowed configuration once.
 struct OwnWrite {
     webhooks: Value,
-    /// The resourceVersion that the write replaced.
+    /// The resourceVersion that the write replaced, which the watch may still show.
     replaced: Option<String>,
 }
 
@@ -125,7 +125,12 @@ impl<'a> Registrar<'a> {
         }
     }
 
-    async fn write(&self, live: Option<&DynamicObject>, webhooks: Value, params: &PatchParams) -> Result<(), Error> {
+    async fn write(
+        &self,
+        live: Option<&DynamicObject>,
+        webhooks: Value,
+        params: &PatchParams,
+    ) -> Result<Option<String>, Error> {
         let patch = match live.and_then(ResourceExt::resource_version) {
             Some(version) => Patch::Json(json_patch::Patch(patch::put_if_at(&version, &["webhooks"], webhooks))),
             None => self.object.creation(json!({"webhooks": webhooks})),
@@ -146,7 +151,7 @@ impl<'a> Registrar<'a> {
         for last in resources {
             match self.write(live, build(&|it| *it <= last && !refused.contains_key(it)), &dry_run).await {
                 Err(Error::Refused(cause)) => drop(refused.insert(last, cause)),
-                other => other?,
+                other => drop(other?),
             }
         }
         Ok(refused)
@@ -235,9 +240,11 @@ impl Singleton for Registrar<'_> {
             return Ok(Reconciled::InSync);
         }
         match self.write(live, webhooks.clone(), &writer::own_params()).await {
-            Ok(()) => {
+            Ok(version) => {
                 info!(name = CONFIGURATION, "wrote the webhook configuration");
-                self.own_write = Some(OwnWrite { webhooks, replaced: live_version });
+                // A write changes nothing if the platform narrows it at once to what is stored already.
+                let replaced = live_version.filter(|live| Some(live) != version.as_ref());
+                self.own_write = Some(OwnWrite { webhooks, replaced });
             }
             Err(error @ Error::Refused(_)) => {
                 let found = self.find_refused(live, rules().map(|rule| rule.resource).collect(), &build).await?;

@@ -91,7 +91,6 @@ fn a_replica_slows_down_as_a_whole_keeps_its_lease_and_catches_up() {
 
     until(|| cluster.list("Service?labelSelector=!team").len(), |left| *left == 0);
     let replica = cluster.replica();
-    assert_eq!(replica.metric(r#"trimtab_repairs_total{reconciler="keys",outcome="unavailable""#), 0.0);
     assert_eq!(count(&cluster, "services", "list", 200), lists);
     assert_mentions(replica.process.log(), &["the API server is overloaded"]);
     assert!(!replica.process.log().contains("lost the Lease"));

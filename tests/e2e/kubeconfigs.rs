@@ -170,7 +170,7 @@ fn a_link_makes_it_a_kubectl_plugin_that_takes_the_context_and_the_namespace() {
         .unwrap();
     let run = |arguments: &str| {
         let mut kubectl = cluster.plane.kubectl();
-        kubectl.env("PATH", plugins.path()).env("KUBECONFIG", &file).arg("trimtab");
+        kubectl.env("PATH", plugins.path()).env("KUBECONFIG", format!("/missing:{}", file.display())).arg("trimtab");
         let Output { stdout, stderr, status } =
             kubectl.args(arguments.replace("NS", &cluster.namespace).split(' ')).output().unwrap();
         (status.success(), String::from_utf8([stdout, stderr].concat()).unwrap())

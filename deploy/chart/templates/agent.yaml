@@ -83,13 +83,10 @@ spec:
       {{- with $.Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: {{ not $asRoot }}
-        {{- if $asRoot }}
-        runAsUser: 0
-        runAsGroup: 65532
-        {{- end }}
-        seccompProfile: {type: RuntimeDefault}
+      {{- $context := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+      {{- $context = mergeOverwrite $context (deepCopy (.podSecurityContext | default dict)) }}
+      {{- if $asRoot }}{{ $context = mergeOverwrite $context (dict "runAsNonRoot" false "runAsUser" 0 "runAsGroup" 65532) }}{{ end }}
+      securityContext: {{- toYaml $context | nindent 8 }}
       containers:
         - name: agent
           image: {{ include "trimtab.image" $ | quote }}

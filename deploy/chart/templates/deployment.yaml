@@ -1,3 +1,5 @@
+{{- /* `helm upgrade --reuse-values` does not see the defaults of values that the installed chart lacks. */}}
+{{- $ports := merge (deepCopy (.Values.ports | default dict)) (dict "webhook" 9443 "admin" 8080) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,7 +31,7 @@ spec:
       {{- end }}
       {{- /* The user is left to the image, because OpenShift refuses a pod that names one. */}}
       {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-      securityContext: {{- mergeOverwrite $restricted .Values.podSecurityContext | toYaml | nindent 8 }}
+      securityContext: {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -55,13 +57,15 @@ spec:
             - --webhook-service=trimtab
             - --webhook-service-port={{ .Values.service.port }}
             {{- /* A default is not passed as a flag, so that extraArgs can set it instead. */}}
-            {{- if ne (int .Values.ports.webhook) 9443 }}
-            - --webhook-listen=:{{ .Values.ports.webhook }}
+            {{- if ne (int $ports.webhook) 9443 }}
+            - --webhook-listen=:{{ $ports.webhook }}
             {{- end }}
-            {{- if ne (int .Values.ports.admin) 8080 }}
-            - --admin-listen=:{{ .Values.ports.admin }}
+            {{- if ne (int $ports.admin) 8080 }}
+            - --admin-listen=:{{ $ports.admin }}
             {{- end }}
+            {{- if hasKey .Values "systemNamespaces" }}
             - --system-namespaces={{ join "," .Values.systemNamespaces }}
+            {{- end }}
             - --shutdown-delay=5s
             - --log-level={{ .Values.logLevel }}
             {{- if .Values.tls.existingSecret }}
@@ -77,8 +81,8 @@ spec:
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: webhook, containerPort: {{ .Values.ports.webhook }}}
-            - {name: admin, containerPort: {{ .Values.ports.admin }}}
+            - {name: webhook, containerPort: {{ $ports.webhook }}}
+            - {name: admin, containerPort: {{ $ports.admin }}}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2

@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::{
     Config,
-    config::{Cluster, Kubeconfig},
+    config::{Cluster, Kubeconfig, KubeconfigError},
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
@@ -42,7 +42,7 @@ impl ClusterArgs {
     }
 
     fn read(&self) -> anyhow::Result<Config> {
-        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        let file = self.kubeconfig.as_ref().map_or_else(read_default, Kubeconfig::read_from)?;
         let name = self.context.as_ref().or(file.current_context.as_ref()).context("there is no current context")?;
         let context = file.contexts.iter().find(|it| it.name == *name).and_then(|it| it.context.as_ref());
         let context = context.with_context(|| format!("there is no context {name:?}"))?;
@@ -73,6 +73,14 @@ impl ClusterArgs {
         // kubectl prints its own error, and the stored token may still be valid.
         _ = kubectl.status();
     }
+}
+
+/// Merges the files in `KUBECONFIG`, or reads the one in the home directory. kube would fail if any one were missing.
+fn read_default() -> Result<Kubeconfig, KubeconfigError> {
+    let listed = env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut files = env::split_paths(&listed).filter(|path| path.exists()).map(Kubeconfig::read_from);
+    let first = files.next().unwrap_or_else(Kubeconfig::read)?;
+    files.try_fold(first, |all, next| all.merge(next?))
 }
 
 fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {

@@ -25,5 +25,6 @@ pub use self::{
     installation::{Installation, cluster_uid},
     kubeconfig::ClusterArgs,
     listing::Listing,
+    throttle::WhenPaused,
     watching::{LONGEST_RETRY, PAGE, WATCH_SECONDS, watch_names, watch_one, watch_one_renewing},
 };

@@ -25,30 +25,53 @@ const OTHER_RETRIES: u32 = 2;
 /// The bounds of the gap between requests just after an overload. The longest lets 80 watches be renewed in time.
 const SHORTEST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
+/// No turn lies further ahead than this, because the turns of requests that were dropped are never given back.
+const LONGEST_QUEUE: Duration = Duration::from_secs(10);
 /// The gap halves in this time, until it is too short for a timer.
 const HALF_LIFE: Duration = Duration::from_secs(5);
 
+/// What becomes of a request that meets a pause.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WhenPaused {
+    /// It is sent after the pause, and repeated if need be. This is the default.
+    Wait,
+    /// It fails after the pause, so that what was decided before the pause is decided again.
+    WaitAndFail,
+    /// It fails at once.
+    Fail,
+}
+
+tokio::task_local!(static WHEN_PAUSED: WhenPaused);
+
+impl WhenPaused {
+    /// Applies this to every request that `work` makes.
+    pub fn during<T>(self, work: impl Future<Output = T>) -> impl Future<Output = T> {
+        WHEN_PAUSED.scope(self, work)
+    }
+}
+
 /// Returns a client that sends its requests through `inner`, and repeats those that get a `Retry-After`.
 pub fn throttled(inner: Client) -> Client {
-    let (namespace, throttle) = (inner.default_namespace().to_owned(), Arc::new(Throttle::new()));
-    let service = tower::service_fn(move |request| send(inner.clone(), throttle.clone(), request));
-    Client::new(service, namespace)
+    let (namespace, now) = (inner.default_namespace().to_owned(), Instant::now());
+    let pace = Arc::new(Mutex::new(Pace { paused_until: now, first_gap: Duration::ZERO, next_turn: now }));
+    Client::new(tower::service_fn(move |request| send(inner.clone(), pace.clone(), request)), namespace)
 }
 
 /// All waiting happens in the caller's future, so a write that the caller has dropped is never sent later.
-async fn send(client: Client, throttle: Arc<Throttle>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+async fn send(client: Client, pace: Arc<Mutex<Pace>>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
     let (head, body) = request.into_parts();
     let (body, give_up_at, mut retries) = (body.collect_bytes().await?, Instant::now() + PATIENCE, 0);
+    let when_paused = WHEN_PAUSED.try_get().unwrap_or(WhenPaused::Wait);
     loop {
-        throttle.await_turn().await;
+        await_turn(&pace, when_paused).await?;
         let attempt = timeout(ATTEMPT_TIMEOUT, client.send(Request::from_parts(head.clone(), body.clone().into())));
         let response = attempt.await.map_err(|_| format!("no answer within {ATTEMPT_TIMEOUT:?}"))??;
         let Some(retry) = Retry::asked_by(&response) else { return Ok(response) };
         let retry_at = Instant::now() + jittered(retry.after);
         if retry.is_overload {
-            throttle.pace.lock().slow_down(retry_at);
+            pace.lock().slow_down(retry_at);
         }
-        if retry_at > give_up_at {
+        if retry_at > give_up_at || when_paused == WhenPaused::Fail {
             return Ok(response);
         }
         // Even the last answer is held back, because the caller may try again at once.
@@ -56,8 +79,30 @@ async fn send(client: Client, throttle: Arc<Throttle>, request: Request<Body>) -
         retries += u32::from(!retry.is_overload);
         // A write that failed with another code may have been carried out all the same.
         let is_repeatable = response.status() == StatusCode::TOO_MANY_REQUESTS || head.method == Method::GET;
-        if !is_repeatable || retries > OTHER_RETRIES {
+        if !is_repeatable || retries > OTHER_RETRIES || when_paused != WhenPaused::Wait {
             return Ok(response);
+        }
+    }
+}
+
+/// No lock is held while waiting, because a watch's request may be left unpolled while its task makes another.
+async fn await_turn(pace: &Mutex<Pace>, when_paused: WhenPaused) -> Result<(), &'static str> {
+    loop {
+        let paused_until = pace.lock().paused_until;
+        if paused_until > Instant::now() {
+            if when_paused != WhenPaused::Fail {
+                sleep_until(paused_until).await;
+            }
+            if when_paused != WhenPaused::Wait {
+                return Err("the API server is overloaded");
+            }
+            continue;
+        }
+        // Someone is waiting for the answer to such a request, so it does not queue.
+        let Some(turn) = pace.lock().take_turn().filter(|_| when_paused != WhenPaused::Fail) else { return Ok(()) };
+        sleep_until(turn).await;
+        if pace.lock().paused_until == paused_until {
+            return Ok(());
         }
     }
 }
@@ -81,35 +126,11 @@ impl Retry {
     }
 }
 
-struct Throttle {
-    pace: Mutex<Pace>,
-    /// The time of the last request. The lock is fair, so requests leave in the order in which they came.
-    last_sent: tokio::sync::Mutex<Instant>,
-}
-
-impl Throttle {
-    fn new() -> Self {
-        let now = Instant::now();
-        Self { pace: Mutex::new(Pace { paused_until: now, first_gap: Duration::ZERO }), last_sent: now.into() }
-    }
-
-    async fn await_turn(&self) {
-        let mut last_sent = self.last_sent.lock().await;
-        loop {
-            let turn = self.pace.lock().next_after(*last_sent);
-            if turn <= Instant::now() {
-                break;
-            }
-            sleep_until(turn).await;
-        }
-        *last_sent = Instant::now();
-    }
-}
-
 struct Pace {
     paused_until: Instant,
     /// The gap between requests at the end of the pause.
     first_gap: Duration,
+    next_turn: Instant,
 }
 
 impl Pace {
@@ -118,8 +139,12 @@ impl Pace {
         if gap < Duration::from_millis(1) { Duration::ZERO } else { gap }
     }
 
-    fn next_after(&self, last_sent: Instant) -> Instant {
-        self.paused_until.max(last_sent + self.gap())
+    /// Reserves the time at which one request may be sent, or returns `None` if that is now.
+    fn take_turn(&mut self) -> Option<Instant> {
+        let (now, gap) = (Instant::now(), self.gap());
+        let turn = self.next_turn.max(now);
+        self.next_turn = (turn + gap).min(now + LONGEST_QUEUE);
+        (turn > now).then_some(turn)
     }
 
     fn slow_down(&mut self, until: Instant) {
@@ -131,6 +156,7 @@ impl Pace {
             self.first_gap = (2 * self.gap()).clamp(SHORTEST_GAP, LONGEST_GAP);
         }
         self.paused_until = self.paused_until.max(until);
+        self.next_turn = self.paused_until;
     }
 }
 
@@ -173,7 +199,8 @@ mod tests {
 
         sleep(Duration::from_secs(30)).await;
         join_all((0..50).map(|_| call(&client, "GET"))).await;
-        assert_eq!(sent.lock()[1], sent.lock()[50]);
+        let times = sent.lock().clone();
+        assert_eq!(times[1], times[50]);
     }
 
     #[tokio::test(start_paused = true)]
@@ -191,9 +218,30 @@ mod tests {
         ] {
             let ((client, sent), started) = (answering(answer), Instant::now());
             assert_eq!(call(&client, method).await, answer[0].0);
-            assert!(attempts.contains(&sent.lock().len()), "{answer:?}: {:?}", sent.lock());
+            let times = sent.lock().clone();
+            assert!(attempts.contains(&times.len()), "{answer:?}: {times:?}");
             assert!((least_seconds..=120).contains(&started.elapsed().as_secs()), "{answer:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_is_no_longer_polled_holds_up_no_other() {
+        let (client, _) = answering(&[OVERLOAD, OK]);
+        let mut parked = join_all([call(&client, "GET"), call(&client, "GET")]);
+        assert!(timeout(Duration::from_secs(1), &mut parked).await.is_err());
+        assert_eq!(timeout(Duration::from_secs(11), call(&client, "GET")).await, Ok(200));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_must_not_be_late_fails_instead() {
+        let ((client, sent), started) = (answering(&[OVERLOAD, OK]), Instant::now());
+        let get = || client.send(Request::new(Body::empty()));
+        assert_eq!(WhenPaused::Fail.during(call(&client, "GET")).await, 429);
+        assert!(WhenPaused::Fail.during(get()).await.is_err());
+        assert_eq!(started.elapsed(), Duration::ZERO);
+        assert!(WhenPaused::WaitAndFail.during(get()).await.is_err());
+        assert!(started.elapsed() >= Duration::from_secs(8));
+        assert_eq!(sent.lock().len(), 1);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,5 +1,7 @@
 //! Tests what Helm and Flux make of the chart's objects: readiness, field ownership and CRDs.
 
+use std::{path::Path, process::Command};
+
 use super::{POLICY, Pods};
 use crate::{
     fixture::{chart::*, *},
@@ -99,4 +101,21 @@ fn crds_that_are_older_than_the_binary_are_reported_until_they_are_replaced() {
 
     run_documented(&cluster.plane, "installing.md", "Upgrading", |it| it.lines().next().unwrap().into());
     eventually(message, "\"In force\"");
+}
+
+/// `helm upgrade --reuse-values` renders the new templates with the last release's defaults.
+#[test]
+fn the_chart_renders_with_the_values_of_the_last_release() {
+    let cluster = Cluster::stopped();
+    let release = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release.sh")).output().unwrap().stdout;
+    let old = Path::new(str::from_utf8(&release).unwrap().trim()).with_file_name("chart/values.yaml");
+    let chart = cluster.plane.dir().join(&cluster.namespace);
+    succeeds(Command::new("cp").arg("-r").arg(format!("{DEPLOY}/chart")).arg(&chart));
+    std::fs::copy(old, chart.join("values.yaml")).unwrap();
+    let mut helm = cluster.plane.helm();
+    helm.args(["template", "--set=agent.enabled=true,agent.config.hostname.enabled=true"]).arg(chart);
+    let output = helm.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let rendered = String::from_utf8(output.stdout).unwrap();
+    assert!(rendered.contains("containerPort: 9443") && !rendered.contains("--system-namespaces"), "{rendered}");
 }

@@ -84,7 +84,8 @@ fn on_aks_the_narrowed_webhook_is_left_as_it_is() {
     assert_eq!(cluster.get(CONFIGURATION)["metadata"]["generation"], generation);
     assert_eq!(label(&add_on.get("Service/s"), "team"), NULL);
 
-    // A requirement that only an earlier policy needed is not mistaken for the platform's.
+    // The fixture gave the policy a namespaceSelector. Once that is gone, it is not mistaken for the platform's.
+    assert!(!is_admitted(&cluster.within("default")));
     cluster.apply(POLICY, json!({"spec": yaml(SERVICES)}));
     until(|| is_admitted(&cluster.within("default")), |it| *it);
     await_message(&cluster, POLICY, narrowed);
@@ -114,7 +115,7 @@ fn on_gke_autopilot_policies_get_their_status_and_certificates_rotate() {
     let proxy = Proxy::filtering(&cluster.plane, admit_as_autopilot_does).unwrap();
     let mut run = trimtab();
     run.args(["run", "--certificate-lifetime=10s", &format!("--webhook-listen=:{}", cluster.webhook_port)]);
-    let _replica = Replica::of(&cluster.plane, run.env("KUBECONFIG", &proxy.kubeconfig)).await_ready();
+    let mut first_leader = Replica::of(&cluster.plane, run.env("KUBECONFIG", &proxy.kubeconfig)).await_ready();
 
     cluster.policy(POLICY, SERVICES);
     await_message(&cluster, POLICY, "kubernetes.io/metadata.name notin (gke-managed-cim)");
@@ -126,6 +127,24 @@ fn on_gke_autopilot_policies_get_their_status_and_certificates_rotate() {
     let first = certificate();
     until(certificate, |now| *now != first);
     until(|| is_admitted(&cluster), |it| *it);
+
+    // The next leader's first write changes nothing. Its certificate lasts, so that no rotation hides that.
+    first_leader.process.terminate().unwrap();
+    let start = || {
+        let mut run = trimtab();
+        run.args(["run", &format!("--webhook-listen=:{}", cluster.webhook_port)]).env("KUBECONFIG", &proxy.kubeconfig);
+        Replica::of(&cluster.plane, &mut run).await_ready()
+    };
+    cluster.within(OWN_NAMESPACE).delete(SECRET);
+    let mut second_leader = start();
+    let bundle = || cluster.get(CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"].clone();
+    until(
+        || (bundle(), cluster.within(OWN_NAMESPACE).get(SECRET)["data"]["ca.crt"].clone()),
+        |(ours, theirs)| ours == theirs,
+    );
+    second_leader.process.terminate().unwrap();
+    let _third_leader = start();
+    cluster.policy(POLICY, "{match: {resources: [services]}, labels: {team: green}}");
 }
 
 /// The tests on real nodes show that the API server reaches a replica on the host network.
