@@ -79,7 +79,7 @@ impl PolicySet {
         let mut retentions: Retentions = withdrawn.iter().map(|id| withdraw(id, LedgerEntry::default())).collect();
         retentions.extend(policies.iter().filter_map(|policy| match policy.meta.state {
             State::Active => Some(in_force(&policy.meta)),
-            State::Suspended | State::Unapproved | State::AwaitsLedger | State::Invalid(_) => {
+            State::Suspended | State::Unapproved | State::AwaitsLedger | State::Disabled(_) | State::Invalid(_) => {
                 Some((policy.meta.id.clone(), Retention::Hold(policy.clone())))
             }
             State::DryRun => None,

@@ -14,7 +14,13 @@ imagePullSecrets: []
 # in them. Their deletionPolicy defaults to Keep, so that an uninstall removes nothing that they have set.
 metadataPolicies: {}
 budgetPolicies: {}
+drainPolicies: {}
 nodePolicies: {}
+
+drains:
+  # If true, DrainPolicies are in force, and Trimtab gets the permission to delete Pods, which it needs in order to
+  # change a Pod's owner. An uninstall then runs a Job that gives every detached Pod back to its ReplicaSet.
+  enabled: false
 
 placement:
   # If true, Trimtab schedules Placements in place of Open Cluster Management's placement controller.

@@ -29,17 +29,15 @@ const LEDGER_IS_FULL: &str = "its keys do not fit in the ledger, which holds 1,0
     name fewer keys, or delete other policies";
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
 
-/// Waits until every kind of policy is cached. If one cannot be, the error says what to do about it.
+/// Waits until every kind of policy is cached. If one cannot be, the error says what to do about it. Some CRDs may be
+/// missing, because Helm does not install a new one in an upgrade.
 pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Result<()> {
     let mut epoch = caches.epoch();
     for resource in policies.resources() {
         loop {
             match caches.health(resource) {
-                Health::Synced => break,
+                Health::Synced | Health::Absent | Health::Unsupported => break,
                 Health::Syncing => epoch.changed().await?,
-                Health::Absent | Health::Unsupported => {
-                    bail!("the cluster has no CRD {resource}; run: trimtab crds | kubectl apply --server-side -f -")
-                }
                 Health::Forbidden => {
                     let rule = rbac_rule(resource, &BTreeSet::new());
                     bail!("may not read {resource}; add to Trimtab's ClusterRole: {rule}")
@@ -48,7 +46,12 @@ pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Res
             }
         }
     }
-    Ok(())
+    match policies.resources().next() {
+        Some(first) if !policies.resources().any(|resource| caches.is_synced(resource)) => {
+            bail!("the cluster has no CRD {first}; run: trimtab crds | kubectl apply --server-side -f -")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// What a replica that is about to lead has read from the API server.
@@ -283,7 +286,7 @@ impl PolicyTracker {
         }
         let kind = self.policies.kind_of(&meta.id)?;
         let object = self.app.inputs.caches.get(&ObjectId::new(kind.resource.clone(), "", meta.id.name()))?;
-        let mut policy = (kind.compile)(&object, &self.namespaces);
+        let mut policy = kind.compile(&object, &self.namespaces);
         policy.meta.state = state;
         Some(Arc::new(policy))
     }

@@ -9,6 +9,7 @@ mod leftovers;
 mod logging;
 mod output;
 mod plan;
+mod reattach;
 mod report;
 mod run;
 mod values;
@@ -46,6 +47,8 @@ enum Command {
     Report(report::Args),
     /// List what is left of Trimtab after an uninstall or a deleted policy, and clear it on request
     Leftovers(leftovers::Args),
+    /// Give every Pod that a DrainPolicy has detached back to its ReplicaSet
+    Reattach(reattach::Args),
     /// On each node: publish that node's facts
     #[cfg(target_os = "linux")]
     Agent(agent::Args),
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
         Command::Plan(args) => return args.run(cluster).unwrap_or_else(|error| fail(&error, plan::EXIT_ERROR)),
         Command::Report(args) => args.run(&cluster),
         Command::Leftovers(args) => args.run(&cluster),
+        Command::Reattach(args) => args.run(&cluster),
         #[cfg(target_os = "linux")]
         Command::Agent(args) => args.run(&cluster),
         Command::Crds(args) => args.run(),

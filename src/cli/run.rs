@@ -66,6 +66,9 @@ pub struct Args {
     /// Flux's root Kustomization, for the report
     #[arg(long, env = "TRIMTAB_FLUX_ROOT", value_name = "NAMESPACE/NAME", default_value = "flux-system/flux-system")]
     flux_root: FluxRoot,
+    /// Act on DrainPolicies. Trimtab then needs `delete` on Pods, which Kubernetes may ask of whoever changes a Pod's owner
+    #[arg(long, env = "TRIMTAB_DRAINS")]
+    drains: bool,
     #[command(flatten)]
     placement: PlacementArgs,
     #[command(flatten)]
@@ -101,7 +104,7 @@ impl Args {
             next_signal().await;
         };
         tokio::select! {
-            outcome = run(connection, settings, features::all(self.placement.mode()), stop.clone()) => outcome,
+            outcome = run(connection, settings, features::with(self.placement.mode(), self.drains), stop.clone()) => outcome,
             () = signals => anyhow::bail!("aborted"),
         }
     }

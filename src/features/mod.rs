@@ -1,13 +1,21 @@
 //! The features. Each has a folder of its own, and imports no other feature.
 
 pub mod budget;
+pub mod drain;
 pub mod metadata;
 pub mod node;
 pub mod placement;
 
 use crate::app::Features;
 
-/// This is the one list of features. Placements are scheduled only if there is a `hub_mode`.
+/// This is the one list of features. Placements are scheduled only if there is a `hub_mode`, and DrainPolicies are in
+/// force only with `drains`.
+pub fn with(hub_mode: Option<placement::HubMode>, drains: bool) -> Features {
+    let (drain, placement) = (drain::feature(drains), placement::feature(hub_mode));
+    Features(vec![metadata::feature(), budget::feature(), drain, node::feature(), placement])
+}
+
+/// Returns the features for a command that does not know the flags of `trimtab run`.
 pub fn all(hub_mode: Option<placement::HubMode>) -> Features {
-    Features(vec![metadata::feature(), budget::feature(), node::feature(), placement::feature(hub_mode)])
+    with(hub_mode, true)
 }

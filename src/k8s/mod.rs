@@ -14,5 +14,5 @@ pub use self::{
     label_index::{IndexKey, LabelIndex},
     object::*,
     selector::{LabelSelector, Operator, Requirement, Selector},
-    units::{Quantity, parse_duration},
+    units::{Quantity, Rounding, parse_duration, scaled},
 };

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
 /// Parses a duration in Go's syntax, such as `1h30m`. Returns `None` if it is malformed or negative.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative()).map(Duration::from)
@@ -48,6 +50,25 @@ impl Quantity {
             _ => Some(self.mantissa / power + (self.mantissa % power).signum()),
         }
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum Rounding {
+    Up,
+    Down,
+}
+
+/// Resolves a number of Pods, or a percentage of `total`. Returns `None` if the value is neither.
+pub fn scaled(value: &IntOrString, total: u32, rounding: Rounding) -> Option<u32> {
+    let hundredths = match value {
+        IntOrString::Int(pods) => return u32::try_from(*pods).ok(),
+        IntOrString::String(text) => u64::from(text.strip_suffix('%')?.parse::<u32>().ok()?) * u64::from(total),
+    };
+    let pods = match rounding {
+        Rounding::Up => hundredths.div_ceil(100),
+        Rounding::Down => hundredths / 100,
+    };
+    Some(pods.try_into().unwrap_or(u32::MAX))
 }
 
 #[cfg(test)]

@@ -134,9 +134,9 @@ impl Ledger {
         withdrawn.map(|(id, _)| id.clone()).collect()
     }
 
-    /// Whether the policy's entry names all that `names` does.
+    /// Whether the policy's entry names all that `names` does. A policy that names no resource needs no entry.
     pub fn covers(&self, id: &PolicyId, names: &LedgerEntry) -> bool {
-        self.0.get(id).is_some_and(|entry| entry.covers(names))
+        names.resources.is_empty() || self.0.get(id).is_some_and(|entry| entry.covers(names))
     }
 
     /// Adds these names to the policy's entry. Returns false, and adds none, if the ledger could then not be stored.
@@ -157,7 +157,7 @@ impl Ledger {
     /// Adds what the policy names, and updates its deletion policy. A policy that is not in force sets no key, so
     /// its keys are not added.
     pub fn add_policy(&mut self, policy: &PolicyMeta) {
-        if policy.is_active() {
+        if policy.is_active() && !policy.resources.is_empty() {
             self.0.entry(policy.id.clone()).or_default().add(&policy.resources, &policy.keys);
         }
         if let Some(entry) = self.0.get_mut(&policy.id) {

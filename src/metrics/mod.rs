@@ -42,6 +42,19 @@ pub enum ReviewOutcome {
 /// These are the label values of the variants, in order.
 const REVIEW_OUTCOMES: [&str; 5] = ["patched", "unchanged", "malformed", "shed", "denied"];
 
+/// What the webhook answered to an eviction.
+#[derive(Clone, Copy)]
+pub enum EvictionOutcome {
+    Passed,
+    Delayed,
+    Replaced,
+    TimedOut,
+    Unprotected,
+}
+
+/// These are the label values of the variants, in order.
+const EVICTION_OUTCOMES: [&str; 5] = ["passed", "delayed", "replaced", "timed_out", "unprotected"];
+
 /// Where an API call failed, other than in a repair.
 #[derive(Clone, Copy)]
 pub enum Source {
@@ -61,6 +74,9 @@ pub struct Metrics {
     registry: Registry,
     admissions: [Counter; REVIEW_OUTCOMES.len()],
     admission_duration: Histogram,
+    evictions: [Counter; EVICTION_OUTCOMES.len()],
+    pub detached_pods: Gauge,
+    pub overdue_detached_pods: Gauge,
     errors: [Counter; SOURCES.len()],
     repairs: Family<Labels<2>, Counter>,
     queue_depth: Family<Labels<1>, Gauge>,
@@ -104,6 +120,7 @@ impl Default for Metrics {
         r.register("admission_duration_seconds", "From a review's header to its answer", admission_duration.clone());
         let scheduling_duration = Histogram::new(exponential_buckets(0.0001, 10.0, 6));
         r.register("scheduling_duration_seconds", "Time to decide one Placement", scheduling_duration.clone());
+        let evictions: Family<Labels<1>, Counter> = add(r, "evictions", "Attempts to evict a Pod that were reviewed");
         let errors: Family<Labels<1>, Counter> = add(r, "errors", "Failures other than those of repairs");
         let (report, holds) = (GaugeSet::default(), GaugeSet::default());
         r.register_collector(Box::new(report.clone()));
@@ -114,6 +131,9 @@ impl Default for Metrics {
             admissions: REVIEW_OUTCOMES.map(|outcome| admissions.get_or_create_owned(&[("outcome", outcome)])),
             admission_duration,
             scheduling_duration,
+            evictions: EVICTION_OUTCOMES.map(|outcome| evictions.get_or_create_owned(&[("outcome", outcome)])),
+            detached_pods: add(r, "detached_pods", "Pods that are detached from their ReplicaSets for a drain"),
+            overdue_detached_pods: add(r, "overdue_detached_pods", "Detached Pods that should have been reattached"),
             errors: SOURCES.map(|source| errors.get_or_create_owned(&[("source", source)])),
             repairs: add(r, "repairs", "Background writes attempted"),
             queue_depth: add(r, "queue_depth", "Objects waiting to be reconciled or written"),
@@ -138,6 +158,10 @@ impl Metrics {
     /// Counts a caller that did not know the webhook's path. It adds nothing to the reviews' durations.
     pub fn count_denied(&self) {
         self.admissions[ReviewOutcome::Denied as usize].inc();
+    }
+
+    pub fn count_eviction(&self, outcome: EvictionOutcome) {
+        self.evictions[outcome as usize].inc();
     }
 
     pub fn count_error(&self, source: Source) {

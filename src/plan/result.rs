@@ -85,7 +85,7 @@ impl Plan {
         let mut policies = Vec::new();
         for meta in input.policy_set.policies.metas() {
             let state = match &meta.state {
-                State::Active | State::Unapproved | State::AwaitsLedger => "Active",
+                State::Active | State::Unapproved | State::AwaitsLedger | State::Disabled(_) => "Active",
                 State::DryRun => "DryRun",
                 State::Suspended => "Suspended",
                 State::Invalid(why) => {

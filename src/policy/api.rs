@@ -54,7 +54,7 @@ pub struct Match {
     pub percent: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Controls {
     /// Of two policies, the higher wins a key or a workload; then the name that sorts first.

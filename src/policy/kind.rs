@@ -32,7 +32,7 @@ pub trait Rules: Sized + Send + Sync + 'static {
     const CREATES: Option<Created> = None;
 
     /// Returns the fields that every kind of policy has.
-    fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy);
+    fn common(spec: &Self::Spec) -> (Controls, DeletionPolicy);
 
     /// Compiles the spec, and fills in the scope, resources, keys and needs of `meta`. The needs are then cached.
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid>;
@@ -61,8 +61,9 @@ pub struct PolicyKind {
     pub evidence: &'static [&'static str],
     pub creates: Option<Created>,
     pub crd: fn() -> CustomResourceDefinition,
-    pub compile: fn(&Object, &SystemNamespaces) -> Policy,
     pub watch: fn(&mut Watches, &BTreeSet<ResourceName>, bool, Needs),
+    compile: fn(&Object, &SystemNamespaces) -> Policy,
+    disabled_because: Option<&'static str>,
 }
 
 impl PolicyKind {
@@ -76,7 +77,21 @@ impl PolicyKind {
             crd: api::crd::<R::Api>,
             compile: compile::<R>,
             watch: R::watch,
+            disabled_because: None,
         }
+    }
+
+    /// With a `reason`, no policy of this kind comes into force, and each one's status gives that reason.
+    pub fn disabled_because(self, reason: Option<&'static str>) -> Self {
+        Self { disabled_because: reason, ..self }
+    }
+
+    pub fn compile(&self, object: &Object, namespaces: &SystemNamespaces) -> Policy {
+        let mut policy = (self.compile)(object, namespaces);
+        if let Some(reason) = self.disabled_because.filter(|_| policy.meta.is_active()) {
+            policy.meta.state = State::Disabled(reason);
+        }
+        policy
     }
 }
 
@@ -87,7 +102,7 @@ fn compile<R: Rules>(object: &Object, namespaces: &SystemNamespaces) -> Policy {
         spec: Spec,
     }
     let spec = object.fields::<Manifest<R::Spec>>().map(|manifest| manifest.spec);
-    let unreadable = (&Controls::default(), DeletionPolicy::Keep);
+    let unreadable = (Controls::default(), DeletionPolicy::Keep);
     let (controls, deletion) = spec.as_ref().map_or(unreadable, R::common);
     let mut meta = PolicyMeta {
         id: PolicyId::of::<R::Api>(&object.id.name),

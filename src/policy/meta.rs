@@ -56,6 +56,8 @@ pub enum State {
     Unapproved,
     /// The policy acts as if suspended until the stored ledger names its keys and resources.
     AwaitsLedger,
+    /// Trimtab was started without what this kind of policy needs. The text says how to change that.
+    Disabled(&'static str),
     Invalid(Invalid),
 }
 

@@ -80,7 +80,7 @@ impl Policies {
     /// counts as approved.
     pub fn replace(&mut self, object: &Object, namespaces: &SystemNamespaces) -> Option<&PolicyMeta> {
         let kind = self.kinds().find(|kind| kind.resource == object.id.resource)?;
-        let mut policy = (kind.compile)(object, namespaces);
+        let mut policy = kind.compile(object, namespaces);
         if policy.meta.state == State::Unapproved {
             policy.meta.state = State::Active;
         }
@@ -93,7 +93,7 @@ impl Policies {
     /// object is a policy, and its spec, its approval or the refusals in its status have changed.
     pub fn update(&mut self, object: &ObjectId, version: Option<&Object>, namespaces: &SystemNamespaces) -> bool {
         let Some(kind) = self.kinds().find(|kind| kind.resource == object.resource) else { return false };
-        let (id, compile) = (PolicyId::new(&kind.name, &object.name), kind.compile);
+        let (id, kind) = (PolicyId::new(&kind.name, &object.name), kind.clone());
         let refusals = version.map(|it| PolicyStatus::of(it).refusals).unwrap_or_default();
         let has_other_refusals = self.refusals.remove(&id).unwrap_or_default() != refusals;
         if !refusals.is_empty() {
@@ -104,7 +104,7 @@ impl Policies {
         if known.map(|it| (&it.uid, it.generation)) == version.map(|it| (&it.uid, it.generation)) && !is_now_approved {
             return has_other_refusals;
         }
-        self.put(&id, version.map(|version| Arc::new(compile(version, namespaces))));
+        self.put(&id, version.map(|version| Arc::new(kind.compile(version, namespaces))));
         true
     }
 

@@ -86,6 +86,7 @@ pub fn status(policy: &PolicyMeta, observed: &Observed, previous: &PolicyStatus,
     };
     let ready = match (&policy.state, &observed.stalls[..]) {
         (State::Invalid(invalid), _) => ConditionValue::new(false, "Invalid", invalid.to_string()),
+        (State::Disabled(reason), _) => ConditionValue::new(false, "Disabled", *reason),
         (_, stalls @ [first, ..]) => {
             let messages: Vec<_> = stalls.iter().map(|stall| stall.message.as_str()).collect();
             ConditionValue::new(false, first.reason, messages.join("; "))

@@ -74,6 +74,10 @@ impl<'a> Target<'a> {
                 _ => {}
             },
             (Some(_), controller) => target.workload = controller.clone(),
+            // A Pod that is detached for a drain still belongs to its Deployment.
+            (None, _) if owner.is("apps", "Deployment") => {
+                target.workload = find_owner(ResourceName::DEPLOYMENTS, owner)
+            }
             (None, _) => {}
         }
         target

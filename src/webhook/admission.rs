@@ -41,6 +41,9 @@ impl Admission {
         };
         let span = debug_span!("review", object = field::Empty, policy = field::Empty);
         let answer = self.answer(&request, &span).instrument(span.clone()).await.unwrap_or_default();
+        if let Some(reason) = &answer.retry_because {
+            return Ok((ReviewOutcome::Unchanged, request.ask_to_retry(reason)));
+        }
         let outcome = if answer.operations.is_empty() { ReviewOutcome::Unchanged } else { ReviewOutcome::Patched };
         Ok((outcome, request.respond(&answer.operations, answer.warnings)?))
     }
@@ -69,6 +72,7 @@ impl Admission {
             object: &object,
             stored: stored.as_ref(),
             by_kubelet: request.is_by_a_kubelet(),
+            is_dry_run: request.dry_run == Some(true),
             policy_set: &policy_set,
             caches: &self.caches,
             lookup: Lookup::new(&self.client, &self.caches),

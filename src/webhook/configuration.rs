@@ -55,6 +55,7 @@ pub struct ClientConfig<'a> {
 #[derive(Default)]
 struct MergedRule {
     operations: BTreeSet<&'static str>,
+    has_side_effects: bool,
     namespace_selectors: BTreeSet<Selector>,
     object_selectors: BTreeSet<Selector>,
 }
@@ -90,12 +91,15 @@ impl ClientConfig<'_> {
         for rule in rules {
             let merged = merged_rules.entry(rule.resource).or_default();
             merged.operations.extend(rule.operations);
+            merged.has_side_effects |= rule.has_side_effects;
             merged.namespace_selectors.insert(rule.namespace_selector);
             merged.object_selectors.insert(rule.object_selector);
         }
         // An operation on a resource is in one entry only, so that no write is reviewed twice.
-        let mut groups = BTreeMap::<(bool, Selector, Writers), Vec<EntryRule>>::new();
-        for (resource, MergedRule { operations, namespace_selectors, object_selectors }) in &merged_rules {
+        let mut groups = BTreeMap::<(bool, bool, Selector, Writers), Vec<EntryRule>>::new();
+        for (resource, MergedRule { operations, has_side_effects, namespace_selectors, object_selectors }) in
+            &merged_rules
+        {
             let Some(version) = version(resource).filter(|_| !EXCLUDED_RESOURCES.contains(&resource.as_str())) else {
                 continue;
             };
@@ -108,17 +112,21 @@ impl ClientConfig<'_> {
             for (writers, operations) in [(Writers::MayBeTrimtab, by_anyone), (Writers::OnlyOthers, by_others)] {
                 if !operations.is_empty() {
                     let rule = EntryRule { resource, version: version.clone(), operations, object_selectors };
-                    groups.entry((is_own, common_selector(namespace_selectors), writers)).or_default().push(rule);
+                    let group = (*has_side_effects, is_own, common_selector(namespace_selectors), writers);
+                    groups.entry(group).or_default().push(rule);
                 }
             }
         }
-        let entries = groups.iter().zip(2..).map(|(((_, namespaces, writers), rules), number)| {
+        let entries = groups.iter().zip(2..).map(|(((has_side_effects, _, namespaces, writers), rules), number)| {
             let mut entry = self.entry(&format!("defaults-{number}"), self.path, &live[0]);
             let outside = Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, self.system_namespaces);
             let objects = common_selector(rules.iter().flat_map(|rule| rule.object_selectors));
             entry["namespaceSelector"] = json!(LabelSelector::from(&namespaces.and([outside])));
             entry["objectSelector"] = json!(LabelSelector::from(&objects));
             entry["rules"] = rules.iter().map(EntryRule::json).collect();
+            if *has_side_effects {
+                entry["sideEffects"] = "NoneOnDryRun".into();
+            }
             let conditions = match_conditions(*writers, rules, &objects);
             // The API server drops an empty list, so an entry with one would never compare equal to the stored entry.
             if !conditions.is_empty() {

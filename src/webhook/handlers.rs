@@ -34,6 +34,8 @@ pub struct Rule {
     /// A subresource is written as in RBAC, such as `pods/eviction`.
     pub resource: ResourceName,
     pub operations: &'static [&'static str],
+    /// Whether a review that is not a dry run may write to the cluster.
+    pub has_side_effects: bool,
     pub namespace_selector: Selector,
     pub object_selector: Selector,
 }
@@ -42,7 +44,8 @@ impl Rule {
     /// Asks for every create and update of the resource.
     pub fn for_writes(resource: impl Into<ResourceName>) -> Self {
         let (namespace_selector, object_selector) = Default::default();
-        Self { resource: resource.into(), operations: &["CREATE", "UPDATE"], namespace_selector, object_selector }
+        let (resource, operations) = (resource.into(), &["CREATE", "UPDATE"]);
+        Self { resource, operations, has_side_effects: false, namespace_selector, object_selector }
     }
 }
 
@@ -52,6 +55,7 @@ pub struct Review<'a> {
     /// On an update, this is the object as it is stored now.
     pub stored: Option<&'a Object>,
     pub by_kubelet: bool,
+    pub is_dry_run: bool,
     /// About how much room the object takes in etcd.
     pub bytes: usize,
     /// The same for `stored`, or 0 on a create.
@@ -69,6 +73,8 @@ pub struct Mutation {
     pub edits: Edits,
     pub operations: Vec<PatchOperation>,
     pub warnings: Vec<String>,
+    /// If this is set, the request is refused with 429, which tells the client to try again.
+    pub retry_because: Option<String>,
     /// Each `Pending` finding describes a change that the operations make, and is logged. None reaches a status.
     pub findings: Vec<Finding>,
 }

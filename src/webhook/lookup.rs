@@ -50,6 +50,11 @@ impl<'a> Lookup<'a> {
         }
     }
 
+    /// Fetches the object even if it is cached. Only if that fails does it return the cached version.
+    pub async fn latest(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        timeout_at(self.deadline, self.fetch(id)).await.ok().flatten().or_else(|| self.caches.get(id))
+    }
+
     async fn fetch(&self, id: &ObjectId) -> Option<Arc<Object>> {
         let kind = self.caches.kind(&id.resource).filter(|_| self.caches.health(&id.resource) != Health::Forbidden)?;
         let keep = self.caches.need(&id.resource)?.paths;

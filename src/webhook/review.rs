@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::PatchOperation;
 use serde::{Deserialize, de::Error};
+use serde_json::json;
 
 use crate::k8s::{CONTROLLER_MANAGER, Kind, Manifest, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName};
 
@@ -98,6 +99,14 @@ impl<O> Request<O> {
 
     pub fn is_by_a_kubelet(&self) -> bool {
         self.user_info.iter().flat_map(|user| user.groups.iter().flatten()).any(|group| group == "system:nodes")
+    }
+
+    /// Returns the JSON of an AdmissionReview that refuses the request as a disruption budget would. Any other code would
+    /// end a `kubectl drain`, and with `retryAfterSeconds` it would retry without showing the reason.
+    pub fn ask_to_retry(&self, reason: &str) -> String {
+        let status = json!({"code": 429, "reason": "TooManyRequests", "message": reason});
+        let response = json!({"uid": self.uid, "allowed": false, "status": status});
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string()
     }
 
     /// Returns the JSON of an AdmissionReview that allows the request, with this patch and these warnings.

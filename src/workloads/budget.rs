@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::workload::WorkloadKind;
 use crate::{
-    k8s::{Object, ObjectId, Owner, Paths, Selector},
+    k8s::{Object, ObjectId, Owner, Paths, Rounding, Selector, scaled},
     policy::PolicyId,
 };
 
@@ -42,6 +42,17 @@ pub struct BudgetSpec {
     pub min_available: Option<IntOrString>,
     pub max_unavailable: Option<IntOrString>,
     pub unhealthy_pod_eviction_policy: Option<String>,
+}
+
+impl BudgetSpec {
+    /// Returns how many of this many Pods must stay healthy, or `None` if the budget has no valid limit.
+    pub fn min_healthy(&self, pods: u32) -> Option<u32> {
+        match (&self.min_available, &self.max_unavailable) {
+            (_, Some(unavailable)) => Some(pods.saturating_sub(scaled(unavailable, pods, Rounding::Up)?)),
+            (Some(available), None) => scaled(available, pods, Rounding::Up),
+            (None, None) => None,
+        }
+    }
 }
 
 /// Who created a budget, and for which workload.

@@ -176,9 +176,10 @@ impl Index {
             affected.push(workload.clone());
             affected.extend(self.under_unadopted_budgets_of(workload));
         }
-        let selectors = [old, new].map(|budget| budget.filter(|it| !it.is_ours())?.spec.selector.clone());
-        if selectors[0] != selectors[1] {
-            affected.extend(selectors.iter().flatten().flat_map(|it| self.affected_by_selector(&id.namespace, it)));
+        let [old, new] = [&old, &new].map(|budget| budget.as_ref().map(|it| (it.is_ours(), &it.spec)));
+        if old != new {
+            let selectors = old.into_iter().chain(new).flat_map(|(_, spec)| &spec.selector);
+            affected.extend(selectors.flat_map(|selector| self.affected_by_selector(&id.namespace, selector)));
         }
         affected
     }
@@ -250,6 +251,17 @@ impl Index {
     /// Lists the budgets that select these Pods and are not Trimtab's.
     pub fn others_budgets_over<'a>(&'a self, group: &'a PodGroup) -> impl Iterator<Item = &'a Arc<Budget>> {
         budgets_over(&self.budget_index, group)
+    }
+
+    /// Lists all budgets that select these Pods.
+    pub fn budgets_over<'a>(&'a self, group: &'a PodGroup) -> impl Iterator<Item = &'a Arc<Budget>> {
+        self.others_budgets_over(group).chain(budgets_over(&self.own_budget_index, group))
+    }
+
+    /// Adds up the replicas of the workloads whose templates the selector matches.
+    pub fn replicas_under(&self, namespace: &str, selector: &Selector) -> u32 {
+        let templates = self.selected_by(namespace, selector).filter(|group| group.is_a_template());
+        templates.filter_map(|template| self.parent(template)).map(|it| it.replicas).fold(0, u32::saturating_add)
     }
 
     /// Lists the budgets that Trimtab or pdb-controller created for the workload.

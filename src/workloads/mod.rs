@@ -3,6 +3,7 @@
 mod budget;
 mod eviction;
 mod index;
+mod pod;
 mod workload;
 
 pub use self::{
@@ -11,6 +12,7 @@ pub use self::{
     },
     eviction::{BudgetState, DrainOutcome, EVICTION_POD_PATHS, Evictions},
     index::Index,
+    pod::{POD_PATHS, PodState},
     workload::{
         PARENT_HASH_LABEL, PodGroup, PodSource, UNKNOWN_VALUE, WORKLOAD_PATHS, Workload, WorkloadKind,
         WorkloadManifest, parent_hash, pods_of,

@@ -135,3 +135,14 @@ groups:
         annotations:
           summary: A source of facts is failing on {{ $value }} Nodes, so their labels may be out of date.
           description: Run `trimtab report` or `kubectl get nodefacts`, which name each Node and the cause.
+
+      - alert: TrimtabPodStaysDetached
+        expr: max(trimtab_overdue_detached_pods{job="trimtab"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Trimtab cannot give {{ $value }} detached Pods back to their ReplicaSets.
+          description: >-
+            No rollout replaces such a Pod. The leader's log names each one and the error. Run
+            `trimtab reattach` with your own permissions, or delete the Pods.

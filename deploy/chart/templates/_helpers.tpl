@@ -15,3 +15,9 @@ app.kubernetes.io/component: controller
 {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
 {{- end }}
 {{- end }}
+
+{{/* The user is left to the image, because OpenShift refuses a pod that names one. */}}
+{{- define "trimtab.podSecurityContext" -}}
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml }}
+{{- end }}

@@ -29,9 +29,7 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- /* The user is left to the image, because OpenShift refuses a pod that names one. */}}
-      {{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-      securityContext: {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
+      securityContext: {{- include "trimtab.podSecurityContext" . | nindent 8 }}
       topologySpreadConstraints:
         - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
@@ -73,6 +71,9 @@ spec:
             {{- end }}
             {{- if .Values.tls.clientCA }}
             - --client-ca=/etc/trimtab/client-ca/ca.crt
+            {{- end }}
+            {{- if (.Values.drains).enabled }}
+            - --drains
             {{- end }}
             {{- if .Values.placement.enabled }}
             - --placement{{ if .Values.placement.alone }}-alone{{ end }}

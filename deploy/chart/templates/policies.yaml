@@ -1,4 +1,4 @@
-{{- $kinds := dict "MetadataPolicy" .Values.metadataPolicies "BudgetPolicy" .Values.budgetPolicies "NodePolicy" .Values.nodePolicies }}
+{{- $kinds := dict "MetadataPolicy" .Values.metadataPolicies "BudgetPolicy" .Values.budgetPolicies "DrainPolicy" .Values.drainPolicies "NodePolicy" .Values.nodePolicies }}
 {{- range $kind, $policies := $kinds }}
 {{- range $name, $spec := $policies }}
 {{- /* A later values file can remove a policy by setting its spec to null. */}}
@@ -9,7 +9,8 @@ kind: {{ $kind }}
 metadata:
   name: {{ quote $name }}
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
-spec: {{- set (deepCopy $spec) "deletionPolicy" ($spec.deletionPolicy | default "Keep") | toYaml | nindent 2 }}
+{{- $keep := ternary dict (dict "deletionPolicy" ($spec.deletionPolicy | default "Keep")) (eq $kind "DrainPolicy") }}
+spec: {{- mergeOverwrite (deepCopy $spec) $keep | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -203,7 +203,8 @@ impl<'a> UserBudget<'a> {
         // A workload's replicas count only if the budget selects all of its Pods, and not just some, such as a
         // primary.
         let is_whole = |workload: &&&Workload| self.selected.contains(&&*workload.template);
-        let replicas = self.workloads.iter().filter(is_whole).map(|workload| u64::from(workload.replicas)).sum();
+        let replicas =
+            self.workloads.iter().filter(is_whole).map(|workload| workload.replicas).fold(0, u32::saturating_add);
         if allows_no_eviction(spec, replicas) {
             mistakes.push("allows no eviction, so it would block every drain".into());
         }
@@ -225,15 +226,8 @@ impl<'a> UserBudget<'a> {
 }
 
 /// `replicas` is the number of Pods that the budget selects, or zero if that is not known.
-fn allows_no_eviction(spec: &BudgetSpec, replicas: u64) -> bool {
-    let percent = |text: &str| text.strip_suffix('%')?.parse::<u64>().ok().filter(|percent| *percent <= 100);
-    match (&spec.min_available, &spec.max_unavailable) {
-        (None, None) => true,
-        (_, Some(IntOrString::Int(pods))) => *pods == 0,
-        (_, Some(IntOrString::String(text))) => percent(text) == Some(0),
-        (Some(IntOrString::Int(pods)), None) => replicas > 0 && u64::try_from(*pods).is_ok_and(|pods| pods >= replicas),
-        // Kubernetes rounds a percentage up, so that 75% of 3 is 3.
-        (Some(IntOrString::String(text)), None) => percent(text)
-            .is_some_and(|percent| percent == 100 || replicas > 0 && (percent * replicas).div_ceil(100) >= replicas),
-    }
+fn allows_no_eviction(spec: &BudgetSpec, replicas: u32) -> bool {
+    let pods = if replicas == 0 { u32::MAX } else { replicas };
+    let has_no_limit = spec.min_available.is_none() && spec.max_unavailable.is_none();
+    has_no_limit || spec.min_healthy(pods).is_some_and(|needed| needed >= pods)
 }

@@ -24,8 +24,8 @@ impl Rules for MetadataRules {
     type Api = MetadataPolicy;
     type Spec = MetadataPolicySpec;
 
-    fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy) {
-        (&spec.controls, spec.deletion_policy)
+    fn common(spec: &Self::Spec) -> (Controls, DeletionPolicy) {
+        (spec.controls, spec.deletion_policy)
     }
 
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid> {

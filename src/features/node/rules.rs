@@ -53,8 +53,8 @@ impl Rules for NodeRules {
     type Api = NodePolicy;
     type Spec = NodePolicySpec;
 
-    fn common(spec: &Self::Spec) -> (&Controls, DeletionPolicy) {
-        (&spec.controls, spec.deletion_policy)
+    fn common(spec: &Self::Spec) -> (Controls, DeletionPolicy) {
+        (spec.controls, spec.deletion_policy)
     }
 
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid> {

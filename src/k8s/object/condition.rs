@@ -56,6 +56,8 @@ pub struct ObservedCondition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    #[serde(rename = "lastTransitionTime")]
+    pub since: Option<Timestamp>,
 }
 
 impl Conditions {

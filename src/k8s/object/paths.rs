@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::json::Members;
@@ -11,7 +12,7 @@ use super::json::Members;
 pub enum Paths {
     /// The value at this path is included, with everything below it.
     Whole,
-    /// Only these members of the value are included.
+    /// Only these members of the value are included. Of a list of conditions, `type=Ready` names one.
     Within(BTreeMap<String, Paths>),
 }
 
@@ -107,6 +108,9 @@ impl Paths {
                 Some(below @ Self::Within(_)) if value.get().starts_with('{') => {
                     kept.insert(name, Cow::Owned(below.keep_of(value)?))
                 }
+                Some(Self::Within(names)) if value.get().starts_with('[') && are_types(names) => {
+                    kept.insert(name, Cow::Owned(keep_types(names, value)?))
+                }
                 Some(_) => kept.insert(name, Cow::Borrowed(value)),
                 None => None,
             };
@@ -120,6 +124,23 @@ impl Paths {
     }
 }
 
+const TYPE_PREFIX: &str = "type=";
+
+fn are_types(names: &BTreeMap<String, Paths>) -> bool {
+    !names.is_empty() && names.keys().all(|name| name.starts_with(TYPE_PREFIX))
+}
+
+fn keep_types(names: &BTreeMap<String, Paths>, list: &RawValue) -> serde_json::Result<Box<RawValue>> {
+    #[derive(Deserialize)]
+    struct Item<'a> {
+        r#type: &'a str,
+    }
+    let mut items: Vec<&RawValue> = serde_json::from_str(list.get())?;
+    let is_named = |item: Item| names.keys().any(|name| name.strip_prefix(TYPE_PREFIX) == Some(item.r#type));
+    items.retain(|item| serde_json::from_str(item.get()).is_ok_and(is_named));
+    to_raw_value(&items)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -131,6 +152,15 @@ mod tests {
         assert!(!replicas.covers(&spec));
         assert!(!replicas.covers(&Paths::of(&["spec.paused"])));
         assert_eq!(Paths::of(&["spec.replicas", "spec", "spec.paused"]), spec);
+    }
+
+    #[test]
+    fn one_condition_can_be_kept_alone_unless_someone_else_reads_the_list() {
+        let status = RawValue::from_string(r#"{"conditions":[{"type":"A"},{"type":"Ready","x":1},7]}"#.into()).unwrap();
+        let kept = |paths: &[&str]| Paths::of(paths).keep_of(&status).unwrap().to_string();
+        assert_eq!(kept(&["conditions.type=Ready"]), r#"{"conditions":[{"type":"Ready","x":1}]}"#);
+        assert_eq!(kept(&["conditions.type=Ready", "conditions"]), status.get());
+        assert_eq!(kept(&["conditions.type=Ready", "conditions.0"]), status.get());
     }
 
     #[test]

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    k8s::{Object, Objects},
+    k8s::{Health, Object, Objects},
     metrics::Gauges,
     policy::{PolicyId, api::PolicyStatus},
     report::{List, ReportContext, Section, SectionStatus, Table, Text, Tone, View},
@@ -52,8 +52,11 @@ impl Section for PoliciesSection {
     async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<PolicyRows>> {
         let objects = context.policy_set.policies.resources().flat_map(|resource| context.inputs.caches.all(resource));
         let policies = Vec::from_iter(objects.map(|object| row(&object)));
-        let unread =
-            context.policy_set.policies.resources().find(|resource| !context.inputs.caches.is_synced(resource));
+        let unread = context
+            .policy_set
+            .policies
+            .resources()
+            .find(|it| !matches!(context.inputs.caches.health(it), Health::Synced | Health::Absent));
         let ready = policies.iter().filter(|policy| policy.ready).count();
         let error = unread.map(|resource| anyhow!("cannot read {resource}"));
         Ok(SectionStatus::new(PolicyRows { ready, list: policies.into_iter().collect() }, error.as_ref()))

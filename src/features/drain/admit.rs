@@ -1,0 +1,142 @@
+//! The webhook's part in a surge: it makes an eviction wait, and notes on the Pod that it was asked for.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, api::Patch};
+use parking_lot::{Mutex, RwLock};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::{
+    decide::{Answer, Context, NodeState, OPT_OUT},
+    records::{REQUESTED, Request},
+    rules::{DrainRules, has_policies},
+};
+use crate::{
+    k8s::{Error, EventType, NewEvent, Object, ObjectId, Paths, ResourceName, events, timed, writer},
+    metrics::{EvictionOutcome, Metrics},
+    policy_set::PolicySet,
+    webhook::{Mutator, Review, Rule},
+    workloads::{Index, PodState},
+};
+
+const EVICTIONS: &str = "pods/eviction";
+/// A review waits this long for its note to be written. With the fetches before it, that is within the API server's 2 s.
+const NOTE_TIMEOUT: Duration = Duration::from_millis(700);
+/// The time of an eviction that could not be noted is remembered for this long, which is twice the longest timeout.
+const REMEMBER_FOR: Duration = Duration::from_secs(2 * 3600);
+
+pub struct EvictionMutator {
+    client: Client,
+    metrics: Arc<Metrics>,
+    index: Arc<RwLock<Index>>,
+    /// When each eviction whose note could not be written was first asked for, by the Pod's uid. Without this, its
+    /// timeout would start again with every attempt.
+    unnoted: Mutex<HashMap<Arc<str>, Timestamp>>,
+}
+
+impl Mutator for EvictionMutator {
+    fn rules(&self, policy_set: &PolicySet) -> Vec<Rule> {
+        let in_force = policy_set.policies.of::<DrainRules>().filter(|(policy, _)| policy.is_active());
+        let rules = in_force.map(|(policy, _)| Rule {
+            operations: &["CREATE"],
+            has_side_effects: true,
+            namespace_selector: policy.scope.namespace_selector.clone(),
+            ..Rule::for_writes(EVICTIONS)
+        });
+        rules.collect()
+    }
+
+    fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>> {
+        (*resource == EVICTIONS && has_policies(&policy_set.policies)).then(|| Paths::of(&["deleteOptions"]).into())
+    }
+
+    fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            // `kubectl drain --dry-run=server` says so only in the Eviction's own options.
+            let options = review.object.fields::<Value>().unwrap_or_default();
+            if !review.is_dry_run && options["deleteOptions"]["dryRun"][0].is_null() {
+                let outcome = self.review(review).await;
+                self.metrics.count_eviction(outcome);
+            }
+        })
+    }
+}
+
+impl EvictionMutator {
+    pub fn new(client: Client, metrics: Arc<Metrics>, index: Arc<RwLock<Index>>) -> Self {
+        Self { client, metrics, index, unnoted: Mutex::default() }
+    }
+
+    async fn review(&self, review: &mut Review<'_>) -> EvictionOutcome {
+        // A drain evicts right after it has cordoned, so the caches may not show that yet.
+        let id = review.object.id.beside(ResourceName::PODS, &review.object.id.name);
+        let Some(pod) = review.lookup.latest(&id).await else { return EvictionOutcome::Passed };
+        let Some(node) = PodState::of(&pod).node else { return EvictionOutcome::Passed };
+        let node = NodeState::of(review.lookup.latest(&ObjectId::new(ResourceName::NODES, "", &node)).await.as_deref());
+
+        let (policies, now) = (&review.policy_set.policies, Timestamp::now());
+        let asked_at = self.unnoted.lock().get(&pod.uid).copied().unwrap_or(now);
+        let answer =
+            Context { policies, index: &self.index.read(), objects: review.caches, now }.answer(&pod, node, asked_at);
+        let name = &pod.id.name;
+        match answer {
+            Answer::Pass => EvictionOutcome::Passed,
+            Answer::Replaced => EvictionOutcome::Replaced,
+            Answer::Unprotected(deployment, why) => {
+                self.warn(deployment, "NotSurged", format!("The eviction of Pod {name} does not wait, because {why}"));
+                EvictionOutcome::Unprotected
+            }
+            Answer::TimedOut(deployment) => {
+                let note = format!(
+                    "The eviction of Pod {name} waits no longer, although no replacement is available. If a second Pod \
+                    can never become ready beside the first, annotate the Deployment with {OPT_OUT}: \"false\""
+                );
+                self.warn(deployment, "SurgeTimedOut", note);
+                EvictionOutcome::TimedOut
+            }
+            Answer::Wait { note: Some(request), .. } if !self.note(&pod, request).await => EvictionOutcome::Unprotected,
+            Answer::Wait { until, .. } => {
+                let seconds = until.duration_since(now).as_secs() + 1;
+                review.response.retry_because = Some(format!(
+                    "waiting for a replacement of Pod {name} to become available, for at most {seconds}s"
+                ));
+                EvictionOutcome::Delayed
+            }
+        }
+    }
+
+    /// Returns false if the note is refused. No surge would follow then, so there is nothing to wait for.
+    async fn note(&self, pod: &Object, request: Request) -> bool {
+        let annotations = json!({REQUESTED: serde_json::to_string(&request).unwrap_or_default()});
+        let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));
+        let (api, id) = (Api::<Pod>::namespaced(self.client.clone(), &pod.id.namespace), pod.id.clone());
+        // The write goes on after the review has stopped waiting for it.
+        let write =
+            tokio::spawn(async move { timed(api.patch_metadata(&id.name, &writer::own_params(), &patch)).await });
+        let outcome = timeout(NOTE_TIMEOUT, write).await.ok().and_then(Result::ok);
+        let mut unnoted = self.unnoted.lock();
+        unnoted.retain(|uid, at| *uid != pod.uid && *at + REMEMBER_FOR > request.at);
+        match outcome {
+            Some(Ok(_)) => true,
+            None | Some(Err(Error::Unavailable(_))) => {
+                unnoted.insert(pod.uid.clone(), request.at);
+                true
+            }
+            Some(Err(error)) => {
+                warn!(object = %pod.id, error = error.to_string(), "cannot note an eviction, so it does not wait");
+                false
+            }
+        }
+    }
+
+    fn warn(&self, deployment: Arc<Object>, reason: &str, note: String) {
+        let (client, event) =
+            (self.client.clone(), NewEvent { type_: EventType::Warning, reason: reason.into(), note });
+        tokio::spawn(async move { events::publish_once(&client, &deployment, &event).await });
+    }
+}

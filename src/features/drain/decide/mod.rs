@@ -1,0 +1,20 @@
+//! The decisions of DrainPolicy: whether a Deployment is surged, what an eviction is answered, and which Pods are
+//! detached and reattached.
+
+mod context;
+mod detach;
+mod eviction;
+mod node;
+mod reattach;
+mod step;
+mod surge;
+
+pub use self::{
+    context::Context,
+    detach::{Detachment, findings},
+    eviction::Answer,
+    node::{NODE_PATHS, NodeState},
+    reattach::{Cleanup, undo},
+    step::{Action, Step},
+    surge::{CLAIMS, DEPLOYMENT_PATHS, NoSurge, OPT_OUT, Surge},
+};
