@@ -197,3 +197,30 @@ tests:
       - expr: *firing
         eval_time: 40m
         exp_samples: [{labels: '{alertname="TrimtabFactSourceFailing", severity="warning"}', value: 1}]
+
+  - name: a Pod that stays detached alerts, and a long upgrade in which Pods come and go does not
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'trimtab_detached_pods{job="trimtab", pod="a"}', values: 4+0x60}
+      - {series: 'trimtab_overdue_detached_pods{job="trimtab", pod="a"}', values: 0+0x9 1 0+0x29 1+0x19}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 40m, exp_samples: []}
+      - expr: *firing
+        eval_time: 60m
+        exp_samples: [{labels: '{alertname="TrimtabPodStaysDetached", severity="warning"}', value: 1}]
+
+  - name: Nodes alert if their drains stay blocked or disruptive, but not during a rollout
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'trimtab_report_drain_nodes{job="trimtab", pod="a", state="blocked"}', values: 1+0x29 0+0x9 2+0x140}
+      - {series: 'trimtab_report_drain_nodes{job="trimtab", pod="a", state="disruptive"}', values: 0+0x39 1+0x140}
+      - {series: 'trimtab_report_drain_nodes{job="trimtab", pod="a", state="waiting"}', values: 5+0x180}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 150m, exp_samples: []}
+      - expr: *firing
+        eval_time: 170m
+        exp_samples:
+          - {labels: '{alertname="TrimtabDrainBlocked", severity="warning"}', value: 1}
+          - {labels: '{alertname="TrimtabDrainDisruptive", severity="info"}', value: 1}

@@ -17,7 +17,8 @@ use crate::{
     controller::SyncStatus,
     k8s::{Error, backoff, patch, timed, watch_one, writer},
     metrics::Source,
-    report::{NAME, Refresh, ReportContext, Schedule, Sections, TrimtabReport, list_nodes, reports},
+    report::{NAME, Refresh, ReportContext, Schedule, Sections, Selection, TrimtabReport, list_nodes, reports},
+    workloads::Surges,
 };
 
 /// A new leader's first report waits at most this long for the controllers to catch up.
@@ -82,6 +83,7 @@ impl Reporter {
         let AppState { client, inputs, serving_certs, sync_statuses, .. } = app;
         let (began, schedule, (policy_set, _)) = (Instant::now(), Schedule::of(report), inputs.current());
         let certificate_expiry = serving_certs.borrow().as_ref().map(|cert| cert.expires);
+        let selection = Selection::default();
         let context = ReportContext {
             client,
             policy_set: &policy_set,
@@ -89,9 +91,12 @@ impl Reporter {
             certificate_expiry,
             webhook_failure: sync_statuses.webhook_failure(),
             now: Timestamp::now(),
-            nodes: list_nodes(client).await,
+            nodes: list_nodes(client, &selection).await,
+            is_local: false,
+            selection: &selection,
+            surges: Surges::new(),
         };
-        let status = self.sections.collect(&context, report, &self.identity, schedule.interval_or(self.interval)).await;
+        let status = self.sections.collect(context, report, &self.identity, schedule.interval_or(self.interval)).await;
         inputs.metrics.report.set(self.sections.gauges(&status));
 
         let guard = patch::test(&["metadata", "uid"], &report.uid().unwrap_or_default());

@@ -43,7 +43,7 @@ enum Command {
     Run(run::Args),
     /// Show what policies would change, in files or in a cluster, and change nothing
     Plan(plan::Args),
-    /// Print the cluster's report: what is protected, and which nodes can be drained
+    /// Show which nodes can be drained, what that would cost, and what is protected
     Report(report::Args),
     /// List what is left of Trimtab after an uninstall or a deleted policy, and clear it on request
     Leftovers(leftovers::Args),
@@ -68,7 +68,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => args.run(&cluster),
         Command::Plan(args) => return args.run(cluster).unwrap_or_else(|error| fail(&error, plan::EXIT_ERROR)),
-        Command::Report(args) => args.run(&cluster),
+        Command::Report(args) => return args.run(&cluster).unwrap_or_else(|error| fail(&error, 1)),
         Command::Leftovers(args) => args.run(&cluster),
         Command::Reattach(args) => args.run(&cluster),
         #[cfg(target_os = "linux")]

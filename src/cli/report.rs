@@ -1,29 +1,38 @@
-//! The `trimtab report` command, which prints the cluster's TrimtabReport and can ask for a new one first.
+//! The `trimtab report` command, which prints the cluster's TrimtabReport, or makes a report itself.
 
-use std::{future::ready, time::Duration};
+use std::{future::ready, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::{
-    Api,
+    Api, Client,
     api::{DynamicObject, Patch, PatchParams},
 };
 use serde::Deserialize;
 use serde_json::json;
 
-use super::output::{print, print_json, print_screen, print_yaml};
+use super::{
+    output::{print, print_json, print_screen, print_yaml},
+    values::{SystemNamespacesArgs, dns_label},
+};
 use crate::{
-    features,
+    features::{self, drain},
     k8s::{ClusterArgs, Error, timed, watch_one},
-    report::{FluxRoot, NAME, REQUESTED_AT, Schedule, Status, reports},
+    report::{Cap, FluxRoot, LocalReport, NAME, REQUESTED_AT, Schedule, Selection, Status, reports},
+    terminal::printable,
 };
 
 /// How long `--refresh` waits. It is enough for a change of leader and two reports of a large cluster.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(120);
 
+const EXIT_BLOCKED: u8 = 3;
+const EXIT_DISRUPTIVE: u8 = 4;
+
 const EXAMPLE: &str = "\
 Examples:
+  $ trimtab report --local
+  $ trimtab report --node node-1 --node node-2 --exit-code
   $ trimtab report --refresh
   $ trimtab report -o html > report.html";
 
@@ -34,8 +43,40 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
     /// Ask Trimtab for a new report, and wait up to two minutes for it
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["local", "node", "selector", "together", "namespace", "all", "exit_code"])]
     refresh: bool,
+    /// Judge the drains here, with your own permissions. This only reads, and needs nothing installed. The flags below imply it
+    #[arg(long, help_heading = "Local reports")]
+    local: bool,
+    /// Judge only this node. Several are judged as if they were drained at once
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        conflicts_with = "selector",
+        help_heading = "Local reports"
+    )]
+    node: Vec<String>,
+    /// Judge only the nodes that have these labels, each by itself
+    #[arg(short = 'l', long, value_name = "LABELS", help_heading = "Local reports")]
+    selector: Option<String>,
+    /// Judge the nodes as if they were drained at once
+    #[arg(long, help_heading = "Local reports")]
+    together: bool,
+    /// Count only the Pods, workloads and budgets of this namespace
+    #[arg(short, long, value_name = "NAME", value_parser = dns_label, help_heading = "Local reports")]
+    namespace: Option<String>,
+    /// Do not cut the lists short
+    #[arg(long, help_heading = "Local reports")]
+    all: bool,
+    /// Exit with 3 if a node is blocked, or else with 4 if its drain would cause downtime
+    #[arg(long, help_heading = "Local reports")]
+    exit_code: bool,
+    /// The namespace in which Trimtab runs, which policies leave alone
+    #[arg(long, env = "TRIMTAB_NAMESPACE", value_name = "NAME", default_value = "trimtab-system", value_parser = dns_label)]
+    trimtab_namespace: String,
+    #[command(flatten)]
+    system: SystemNamespacesArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,18 +89,9 @@ enum Format {
 
 impl Args {
     #[tokio::main(flavor = "current_thread")]
-    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<()> {
-        let api = reports(cluster.client().await?);
-        let mut report = match timed(api.get(NAME)).await {
-            Err(Error::NotFound(_)) => bail!("this cluster has no TrimtabReport: `trimtab run` makes it"),
-            found => found.context("cannot read the TrimtabReport")?,
-        };
-        if self.refresh {
-            let is_paused = Schedule::of(&report).is_paused;
-            ensure!(!is_paused, "the report is paused: remove its annotation trimtab.dev/reconcile");
-            report = refresh(api).await?;
-        }
-        ensure!(report.data["status"].is_object(), "the report has not been made yet: wait for it with --refresh");
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<ExitCode> {
+        let client = cluster.client().await?;
+        let mut report = if self.is_local() { self.make(&client).await? } else { self.read(client).await? };
         report.metadata.managed_fields = None;
         let view = || {
             let status = Status::deserialize(&report.data["status"]).context("cannot read the report's status")?;
@@ -71,7 +103,60 @@ impl Args {
             Format::Html => print(view()?.html()?),
             Format::Json => print_json(&report),
             Format::Yaml => print_yaml(&report),
+        }?;
+        let budgets = &report.data["status"]["budgets"];
+        // An incomplete report must not let a pipeline go on.
+        if let Some(error) =
+            budgets["error"].as_str().filter(|_| self.exit_code || self.is_local() && budgets["nodes"].is_null())
+        {
+            bail!("{error}");
         }
+        let has = |state: &str| self.exit_code && budgets["nodes"][state]["total"] != 0;
+        Ok(match (has("blocked"), has("disruptive")) {
+            (true, _) => EXIT_BLOCKED.into(),
+            (false, true) => EXIT_DISRUPTIVE.into(),
+            (false, false) => ExitCode::SUCCESS,
+        })
+    }
+
+    fn is_local(&self) -> bool {
+        let is_limited = !self.node.is_empty() || self.selector.is_some() || self.namespace.is_some();
+        self.local || self.together || self.all || self.exit_code || is_limited
+    }
+
+    async fn make(&self, client: &Client) -> anyhow::Result<DynamicObject> {
+        let selection = &Selection {
+            nodes: self.node.clone(),
+            node_labels: self.selector.clone(),
+            is_together: self.together || !self.node.is_empty(),
+            namespace: self.namespace.clone(),
+            cap: if self.all { Cap::None } else { Cap::Stored },
+        };
+        let features = features::with(None, drain::is_registered(client).await);
+        let namespaces = self.system.with_own(self.trimtab_namespace.clone());
+        let mut local = LocalReport { client, selection, namespaces, warnings: Vec::new() };
+        let report = local.make(&features.report(FluxRoot::default()), features.no_policies()).await?;
+        local.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+        Ok(report)
+    }
+
+    async fn read(&self, client: Client) -> anyhow::Result<DynamicObject> {
+        let api = reports(client);
+        let mut report = match timed(api.get(NAME)).await {
+            Err(Error::NotFound(_)) => {
+                bail!(
+                    "this cluster has no TrimtabReport: `trimtab run` makes it, and `trimtab report --local` needs none"
+                )
+            }
+            found => found.context("cannot read the TrimtabReport")?,
+        };
+        if self.refresh {
+            let is_paused = Schedule::of(&report).is_paused;
+            ensure!(!is_paused, "the report is paused: remove its annotation trimtab.dev/reconcile");
+            report = refresh(api).await?;
+        }
+        ensure!(report.data["status"].is_object(), "the report has not been made yet: wait for it with --refresh");
+        Ok(report)
     }
 }
 

@@ -73,6 +73,11 @@ impl Scope {
         self.honours_ignore && object.annotation(IGNORE) == Some("true")
     }
 
+    /// Whether the object has opted out or is in a system namespace, so that no selector would help.
+    pub fn exempts(&self, object: &Object) -> bool {
+        self.is_waived_by(object) || self.excluded_namespaces.contains(&object.id.namespace)
+    }
+
     /// Matches the target. `label` looks up the object's labels as this policy is to see them.
     pub fn evaluate<'a>(&self, target: &Target, label: impl Fn(&str) -> Option<&'a str>) -> MatchResult {
         self.evaluate_by(target, |selector| selector.matches_with(&label))

@@ -65,6 +65,14 @@ pub struct OperatorInfo {
     pub version: Text,
     /// Its operating system and processor.
     pub platform: Text,
-    /// The holder of the Lease.
+    /// The holder of the Lease. It is empty in a local report.
     pub leader: Text,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    /// A node's name, or another object's namespace/name.
+    pub name: Text,
+    /// Why it is listed.
+    pub reason: Text,
 }

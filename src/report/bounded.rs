@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::k8s::Object;
 
 /// A test checks that these limits, summed over the whole schema, keep the report under 256 KiB.
-const LIST_BYTES: usize = 10 * 1024;
+const LIST_BYTES: usize = 8 * 1024;
 const LIST_ITEMS: usize = 100;
 const TEXT_BYTES: usize = 400;
 
@@ -52,18 +52,45 @@ impl<T> Default for List<T> {
     }
 }
 
+/// Whether lists are cut to the size that a stored report has room for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Cap {
+    #[default]
+    Stored,
+    None,
+}
+
+impl<T: Ord + Serialize> List<T> {
+    pub fn of(items: impl IntoIterator<Item = T>, cap: Cap) -> Self {
+        let mut list = Self::default();
+        list.append(items, cap);
+        list
+    }
+
+    /// Adds items that all sort after those in the list. Once one has been left out, the rest are only counted.
+    pub fn append(&mut self, items: impl IntoIterator<Item = T>, cap: Cap) {
+        let (mut items, is_full) = (Vec::from_iter(items), self.total > self.items.len());
+        self.total += items.len();
+        if is_full {
+            return;
+        }
+        items.sort();
+        self.items.append(&mut items);
+        if cap == Cap::Stored {
+            let mut bytes = 0;
+            let fitting = self.items.iter().take(LIST_ITEMS).take_while(|item| {
+                bytes += stored_bytes(item) + 1;
+                bytes <= LIST_BYTES
+            });
+            self.items.truncate(fitting.count());
+            self.items.shrink_to_fit();
+        }
+    }
+}
+
 impl<T: Ord + Serialize> FromIterator<T> for List<T> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        let mut items = Vec::from_iter(items);
-        items.sort();
-        let (total, mut bytes) = (items.len(), 0);
-        let fitting = items.iter().take(LIST_ITEMS).take_while(|item| {
-            bytes += stored_bytes(item) + 1;
-            bytes <= LIST_BYTES
-        });
-        items.truncate(fitting.count());
-        items.shrink_to_fit();
-        Self { total, items }
+        Self::of(items, Cap::Stored)
     }
 }
 
@@ -85,9 +112,18 @@ mod tests {
     }
 
     #[test]
+    fn a_list_that_is_made_in_parts_is_cut_in_the_same_place_or_not_at_all() {
+        for (cap, listed) in [(Cap::Stored, 100), (Cap::None, 500)] {
+            let mut list = List::default();
+            (0..500).step_by(4).for_each(|first| list.append((first..first + 4).rev(), cap));
+            assert_eq!((list.total, list.items), (500, Vec::from_iter(0..listed)));
+        }
+    }
+
+    #[test]
     fn a_list_of_long_texts_ends_at_its_size() {
         let list = List::from_iter((0..500).map(|_| Text::of("<".repeat(5000))));
-        assert_eq!((list.total, list.items.len()), (500, 4));
+        assert_eq!((list.total, list.items.len()), (500, 3));
         assert!(stored_bytes(&list.items) <= LIST_BYTES);
     }
 

@@ -6,6 +6,7 @@
 mod api;
 mod bounded;
 mod context;
+mod local;
 mod render;
 mod schedule;
 mod section;
@@ -15,9 +16,10 @@ mod tests;
 mod view;
 
 pub use self::{
-    api::{NAME, Status, TrimtabReport, reports},
-    bounded::{List, Text},
-    context::{ReportContext, list_nodes},
+    api::{Cause, NAME, Status, TrimtabReport, reports},
+    bounded::{Cap, List, Text},
+    context::{ReportContext, Selection, list_nodes},
+    local::LocalReport,
     schedule::{INTERVAL_SECONDS, REQUESTED_AT, Refresh, Schedule},
     section::{AnySection, Section, SectionStatus},
     sections::{FluxRoot, Sections},

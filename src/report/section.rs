@@ -17,8 +17,13 @@ pub trait Section {
     const DESCRIPTION: &'static str;
     /// The section that gives the report its headline is shown before the others.
     const HAS_HEADLINE: bool = false;
+    /// Whether the section is part of a local report, which is made with no running Trimtab.
+    const WORKS_LOCALLY: bool = false;
     /// What the section stores in the status.
     type Found: Serialize + DeserializeOwned + JsonSchema;
+
+    /// Adds what other sections need to know to the context, before any is collected.
+    fn prepare(&self, _context: &mut ReportContext) {}
 
     async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<Self::Found>>;
 
@@ -54,7 +59,9 @@ fn describe(error: &anyhow::Error) -> Text {
 pub trait AnySection {
     fn name(&self) -> &'static str;
     fn has_headline(&self) -> bool;
+    fn works_locally(&self) -> bool;
     fn schema(&self) -> JSONSchemaProps;
+    fn prepare(&self, context: &mut ReportContext);
     fn collect<'a>(&'a self, context: &'a ReportContext) -> LocalBoxFuture<'a, Value>;
     fn gauges(&self, status: &Status) -> Vec<Gauges>;
     fn show(&self, status: &Status, view: &mut View);
@@ -67,6 +74,14 @@ impl<S: Section> AnySection for S {
 
     fn has_headline(&self) -> bool {
         S::HAS_HEADLINE
+    }
+
+    fn works_locally(&self) -> bool {
+        S::WORKS_LOCALLY
+    }
+
+    fn prepare(&self, context: &mut ReportContext) {
+        Section::prepare(self, context);
     }
 
     fn schema(&self) -> JSONSchemaProps {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::workload::WorkloadKind;
 use crate::{
-    k8s::{Object, ObjectId, Owner, Paths, Rounding, Selector, scaled},
+    k8s::{Object, ObjectId, Owner, Paths, Rounding, Selector, Strings, scaled},
     policy::PolicyId,
 };
 
@@ -32,6 +32,9 @@ pub struct BudgetRecord {
     /// The keys of the labels that were copied from the workload, so that they are removed when it loses them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<String>,
+    /// If the workload shares the budget with others, these are the labels that their Pods have in common.
+    #[serde(default, skip_serializing_if = "Strings::is_empty")]
+    pub group: Strings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -96,6 +99,11 @@ impl Budget {
     pub fn record(&self) -> Option<&BudgetRecord> {
         let CreatedBy::Trimtab(_, record) = &self.created_by else { return None };
         record.as_ref()
+    }
+
+    /// Returns the labels of the workloads that share the budget, if it is a shared one of Trimtab's.
+    pub fn group(&self) -> Option<&Strings> {
+        self.record().map(|record| &record.group).filter(|group| !group.is_empty())
     }
 
     pub fn policy(&self) -> Option<PolicyId> {

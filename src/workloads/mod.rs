@@ -10,7 +10,7 @@ pub use self::{
     budget::{
         BUDGET_PATHS, BUDGET_RECORD, Budget, BudgetRecord, BudgetSpec, CreatedBy, MADE_BY_PDB_CONTROLLER, MANAGED_BY,
     },
-    eviction::{BudgetState, DrainOutcome, EVICTION_POD_PATHS, Evictions},
+    eviction::{BudgetState, Controller, Drain, EVICTION_POD_PATHS, Evictions, Surges},
     index::Index,
     pod::{POD_PATHS, PodState},
     workload::{

@@ -146,3 +146,22 @@ groups:
           description: >-
             No rollout replaces such a Pod. The leader's log names each one and the error. Run
             `trimtab reattach` with your own permissions, or delete the Pods.
+
+      - alert: TrimtabDrainBlocked
+        # A rollout or a drain uses up a budget for a while, so only one that keeps blocking alerts.
+        expr: max(trimtab_report_drain_nodes{job="trimtab", state="blocked"}) > 0
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: A drain of {{ $value }} Nodes would not finish.
+          description: Run `trimtab report`, which names each Node and the budget that blocks it.
+
+      - alert: TrimtabDrainDisruptive
+        expr: max(trimtab_report_drain_nodes{job="trimtab", state="disruptive"}) > 0
+        for: 2h
+        labels:
+          severity: info
+        annotations:
+          summary: A drain of {{ $value }} Nodes would take a workload down, or lose a Pod for good.
+          description: Run `trimtab report`, which names the workloads. A DrainPolicy can protect Deployments.

@@ -11,14 +11,14 @@ use super::{
     context::{Context, namespace_of},
     rules::{BudgetRules, indexed_resources},
     state::State,
-    user_budgets::{FieldChange, admit_budget},
+    user_budgets::{FieldChange, SELECTS_NOTHING, admit_budget},
 };
 use crate::{
     k8s::{Health, Paths, ResourceName},
     policy::{Category, Finding},
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
-    workloads::BUDGET_PATHS,
+    workloads::{BUDGET_PATHS, MANAGED_BY},
 };
 
 pub struct BudgetMutator(pub Arc<State>);
@@ -60,7 +60,11 @@ impl Mutator for BudgetMutator {
                 indexed_resources(policy_set).iter().all(|it| is_listed(it) || *it == ResourceName::ROLLOUTS);
             let index = self.0.index.read();
             let context = Context { policy_set, index: &index, namespace, now: Timestamp::now() };
-            let admitted = admit_budget(object, stored, is_complete.then_some(&context));
+            let mut admitted = admit_budget(object, stored, is_complete.then_some(&context));
+            // Helm creates a release's budgets before its workloads.
+            if stored.is_none() && object.labels().get(MANAGED_BY.0) == Some("Helm") {
+                admitted.mistakes.retain(|mistake| mistake != SELECTS_NOTHING);
+            }
             review.response.warnings.extend(admitted.warnings());
             for FieldChange { verb, name, policy } in &admitted.fields {
                 review.response.findings.push(Finding::new(policy, Category::Pending, format!("{verb} spec.{name}")));

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    policy::api::{Controls, DeletionPolicy, Match, PolicyStatus},
+    policy::api::{Controls, DeletionPolicy, Match, PolicyStatus, is_default},
     workloads::WorkloadKind,
 };
 
@@ -47,6 +47,11 @@ pub struct BudgetPolicySpec {
     /// Selector uses the workload's own selector. ParentResourceHash labels each pod with a hash of
     /// its workload's kind and name, and selects by that.
     pub select_pods_by: SelectPodsBy,
+    /// Workloads of one namespace whose Pods have the same values for all of these labels share one
+    /// budget, as the StatefulSets of one quorum should.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 317)))]
+    pub group_by: Vec<String>,
     /// A new budget is named <workload>-<suffix>, or with an empty suffix as its workload is. None
     /// is ever renamed.
     #[schemars(length(max = 63), regex(pattern = r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$"))]
@@ -61,6 +66,9 @@ pub struct BudgetPolicySpec {
     pub allow_overrides: bool,
     /// Whether admission fills in what a user's own budget leaves out, and warns of mistakes in it.
     pub default_user_budgets: bool,
+    /// Whether users' budgets that exist already get those defaults too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repair_user_budgets: bool,
     /// When the policy is deleted, Withdraw deletes its budgets and Keep leaves them.
     pub deletion_policy: DeletionPolicy,
     #[serde(flatten)]
@@ -76,10 +84,12 @@ impl Default for BudgetPolicySpec {
             unhealthy_pod_eviction_policy: None,
             non_ready_ttl: None,
             select_pods_by: SelectPodsBy::Selector,
+            group_by: Vec::new(),
             name_suffix: "trimtab".into(),
             copy_labels: None,
             allow_overrides: true,
             default_user_budgets: true,
+            repair_user_budgets: false,
             deletion_policy: DeletionPolicy::Withdraw,
             controls: Controls::default(),
         }

@@ -29,7 +29,12 @@ pub enum Winner<'a> {
 
 impl<'a> Winner<'a> {
     pub fn among(policies: &'a Policies, workload: &Target) -> Self {
-        for (policy, rules) in policies.of::<BudgetRules>().filter(|(policy, _)| policy.is_active()) {
+        Self::among_those(policies, workload, &PolicyMeta::is_active)
+    }
+
+    /// `counts` says which policies are taken to be in force.
+    pub fn among_those(policies: &'a Policies, workload: &Target, counts: &dyn Fn(&PolicyMeta) -> bool) -> Self {
+        for (policy, rules) in policies.of::<BudgetRules>().filter(|(policy, _)| counts(policy)) {
             match rules.evaluate(policy, workload) {
                 MatchResult::Matches => return Self::Policy(policy, rules),
                 MatchResult::Unknown => return Self::Unknown,

@@ -1,12 +1,14 @@
 //! Decides whether a workload should have a budget from Trimtab, and which write is to be made next.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
     context::{Context, Winner},
     desired::{Desired, selector_patch},
+    group::{Group, held_members, missing_on_pods, shared_budget_over},
     history::History,
     narrow::narrow,
     overrides::Effective,
@@ -39,8 +41,14 @@ pub fn decide(id: &ObjectId, history: Option<&History>, context: &Context) -> De
     budgets.sort_by_key(|budget| (budget.object.created, budget.name()));
     let mut decision = match context.index.workload(id) {
         Some(workload) if !workload.object.deleting => {
-            let history = History::next(history, workload, &budgets, context.now);
-            Decider { context, workload, budgets: &budgets, history }.decide()
+            let group = match context.winner(workload) {
+                Winner::Policy(policy, rules) => Group::of(workload, policy, rules, context),
+                _ => None,
+            };
+            // Every member follows the whole group's readiness, because the budget may pass to any of them.
+            let judged = group.map(|group| Workload { object: workload.object.clone(), ..group.whole });
+            let history = History::next(history, judged.as_ref().unwrap_or(workload), &budgets, context.now);
+            Decider { context, workload, group: None, budgets: &budgets, history }.decide()
         }
         Some(_) => Decision::default(),
         // The workload is gone. The garbage collector deletes its budgets, except those without an owner reference.
@@ -68,6 +76,8 @@ pub fn leftover(policy: &PolicyId, id: &ObjectId, policy_set: &PolicySet) -> Opt
 struct Decider<'a> {
     context: &'a Context<'a>,
     workload: &'a Workload,
+    /// If this is set, `workload` stands for the whole group, whose budget it has.
+    group: Option<&'a Group<'a>>,
     /// The budgets that Trimtab or pdb-controller created for the workload, oldest first.
     budgets: &'a [&'a Budget],
     history: History,
@@ -129,7 +139,8 @@ impl<'a> Decider<'a> {
         // at once if its policy is gone for good, and otherwise as soon as a Pod lacks the label.
         let misses_pods =
             selector.mentions(PARENT_HASH_LABEL) && (self.context.is_kept(budget) || !self.selects_all_pods(selector));
-        let narrowed = |base| narrow(self.context.index, self.workload, base);
+        let members = held_members(budget, self.workload, self.context);
+        let narrowed = |base| narrow(self.context.index, &members, base);
         let by_labels = self.workload.selector.as_ref().filter(|_| misses_pods).and_then(narrowed);
         let Some(narrowed) = by_labels.or_else(|| narrowed(selector)) else {
             return Some(delete(budget, NoBudget::SelectsForeignPods));
@@ -146,17 +157,55 @@ impl<'a> Decider<'a> {
 
     /// Returns what this policy would do for the workload, whether or not it is in force.
     fn apply(&self, policy: &PolicyMeta, rules: &BudgetRules) -> Decision {
+        let group = Group::of(self.workload, policy, rules, self.context);
+        let Effective { max_unavailable, non_ready_ttl, refusals } = match group {
+            Some(_) => Effective::in_a_group(rules, &self.workload.object),
+            None => Effective::of(rules, &self.workload.object),
+        };
+        let mut decision = match &group {
+            None => self.apply_to_own(policy, rules, max_unavailable, non_ready_ttl),
+            Some(group) if group.whole.id() != self.workload.id() => self.join(group, policy),
+            Some(group) => {
+                Decider { workload: &group.whole, group: Some(group), history: self.history.clone(), ..*self }
+                    .apply_to_own(policy, rules, max_unavailable, non_ready_ttl)
+            }
+        };
+        let ungrouped = missing_on_pods(self.workload, rules)
+            .map(|key| format!("it shares no budget, because its Pod template lacks the label {key}"));
+        let causes =
+            refusals.iter().chain(&ungrouped).map(|cause| Finding::new(&policy.id, Category::Unresolved, cause));
+        decision.findings.splice(..0, causes);
+        Decision { refusals, ..decision }
+    }
+
+    /// Decides for a member that does not have the group's budget. Its own stays until that one selects its Pods.
+    fn join(&self, group: &Group, policy: &PolicyMeta) -> Decision {
+        let why = NoBudget::Shared(group.whole.id().name.to_string());
+        let step = self.budgets.iter().find(|budget| budget.is_ours()).and_then(|budget| {
+            match shared_budget_over(self.workload, self.context.index) {
+                Some(_) => Some(Step { policy: Some(policy.id.clone()), ..delete(budget, why.clone()) }),
+                None => self.hold(budget),
+            }
+        });
+        Decision { step, no_budget: Some(why), ..Decision::default() }
+    }
+
+    fn apply_to_own(
+        &self,
+        policy: &PolicyMeta,
+        rules: &BudgetRules,
+        max_unavailable: IntOrString,
+        non_ready_ttl: Option<Duration>,
+    ) -> Decision {
         let adopts = policy.adopt && rules.spec.generate;
         let mut ours = self.budgets.iter().copied().filter(|budget| budget.is_ours() || adopts);
         let (budget, duplicate) = (ours.next(), ours.next());
-        let Effective { max_unavailable, non_ready_ttl, refusals } = Effective::of(rules, &self.workload.object);
         let non_ready_since = self.history.non_ready_since.filter(|_| non_ready_ttl.is_some());
         let deadline = non_ready_since.zip(non_ready_ttl).and_then(|(since, ttl)| since.checked_add(ttl).ok());
 
         let wanted = self.wanted_selector(rules, budget, deadline, adopts);
         let unresolved = wanted.as_ref().err().filter(|why| why.is_unresolved()).map(NoBudget::to_string);
-        let causes = refusals.iter().chain(&unresolved);
-        let findings = causes.map(|cause| Finding::new(&policy.id, Category::Unresolved, cause)).collect();
+        let findings = unresolved.iter().map(|cause| Finding::new(&policy.id, Category::Unresolved, cause)).collect();
         // A deletion is attributed to this policy, in place of the one that the budget records.
         let remove = |budget, why| Step { policy: Some(policy.id.clone()), ..delete(budget, why) };
         let (step, no_budget) = match wanted {
@@ -166,7 +215,13 @@ impl<'a> Decider<'a> {
                 (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), Some(NoBudget::NotGenerated))
             }
             Err(why) => (budget.map(|budget| remove(budget, why.clone())), Some(why)),
-            Ok(_) if budget.is_none() && !self.history.has_been_ready => (None, Some(NoBudget::NeverReady)),
+            Ok(_) if budget.is_none() && !self.history.has_been_ready && !self.workload.is_ready => {
+                (None, Some(NoBudget::NeverReady))
+            }
+            // The budget of a group that the workload has left must let go of its Pods first.
+            Ok(_) if let (None, Some(shared)) = (budget, shared_budget_over(self.workload, self.context.index)) => {
+                (None, Some(NoBudget::CoveredBy(shared.name().into())))
+            }
             Ok(_) if let Some(duplicate) = duplicate => (Some(remove(duplicate, NoBudget::Duplicate)), None),
             Ok(selector) => {
                 let spec = BudgetSpec {
@@ -175,12 +230,13 @@ impl<'a> Decider<'a> {
                     max_unavailable: Some(max_unavailable),
                     unhealthy_pod_eviction_policy: rules.spec.unhealthy_pod_eviction_policy.map(|it| format!("{it:?}")),
                 };
-                let desired = Desired { workload: self.workload, policy, rules, non_ready_since, spec };
+                let group = self.group.map(|group| group.labels.clone()).unwrap_or_default();
+                let desired = Desired { workload: self.workload, group, policy, rules, non_ready_since, spec };
                 (self.step_towards(&desired, budget), None)
             }
         };
         let expires = deadline.filter(|deadline| *deadline > self.context.now);
-        Decision { step, no_budget, findings, refusals, expires, ..Decision::default() }
+        Decision { step, no_budget, findings, expires, ..Decision::default() }
     }
 
     /// Whether a policy that is not in force yet may still take the budget over from the `winner`, which wants none.
@@ -209,7 +265,8 @@ impl<'a> Decider<'a> {
         } else if deadline.is_some_and(|deadline| deadline <= self.context.now) {
             return Err(NoBudget::UnreadyTooLong);
         }
-        let selector = narrow(self.context.index, self.workload, &base).ok_or(NoBudget::Indistinguishable)?;
+        let members = self.group.map_or(slice::from_ref(&self.workload), |group| &group.members);
+        let selector = narrow(self.context.index, members, &base).ok_or(NoBudget::Indistinguishable)?;
         let is_adopted = |other: &&Budget| adopts && other.workload() == Some(self.workload.id());
         match self.overlapping_budget(&selector).filter(|other| !is_adopted(other)) {
             Some(other) => Err(NoBudget::CoveredBy(other.name().into())),

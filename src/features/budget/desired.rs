@@ -24,6 +24,8 @@ const NON_READY_SINCE: [&str; 2] = ["trimtab.dev/non-ready-since", "pdb-controll
 
 pub struct Desired<'a> {
     pub workload: &'a Workload,
+    /// The labels of the workloads that share the budget. It is empty if the budget is for one workload.
+    pub group: Strings,
     pub policy: &'a PolicyMeta,
     pub rules: &'a BudgetRules,
     pub spec: BudgetSpec,
@@ -102,6 +104,7 @@ impl Desired<'_> {
             workload: self.workload.id().name.to_string(),
             policy: self.policy.id.name().into(),
             labels: self.copied_labels().map(|(key, _)| key.into()).collect(),
+            group: self.group.clone(),
         };
         serde_json::to_string(&record).unwrap_or_default()
     }

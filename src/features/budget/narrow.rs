@@ -1,4 +1,4 @@
-//! Narrows a selector until it matches only one workload's Pods.
+//! Narrows a selector until it matches only the Pods of one workload, or of a group that shares a budget.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,14 @@ use crate::{
     workloads::{Index, PodSource, UNKNOWN_VALUE, Workload},
 };
 
-/// Adds requirements that exclude the Pods which are foreign to the workload. Returns `None` if another controller
-/// has Pods that no label distinguishes from the workload's.
-pub fn narrow(index: &Index, workload: &Workload, selector: &Selector) -> Option<Selector> {
-    let own: Vec<&StringMap> = index.pods_of(workload).chain([&workload.template]).map(|group| &group.labels).collect();
-    let mut foreign = Vec::from_iter(index.selected_by(&workload.id().namespace, selector));
+/// Adds requirements that exclude the Pods which are foreign to the workloads. Returns `None` if another controller
+/// has Pods that no label distinguishes from theirs.
+pub fn narrow(index: &Index, workloads: &[&Workload], selector: &Selector) -> Option<Selector> {
+    let own = workloads.iter().flat_map(|workload| index.pods_of(workload).chain([&workload.template]));
+    let own: Vec<&StringMap> = own.map(|group| &group.labels).collect();
+    let mut foreign = Vec::from_iter(index.selected_by(&workloads.first()?.id().namespace, selector));
     foreign.retain(|group| match index.parent(group) {
-        Some(parent) => parent.id() != workload.id(),
+        Some(parent) => workloads.iter().all(|workload| parent.id() != workload.id()),
         None => !index.is_parent_unknown(group),
     });
     // Templates sort first, so that the result does not change as their Pods come and go.

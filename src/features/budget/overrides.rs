@@ -29,6 +29,19 @@ impl Effective {
         }
         Self { max_unavailable, non_ready_ttl, refusals }
     }
+
+    /// One workload may not decide for the others that share its budget.
+    pub fn in_a_group(rules: &BudgetRules, workload: &Object) -> Self {
+        let given = MAX_UNAVAILABLE.iter().chain(NON_READY_TTL).filter(|name| workload.annotation(name).is_some());
+        let refusals = given.filter(|_| rules.spec.allow_overrides).map(|name| {
+            format!("annotation {name} is refused, as the workload shares its budget; the policy's value applies")
+        });
+        Self {
+            max_unavailable: rules.max_unavailable.clone(),
+            non_ready_ttl: rules.non_ready_ttl,
+            refusals: refusals.collect(),
+        }
+    }
 }
 
 /// Sets `value` from the first of these annotations that the workload has. Returns a message if it is invalid.

@@ -13,9 +13,10 @@ use super::{
     decide::decide,
     history::History,
     quota::{QUOTAS, Usage},
+    repair::decide_repair,
     rules::{BudgetRules, indexed_resources},
     step::{Operation, Step},
-    user_budgets::{Admitted, FieldChange, admit_budget},
+    user_budgets::{Admitted, FieldChange, admit_budget, missing_defaults},
 };
 use crate::{
     k8s::{Field, Key, Kind, Needs, Object, ObjectId, Objects, Paths, ResourceName, Selector, Strings, patch},
@@ -35,7 +36,7 @@ pub struct BudgetPlanner {
     histories: HashMap<ObjectId, History>,
     /// The last step that was taken on each budget, by workload and then by budget.
     steps: HashMap<ObjectId, BTreeMap<ObjectId, Step>>,
-    /// What admission would do to each budget that is not stored yet.
+    /// What admission or a repair would do to each user's budget.
     admissions: HashMap<ObjectId, Admitted>,
 }
 
@@ -60,6 +61,7 @@ impl Planner for BudgetPlanner {
         self.update_index(simulation);
         if is_first_pass {
             self.admit_new_budgets(simulation)?;
+            self.repair_user_budgets(simulation)?;
         }
         let indexed = indexed_resources(&simulation.input.policy_set);
         let workloads = self.index.workload_ids().filter(|id| indexed.contains(&id.resource));
@@ -85,6 +87,10 @@ impl Planner for BudgetPlanner {
         if let Some((admitted, before)) = self.admissions.get(&object.id).zip(end.input.objects.get(&object.id)) {
             entry.changes.extend(admitted.fields.iter().map(|field| field_change(field, &before, object)));
             entry.notes.extend(admitted.mistakes.iter().map(|it| Note::general(Topic::Problem, format!("it {it}"))));
+        }
+        if object.id.resource == ResourceName::BUDGETS {
+            let findings = decide_repair(object, &self.context(end, &object.id)).findings;
+            entry.notes.extend(findings.iter().filter_map(|it| Note::of_finding(&end.input.policy_set.policies, it)));
         }
         if object.id.resource == QUOTAS {
             let (budgets, mut usage) =
@@ -129,6 +135,22 @@ impl BudgetPlanner {
         Ok(())
     }
 
+    fn repair_user_budgets(&mut self, simulation: &mut Simulation) -> anyhow::Result<()> {
+        for budget in simulation.objects.all(&ResourceName::BUDGETS.into()) {
+            let filled = missing_defaults(&budget, &self.context(simulation, &budget.id), &PolicyMeta::is_active);
+            if !filled.fields.is_empty() {
+                simulation.patch(
+                    &budget.id,
+                    &budget,
+                    &[filled.operations, patch::operations(&budget, &filled.edits)].concat(),
+                )?;
+                self.admissions.entry(budget.id.clone()).or_default().fields.extend(filled.fields);
+                self.update_index(simulation);
+            }
+        }
+        Ok(())
+    }
+
     /// Explains what each policy does for the workload, or why it does nothing.
     fn notes(&self, end: &Simulation, workload: &Object, is_unchanged: bool) -> Vec<Note> {
         let policies = &end.input.policy_set.policies;
@@ -160,7 +182,7 @@ fn simulate(simulation: &mut Simulation, workload: &ObjectId, operation: &Operat
             let kind = Kind::new(ResourceName::BUDGETS.into(), "v1", "PodDisruptionBudget");
             simulation.create(workload, kind, serde_json::to_string(budget)?)
         }
-        Operation::Patch(budget, operations) => {
+        Operation::Patch(budget, operations) | Operation::Repair(budget, operations) => {
             simulation.patch(workload, budget, operations).map(|()| budget.id.clone())
         }
         Operation::Delete { budget, .. } => {

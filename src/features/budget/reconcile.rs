@@ -15,8 +15,10 @@ use super::{
     affected::affected_workloads,
     api::BudgetPolicy,
     context::Context,
-    decide::{Decision, decide, leftover},
+    decide::{Decision, decide},
+    group::possible_members,
     history::History,
+    repair::{decide_repair, repairs_user_budgets},
     rules::{BudgetRules, indexed_resources},
     state::State,
     step::{NoBudget, Operation, Step},
@@ -27,7 +29,7 @@ use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
     k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, Recorder, ResourceName, Verb},
     keys::Hold,
-    policy::{Category, Finding, PolicyId, Related, Rules},
+    policy::{Category, Finding, Policies, PolicyId, Related, Rules},
     policy_set::{PolicyChanges, PolicySet},
     workloads::{Budget, Index, WorkloadKind},
 };
@@ -75,13 +77,23 @@ impl BudgetReconciler {
         self.state.index.read().workload_ids().cloned().chain(budgets.into_iter().flatten()).collect()
     }
 
+    /// Brings the index up to date with an object, and returns what that may affect.
+    fn update_index(&self, id: &ObjectId, policy_set: &PolicySet) -> Vec<ObjectId> {
+        let mut index = self.state.index.write();
+        // The workload may be about to leave its group.
+        let before = possible_members(id, &policy_set.policies, &index);
+        let affected = [before, index.update(id, self.caches.get(id))].concat();
+        with_dependents(affected, &policy_set.policies, &index)
+    }
+
     /// Whether the index holds all that a decision on this object reads. Of the other kinds of workload, it waits only
     /// for those that have the first claim to a budget's name, so Rollouts that cannot be listed hold up nothing else.
     fn can_decide(&self, id: &ObjectId) -> bool {
         let health = |resource: &ResourceName| self.state.health(resource, &self.caches);
         let is_synced = |resource: &ResourceName| self.indexed.contains(resource) && health(resource) == Health::Synced;
-        let is_awaited =
-            |it: &ResourceName| health(it) == Health::Syncing && WorkloadKind::of(it) <= WorkloadKind::of(&id.resource);
+        let has_first_claim =
+            |it| id.resource == ResourceName::BUDGETS || WorkloadKind::of(it) <= WorkloadKind::of(&id.resource);
+        let is_awaited = |it| health(it) == Health::Syncing && has_first_claim(it);
         !self.indexed.iter().any(is_awaited)
             && is_synced(&id.resource)
             && BudgetRules::EVIDENCE.iter().all(|&resource| is_synced(&resource.into()))
@@ -91,7 +103,7 @@ impl BudgetReconciler {
     fn may_write(&self, id: &ObjectId, step: &Step, now: Instant) -> bool {
         let verb = match step.operation {
             Operation::Create(_) => Verb::Create,
-            Operation::Patch(..) => Verb::Patch,
+            Operation::Patch(..) | Operation::Repair(..) => Verb::Patch,
             Operation::Delete { .. } => Verb::Delete,
         };
         let is_paused = self.recent_writes.get(id).is_some_and(|it| it.contention.paused_until(now).is_some());
@@ -110,6 +122,18 @@ impl RecentWrites {
         }
         Some(self.contention.paused_until(now).map_or(until, |paused| paused.min(until)))
     }
+}
+
+/// Adds the workloads that may share a budget with these, and the users' budgets whose defaults depend on them.
+fn with_dependents(mut ids: Vec<ObjectId>, policies: &Policies, index: &Index) -> Vec<ObjectId> {
+    let mut dependents = Vec::from_iter(ids.iter().flat_map(|id| possible_members(id, policies, index)));
+    if repairs_user_budgets(policies) {
+        let budgets =
+            ids.iter().filter_map(|id| index.workload(id)).flat_map(|it| index.others_budgets_over(&it.template));
+        dependents.extend(budgets.map(|budget| budget.object.id.clone()));
+    }
+    ids.append(&mut dependents);
+    ids
 }
 
 fn digest_of(id: &ObjectId, history: &History, context: &Context) -> Digest {
@@ -153,14 +177,17 @@ impl Reconciler for BudgetReconciler {
         if !changes.ids.iter().any(|id| id.is::<BudgetPolicy>()) {
             return Vec::new();
         }
-        let mut ids = affected_workloads(changes, &self.state.index.read(), &*self.caches, Timestamp::now());
+        let (index, policies) = (self.state.index.read(), &changes.new.policies);
+        let mut ids =
+            with_dependents(affected_workloads(changes, &index, &*self.caches, Timestamp::now()), policies, &index);
         let mut budgets = self.caches.all(&ResourceName::BUDGETS.into());
-        budgets.retain(|budget| defaulted_by(budget).is_some_and(|policy| changes.ids.contains(&policy)));
+        let repairs = repairs_user_budgets(policies);
+        budgets.retain(|budget| repairs || defaulted_by(budget).is_some_and(|policy| changes.ids.contains(&policy)));
         ids.extend(budgets.iter().map(|budget| budget.id.clone()));
         ids
     }
 
-    fn map_event(&mut self, event: &CacheEvent, _: &PolicySet) -> Vec<ObjectId> {
+    fn map_event(&mut self, event: &CacheEvent, policy_set: &PolicySet) -> Vec<ObjectId> {
         if let CacheEvent::Resource { epoch, .. } = event {
             self.state.reach(*epoch);
         }
@@ -169,13 +196,14 @@ impl Reconciler for BudgetReconciler {
             CacheEvent::Object { id, .. } if !self.indexed.contains(&id.resource) => Vec::new(),
             // Even a change to a budget's status is indexed, because writes are guarded by its resourceVersion.
             CacheEvent::Object { id, .. } if id.resource == ResourceName::BUDGETS => {
-                [self.state.index.write().update(id, self.caches.get(id)), vec![id.clone()]].concat()
+                [self.update_index(id, policy_set), vec![id.clone()]].concat()
             }
             CacheEvent::Object { id, visible: true, .. } if id.resource == ResourceName::NAMESPACES => {
-                let kinds = self.indexed.iter().filter(|resource| WorkloadKind::of(resource).is_some());
+                let kinds =
+                    self.indexed.iter().filter(|it| WorkloadKind::of(it).is_some() || **it == ResourceName::BUDGETS);
                 kinds.flat_map(|resource| self.caches.ids_in(resource, &id.name)).collect()
             }
-            CacheEvent::Object { id, visible: true, .. } => self.state.index.write().update(id, self.caches.get(id)),
+            CacheEvent::Object { id, visible: true, .. } => self.update_index(id, policy_set),
             _ => Vec::new(),
         }
     }
@@ -184,16 +212,15 @@ impl Reconciler for BudgetReconciler {
         if !self.can_decide(id) {
             return Reconciliation::default();
         }
-        if id.resource == ResourceName::BUDGETS {
-            // A default on a user's budget keeps budgets in the ledger, and with that the webhook's rule for them.
-            let finding = self.caches.get(id).and_then(|budget| leftover(&defaulted_by(&budget)?, id, policy_set));
-            return Reconciliation { findings: Vec::from_iter(finding), ..Reconciliation::default() };
-        }
         let (now, index) = (Instant::now(), self.state.index.read());
         let context = Context::new(id, policy_set, &index, &*self.caches, Timestamp::now());
         let mut histories = self.state.histories.lock();
-        let Decision { step, mut findings, refusals, expires, history, .. } =
-            decide(id, histories.remove(id).as_ref(), &context);
+        let Decision { step, mut findings, refusals, expires, history, .. } = match id.resource.as_str() {
+            ResourceName::BUDGETS => {
+                self.caches.get(id).map(|budget| decide_repair(&budget, &context)).unwrap_or_default()
+            }
+            _ => decide(id, histories.remove(id).as_ref(), &context),
+        };
         // A fight is someone undoing a write while its inputs stand still.
         let inputs = (step.is_some() || self.recent_writes.contains_key(id)).then(|| digest_of(id, &history, &context));
         if self.recent_writes.get(id).is_some_and(|it| Some(it.inputs) != inputs) {
@@ -239,6 +266,7 @@ impl Reconciler for BudgetReconciler {
             Operation::Delete { .. } => return,
             // A repeated creation does not prove contention: a user's budget that comes and goes causes it too.
             Operation::Create(_) => (None, false),
+            Operation::Repair(_, patch) => (patch.get(1..).map(|patch| Digest::of(&format!("{patch:?}"))), false),
             // The first operation is left out, because it tests the resourceVersion and so differs every time.
             Operation::Patch(budget, patch) => {
                 (Some(Digest::of(&format!("{:?}", patch.get(1..)))), !Budget::read(budget).is_ours())

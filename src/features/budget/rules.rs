@@ -10,7 +10,7 @@ use super::{
     copy_labels::CopyLabels,
 };
 use crate::{
-    k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration},
+    k8s::{Key, Needs, Paths, ResourceName, Verb, parse_duration, validation},
     keys::watch_keys,
     policy::{
         Created, MatchResult, PolicyMeta, Rules, Scope, SystemNamespaces, Target, Watches,
@@ -61,6 +61,17 @@ impl Rules for BudgetRules {
             copy_labels: CopyLabels::new(spec.copy_labels.as_deref()),
             spec: spec.clone(),
         };
+        let invalid_group = |cause| Invalid::new("spec.groupBy", cause);
+        spec.group_by.iter().try_for_each(|key| {
+            validation::check_key(key).map_err(|cause| invalid_group(format!("{key:?}: {cause}")))
+        })?;
+        if !spec.group_by.is_empty() && spec.select_pods_by == SelectPodsBy::ParentResourceHash {
+            return Err(invalid_group(
+                "a shared budget cannot select by one workload's hash; remove selectPodsBy".into(),
+            ));
+        } else if spec.repair_user_budgets && !spec.default_user_budgets {
+            return Err(Invalid::new("spec.repairUserBudgets", "it needs defaultUserBudgets"));
+        }
         meta.scope = Scope::compile(&spec.r#match.scope, namespaces, spec.allow_overrides, &mut meta.needs)?;
         meta.resources = spec.r#match.resources.iter().map(|kind| kind.resource().into()).collect();
         add_needs(&mut meta.needs, &meta.resources);

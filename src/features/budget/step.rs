@@ -1,4 +1,4 @@
-//! Describes one write to a budget of Trimtab's, and the reasons why a workload gets no budget.
+//! Describes one write to a budget, and the reasons why a workload gets no budget.
 
 use std::sync::Arc;
 
@@ -17,7 +17,12 @@ pub struct Step {
 pub enum Operation {
     Create(Box<PodDisruptionBudget>),
     Patch(Arc<Object>, Vec<PatchOperation>),
-    Delete { budget: Arc<Object>, why: NoBudget },
+    /// Patches a user's budget, and leaves no field manager behind that the user's next apply could conflict with.
+    Repair(Arc<Object>, Vec<PatchOperation>),
+    Delete {
+        budget: Arc<Object>,
+        why: NoBudget,
+    },
 }
 
 /// Why a budget is not made, or has to go.
@@ -39,6 +44,8 @@ pub enum NoBudget {
     SelectsForeignPods,
     #[error("budget {0} covers the workload")]
     CoveredBy(String),
+    #[error("the workload is in a group, whose budget is that of {0}")]
+    Shared(String),
     #[error("the workload has another")]
     Duplicate,
     #[error("no policy asks for it")]

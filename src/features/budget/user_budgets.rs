@@ -22,6 +22,8 @@ use crate::{
 /// The annotation that holds a [`Defaulted`].
 const DEFAULTED: &str = "trimtab.dev/defaulted";
 
+pub const SELECTS_NOTHING: &str = "selects no workload in its namespace";
+
 /// The disruption controller cannot get a replica count for these kinds. Each comes with a label that it puts on its
 /// Pods.
 const KINDS_WITHOUT_SCALE: [(&str, &str); 2] =
@@ -79,11 +81,9 @@ pub fn admit_budget(object: &Object, stored: Option<&Object>, context: Option<&C
         admitted.mistakes.push(mistake.into());
     }
     admitted.review_own_default(object, stored, &mut budget.spec);
-    // An operator that owns a budget would undo any default, whether or not it calls itself the controller.
-    let is_from_a_user = budget.workload().is_none() && object.owners.is_empty() && !object.deleting;
-    if let Some(context) = context.filter(|_| is_from_a_user)
+    if let Some(context) = context.filter(|_| is_from_a_user(&budget))
         && let user_budget = UserBudget::new(object, &budget.spec, context)
-        && let Some((policy, rules, workload)) = user_budget.policy()
+        && let Some((policy, rules, workload)) = user_budget.policy(&PolicyMeta::is_active)
         && rules.spec.default_user_budgets
         && policy.admission
     {
@@ -92,6 +92,23 @@ pub fn admit_budget(object: &Object, stored: Option<&Object>, context: Option<&C
     }
     admitted.edits.retain(|key, value| object.get(key) != value.as_deref());
     admitted
+}
+
+/// Returns what `repairUserBudgets` fills in on a stored budget, if the policies for which `counts` holds are in force.
+pub fn missing_defaults(object: &Arc<Object>, context: &Context, counts: &dyn Fn(&PolicyMeta) -> bool) -> Admitted {
+    let (mut budget, mut filled) = (Budget::read(object.clone()), Admitted::default());
+    if is_from_a_user(&budget)
+        && let Some((policy, rules, workload)) = UserBudget::new(object, &budget.spec, context).policy(counts)
+        && rules.spec.repair_user_budgets
+    {
+        filled.fill_in(&mut budget, None, policy, rules, workload);
+    }
+    filled
+}
+
+/// An operator that owns a budget would undo any default, whether or not it calls itself the controller.
+fn is_from_a_user(budget: &Budget) -> bool {
+    budget.workload().is_none() && budget.object.owners.is_empty() && !budget.object.deleting
 }
 
 impl Admitted {
@@ -175,11 +192,15 @@ impl<'a> UserBudget<'a> {
 
     /// Returns the policy that supplies the defaults: the highest-ranked one that wins any of the budget's
     /// workloads, together with that workload, or else the highest-ranked one that matches the whole namespace.
-    fn policy(&self) -> Option<(&'a PolicyMeta, &'a BudgetRules, Option<&'a Workload>)> {
+    fn policy(
+        &self,
+        counts: &dyn Fn(&PolicyMeta) -> bool,
+    ) -> Option<(&'a PolicyMeta, &'a BudgetRules, Option<&'a Workload>)> {
         let target = self.context.target(self.object);
         let mut winners = Vec::new();
         for &workload in &self.workloads {
-            match self.context.winner(workload) {
+            match Winner::among_those(&self.context.policy_set.policies, &self.context.target(&workload.object), counts)
+            {
                 Winner::Policy(policy, rules) => winners.push((policy, rules, Some(workload))),
                 Winner::Nobody => {}
                 Winner::Unknown => return None,
@@ -189,7 +210,7 @@ impl<'a> UserBudget<'a> {
             return Some(best).filter(|(policy, ..)| !policy.scope.is_waived_by(self.object));
         }
         let policies = self.context.policy_set.policies.of();
-        let active = policies.filter(|(policy, _)| policy.is_active() && policy.scope.selector.is_empty());
+        let active = policies.filter(|(policy, _)| counts(policy) && policy.scope.selector.is_empty());
         let mut results = active.map(|(policy, rules)| (policy, rules, policy.scope.evaluate(&target, |_| None)));
         let (policy, rules, result) = results.find(|(.., result)| result.may_match())?;
         (result == MatchResult::Matches).then_some((policy, rules, None))
@@ -198,7 +219,7 @@ impl<'a> UserBudget<'a> {
     fn mistakes(&self, spec: &BudgetSpec) -> Vec<String> {
         let mut mistakes = Vec::new();
         if self.selected.is_empty() {
-            mistakes.push("selects no workload in its namespace".into());
+            mistakes.push(SELECTS_NOTHING.into());
         }
         // A workload's replicas count only if the budget selects all of its Pods, and not just some, such as a
         // primary.

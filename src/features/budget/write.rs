@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use json_patch::PatchOperation;
 use kube::{Api, Client};
 use tracing::info;
 
 use super::step::{NoBudget, Operation, Step};
 use crate::{
     controller::{Expectation, WriteResult},
-    k8s::{Caches, Digest, Error, EventType, NewEvent, Object, ObjectId, Objects, ResourceName, events, writer},
+    k8s::{Caches, Digest, Error, EventType, NewEvent, Object, ObjectId, Objects, ResourceName, events, patch, writer},
     policy::PolicyId,
 };
 
 pub enum Write {
-    /// Creates, patches or deletes a budget of this workload.
+    /// Creates, patches or deletes a budget of this workload. For a user's budget, `workload` is the budget itself.
     Budget { workload: ObjectId, step: Step, inputs: Digest },
     /// Publishes an Event on this workload for each of its overrides that was refused.
     Events(Arc<Object>, Vec<String>),
@@ -56,6 +57,9 @@ async fn write_budget(client: &Client, workload: &ObjectId, step: &Step) -> (Res
             let patched = writer::patch(client, budget, patch.clone(), &writer::own_params()).await;
             (patched.map(|patched| Some(patched.resource_version.into())), budget.id.clone(), Some(budget))
         }
+        Operation::Repair(budget, patch) => {
+            (repair(client, budget, patch).await.map(Some), budget.id.clone(), Some(budget))
+        }
         Operation::Delete { budget, .. } => {
             (writer::delete(client, budget).await.map(|()| None), budget.id.clone(), Some(budget))
         }
@@ -69,4 +73,16 @@ async fn write_budget(client: &Client, workload: &ObjectId, step: &Step) -> (Res
         // A deletion or a failure gives no new version, so the cache is only expected to lose the old one.
         other => (other.map(drop), Some(Expectation::Replaced(id, old.cloned()))),
     }
+}
+
+/// Returns the new resourceVersion. An empty patch stands for a repair that was cut short between its two writes.
+async fn repair(client: &Client, budget: &Object, operations: &[PatchOperation]) -> Result<String, Error> {
+    let mut budget = budget.clone();
+    if !operations.is_empty() {
+        budget = writer::patch(client, &budget, operations.to_vec(), &writer::repair_params()).await?;
+    }
+    if let Some(operations) = patch::drop_repair_entry(&budget) {
+        budget = writer::patch(client, &budget, operations, &writer::repair_params()).await?;
+    }
+    Ok(budget.resource_version.into())
 }

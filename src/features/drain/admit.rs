@@ -24,7 +24,7 @@ use crate::{
     workloads::{Index, PodState},
 };
 
-const EVICTIONS: &str = "pods/eviction";
+pub const EVICTIONS: &str = "pods/eviction";
 /// A review waits this long for its note to be written. With the fetches before it, that is within the API server's 2 s.
 const NOTE_TIMEOUT: Duration = Duration::from_millis(700);
 /// The time of an eviction that could not be noted is remembered for this long, which is twice the longest timeout.

@@ -10,6 +10,7 @@ mod plan;
 mod reattach;
 mod reconcile;
 mod records;
+mod report;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -17,8 +18,10 @@ mod write;
 
 use std::sync::Arc;
 
-pub use self::reattach::reattach_all;
-use self::{admit::EvictionMutator, plan::DrainPlanner, reconcile::DrainReconciler, rules::DrainRules};
+use self::{
+    admit::EvictionMutator, plan::DrainPlanner, reconcile::DrainReconciler, report::DrainsSection, rules::DrainRules,
+};
+pub use self::{reattach::reattach_all, report::is_registered};
 use crate::{
     app::Feature,
     k8s::{Paths, ResourceName},
@@ -32,6 +35,7 @@ pub fn feature(is_enabled: bool) -> Feature {
     Feature {
         policy_kind: Some(PolicyKind::of::<DrainRules>().disabled_because((!is_enabled).then_some(DISABLED))),
         planner: Some(Box::<DrainPlanner>::default()),
+        report: Some(Arc::new(DrainsSection)),
         setup: Some(Box::new(move |manager| {
             if is_enabled {
                 // A Pod must be reattached even if its policy was deleted while Trimtab was down.

@@ -25,6 +25,7 @@ pub struct ClusterSection;
 impl Section for ClusterSection {
     const NAME: &'static str = "cluster";
     const DESCRIPTION: &'static str = "Kubernetes.";
+    const WORKS_LOCALLY: bool = true;
     type Found = ClusterInfo;
 
     async fn collect(&self, context: &ReportContext<'_>) -> anyhow::Result<SectionStatus<ClusterInfo>> {

@@ -52,7 +52,7 @@ impl Sections {
     /// Makes the status that follows the one in `previous`. The next is due after `interval`.
     pub async fn collect(
         &self,
-        context: &ReportContext<'_>,
+        mut context: ReportContext<'_>,
         previous: &DynamicObject,
         leader: &str,
         interval: Duration,
@@ -70,8 +70,10 @@ impl Sections {
             },
             sections: serde_json::Map::new(),
         };
-        for section in &self.0 {
-            status.sections.insert(section.name().into(), section.collect(context).await);
+        let sections = Vec::from_iter(self.0.iter().filter(|section| !context.is_local || section.works_locally()));
+        sections.iter().for_each(|section| section.prepare(&mut context));
+        for section in sections {
+            status.sections.insert(section.name().into(), section.collect(&context).await);
         }
         let errors = self.errors(&status);
         let ready = match (&errors[..], &schedule.interval) {
@@ -115,6 +117,11 @@ impl Sections {
             installation: vec![("Trimtab", format!("{version} on {platform}")), ("Leader", leader.to_string())],
             ..View::default()
         };
+
+        if *leader == Text::default() {
+            view.byline = format!("Read from the cluster at {refreshed}, by Trimtab {version}");
+            view.installation.clear();
+        }
 
         let is_stale = now.duration_since(status.next_refresh_at.0) > GRACE;
         if schedule.is_paused {

@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::report::{List, Text};
+use crate::{
+    policy::api::is_default,
+    report::{Cause, List, Text},
+};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +26,33 @@ pub struct Budgets {
     pub full_quotas: Option<List<Cause>>,
     /// What a drain of each node, by itself, would meet.
     pub nodes: DrainReadiness,
+    /// What those drains would cost.
+    #[serde(default)]
+    pub costs: Costs,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Costs {
+    /// Workloads that would be left with no ready pod.
+    pub outages: List<Cost>,
+    /// Pods that nothing would recreate.
+    pub bare_pods: List<Cost>,
+    /// Pods that would lose the data in an emptyDir volume.
+    pub empty_dirs: List<Cost>,
+    /// Deployments whose evictions would wait for a replacement.
+    pub surges: List<Cost>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Cost {
+    /// The node whose drain has this cost.
+    pub node: Text,
+    /// A Pod's namespace/name, or a workload's kind and namespace/name.
+    pub name: Text,
+    /// Why nothing prevents an outage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Text,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -34,7 +64,7 @@ pub struct Workloads {
     pub by_others: usize,
     /// How many of those with none have only one replica.
     pub single_replicas: usize,
-    /// Those with none, with the single replicas last.
+    /// Those with none, or with one that misses some pods or lets all go. Single replicas come last.
     pub unprotected: List<Unprotected>,
 }
 
@@ -47,24 +77,19 @@ pub struct Unprotected {
     pub name: Text,
     /// Deployment, StatefulSet or Rollout.
     pub kind: Text,
-    /// Why Trimtab has made no budget.
+    /// What is wrong with its budget, or why Trimtab has made none.
     pub reason: Text,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct DrainReadiness {
-    /// How many have only pods that could all be evicted at once.
+    /// How many have only pods that could all be evicted at once, with no outage.
     pub drainable: usize,
     /// Those where some pods must wait until others have been replaced.
     pub waiting: List<Cause>,
+    /// Those whose drain would finish, but leave a workload with no ready pod or lose a Pod for good.
+    #[serde(default)]
+    pub disruptive: List<Cause>,
     /// Those with a pod whose eviction would be refused.
     pub blocked: List<Cause>,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Cause {
-    /// A node's name, or the namespace/name of a budget or a quota.
-    pub name: Text,
-    /// Why it is listed.
-    pub reason: Text,
 }

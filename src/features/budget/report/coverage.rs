@@ -7,17 +7,14 @@ use std::{
 
 use super::{
     super::quota::Usage,
-    api::{Budgets, Cause, DrainReadiness, Unprotected, Workloads},
+    api::{Budgets, Unprotected, Workloads},
+    drains::{Drains, judge},
 };
 use crate::{
     k8s::{Object, ObjectId},
-    report::{List, Text},
-    terminal::listed,
-    workloads::{Budget, BudgetState, DrainOutcome, Evictions, Workload, WorkloadKind},
+    report::{Cause, List, Selection, Text},
+    workloads::{Budget, BudgetState, Evictions, Surges, Workload, WorkloadKind},
 };
-
-/// The reason why a node cannot be drained names at most this many budgets.
-const MAX_REASONS: usize = 3;
 
 /// The counts so far. All budgets must be added first, then the Pods, then the ReplicaSets, and then the workloads.
 #[derive(Default)]
@@ -25,8 +22,6 @@ pub struct Coverage {
     pub evictions: Evictions,
     /// The workloads that have a budget from Trimtab.
     pub budgeted: HashSet<ObjectId>,
-    /// The uids of the controllers that have a Pod under some budget. A ReplicaSet's is replaced by its owner's.
-    pub covered: HashSet<Arc<str>>,
     usage_by_namespace: HashMap<Arc<str>, Usage>,
     full_quotas: Vec<Cause>,
     by_trimtab: usize,
@@ -47,72 +42,62 @@ impl Coverage {
         self.full_quotas.extend(warning.map(|it| Cause { name: Text::name_of(quota), reason: Text::of(it) }));
     }
 
-    pub fn add_pod(&mut self, pod: &Object) {
-        if self.evictions.add_pod(pod) {
-            self.covered.extend(pod.controller().map(|owner| owner.uid.clone()));
-        }
-    }
-
-    pub fn add_replica_set(&mut self, set: &Object) {
-        if self.covered.remove(&set.uid) {
-            self.covered.extend(set.controller().map(|owner| owner.uid.clone()));
-        }
-    }
-
-    pub fn add_workload(&mut self, object: Object, kind: WorkloadKind, why_not: impl FnOnce(&ObjectId) -> String) {
+    /// `why_not` says why a workload has no budget at all.
+    pub fn add_workload(&mut self, object: Object, kind: WorkloadKind, why_not: impl FnOnce(&Object) -> String) {
         let Workload { object, replicas, template, .. } = Workload::read(&Arc::new(object), kind, |_| None);
         if replicas == 0 || object.deleting {
             return;
         }
-        if self.budgeted.contains(&object.id) {
-            self.by_trimtab += 1;
-        } else if self.covered.contains(&object.uid)
-            || !self.evictions.budgets_over(&template.namespace, &template.labels).is_empty()
-        {
-            self.by_others += 1;
-        } else {
-            self.unprotected.push(Unprotected {
-                single_replica: replicas == 1,
-                name: Text::name_of(&object),
-                kind: Text::of(&object.kind.api.kind),
-                reason: Text::of(why_not(&object.id)),
-            });
-        }
+        let (positions, missed) = match self.evictions.controller(&object.uid) {
+            Some(it) => (Vec::from_iter(it.budgets.iter().copied()), it.pods_without_budget),
+            None => (self.evictions.budgets_over(&template.namespace, &template.labels), 0),
+        };
+        let budgets =
+            Vec::<&BudgetState>::from_iter(positions.iter().map(|&position| &self.evictions.budgets[position]));
+        let reason = match budgets.first() {
+            Some(budget) if missed > 0 => format!("budget {} leaves out {missed} of its pods", budget.name),
+            Some(budget) if budgets.iter().all(|it| it.lets_all_go(replicas)) => {
+                format!("budget {} lets all of its pods go", budget.name)
+            }
+            Some(budget) if !budget.is_ours => return self.by_others += 1,
+            Some(_) => return self.by_trimtab += 1,
+            // A budget that selects by the parent hash does not match the template.
+            None if missed == 0 && self.budgeted.contains(&object.id) => return self.by_trimtab += 1,
+            None => why_not(&object),
+        };
+        self.unprotected.push(Unprotected {
+            single_replica: replicas == 1,
+            name: Text::name_of(&object),
+            kind: Text::of(&object.kind.api.kind),
+            reason: Text::of(reason),
+        });
     }
 
-    /// Without the names of the `nodes`, only those that have a Pod under some budget can be counted.
-    pub fn finish(self, nodes: Option<Vec<Arc<str>>>) -> Budgets {
+    /// Without the names of the `nodes`, only those that have a Pod to evict can be counted.
+    pub fn finish(self, nodes: Option<Vec<Arc<str>>>, surges: &Surges, selection: &Selection) -> Budgets {
         let nodes = nodes.unwrap_or_else(|| self.evictions.nodes().cloned().collect());
-        let (mut blocked, mut waiting, budgets) = (Vec::new(), Vec::new(), &self.evictions.budgets);
-        for node in &nodes {
-            let (list, reasons) = match self.evictions.drain(node) {
-                DrainOutcome::Drainable => continue,
-                DrainOutcome::Waiting(reasons) => (&mut waiting, reasons),
-                DrainOutcome::Blocked(reasons) => (&mut blocked, reasons),
-            };
-            let reason = Text::of(listed(reasons.iter().take(MAX_REASONS), reasons.len()));
-            list.push(Cause { name: Text::of(node), reason });
-        }
-        let causes = |reason: &dyn Fn(&BudgetState) -> Option<String>| {
-            let cause = |it| Some(Cause { reason: Text::of(reason(it)?), name: Text::of(&it.name) });
-            budgets.iter().filter_map(cause).collect()
-        };
+        let Drains { nodes, costs, blocking } = judge(&self.evictions, nodes, surges, selection);
+        let (budgets, cap) = (&self.evictions.budgets, selection.cap);
+        let overlapping = budgets.iter().filter_map(|it| {
+            let reason = Text::of(format_args!("shares a pod with {}", budgets[it.overlaps?].name));
+            Some(Cause { name: Text::of(&it.name), reason })
+        });
         Budgets {
             total: budgets.len(),
-            blocking: causes(&|budget| budget.refusal().filter(|_| budget.refused_pods > 0)),
-            overlapping: causes(&|budget| Some(format!("shares a pod with {}", budgets[budget.overlaps?].name))),
-            selecting_nothing: budgets.iter().filter(|it| !it.selects_a_pod).map(|it| Text::of(&it.name)).collect(),
-            full_quotas: Some(List::from_iter(self.full_quotas)).filter(|list| list.total > 0),
-            nodes: DrainReadiness {
-                drainable: nodes.len() - blocked.len() - waiting.len(),
-                waiting: waiting.into_iter().collect(),
-                blocked: blocked.into_iter().collect(),
-            },
+            blocking,
+            overlapping: List::of(overlapping, cap),
+            selecting_nothing: List::of(
+                budgets.iter().filter(|it| !it.selects_a_pod).map(|it| Text::of(&it.name)),
+                cap,
+            ),
+            full_quotas: Some(List::of(self.full_quotas, cap)).filter(|list| list.total > 0),
+            nodes,
+            costs,
             workloads: Workloads {
                 by_trimtab: self.by_trimtab,
                 by_others: self.by_others,
                 single_replicas: self.unprotected.iter().filter(|workload| workload.single_replica).count(),
-                unprotected: self.unprotected.into_iter().collect(),
+                unprotected: List::of(self.unprotected, cap),
             },
         }
     }
