@@ -19,7 +19,7 @@ test:
 
 # Runs the main paths on the oldest Kubernetes and the oldest Helm that the chart is tested with.
 MAIN_PATHS := production::chart:: platforms:: agent::chart:: budget::basics:: metadata::lifecycle:: node::joining:: \
-	placement::tenants:: report::drain:: webhook:: plan::
+	placement::tenants:: report::drain:: drain::surging::a_node webhook:: plan::
 test-oldest:
 	TRIMTAB_KUBERNETES_VERSION=1.30.3 TRIMTAB_HELM_VERSION=3.19.0 $(MAKE) test-e2e ONLY='$(or $(ONLY),$(MAIN_PATHS))'
 
@@ -35,7 +35,7 @@ test-nodes:
 	$(if $(SHORT),,cargo build --locked --release)
 	cargo test --locked --test e2e --no-run
 	TRIMTAB_TEST_SHORT=$(SHORT) $(if $(SHORT),,TRIMTAB_TEST_IMAGE_BINARY=$(TARGET)/release/trimtab) \
-		timeout --foreground 1800 cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 real_nodes::$(ONLY)
+		timeout --foreground 1800 cargo test --locked --test e2e -- --ignored --nocapture --test-threads 1 real_nodes::$(or $(ONLY),$(if $(SHORT),chart))
 
 # Runs the benchmarks, or those named in ONLY. The throughput benchmark needs wrk.
 bench:

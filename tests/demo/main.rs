@@ -6,6 +6,7 @@ mod plane;
 
 mod nodes;
 mod placement;
+mod surge;
 
 use std::{
     ffi::OsString,
@@ -29,7 +30,16 @@ fn main() -> Result<()> {
     println!("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback");
     let demo = Demo { plane: Plane::start()?, binary };
     let mut trimtab = demo.install()?;
-    let steps = [Demo::admit, Demo::protect, Demo::repair, Demo::drain, nodes::label, placement::place, Demo::report];
+    let steps = [
+        Demo::admit,
+        Demo::protect,
+        Demo::repair,
+        Demo::drain,
+        surge::drain,
+        nodes::label,
+        placement::place,
+        Demo::report,
+    ];
     steps.iter().try_for_each(|step| step(&demo)).map_err(|error| error.context(trimtab.failure("was running")))?;
 
     if stdout().is_terminal() {
@@ -62,7 +72,7 @@ impl Demo {
         // kubectl caches discovery for hours, so it would not find the new `trimtab` category.
         fs::remove_dir_all(self.plane.dir().join(".kube"))?;
         let mut run = self.trimtab();
-        run.args(["run", "--placement-alone"]);
+        run.args(["run", "--drains", "--placement-alone"]);
         run.args([format!("--webhook-listen=:{}", free_port()), format!("--admin-listen=:{}", free_port())]);
         let process = Process::spawn(&mut run, self.plane.dir().join("trimtab.log"))?;
 
@@ -129,8 +139,9 @@ impl Demo {
     }
 
     fn report(&self) -> Result<()> {
-        println!("\n7. Someone writes a budget that never lets a pod go, and the report finds it");
+        println!("\n8. Someone writes a budget that never lets a pod go, and the report finds it");
         self.show("create deployment db --image=db")?;
+        self.show("annotate deployment db trimtab.dev/surge=false")?;
         self.show("create pdb db --selector=app=db --min-available=1")?;
         self.await_output("get pdb db -o jsonpath={.status.currentHealthy}", "1")?;
         println!("  $ trimtab report --refresh");

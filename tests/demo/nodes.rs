@@ -10,7 +10,7 @@ const ZONE: &str = r".metadata.labels.topology\.kubernetes\.io/zone";
 const DELAY: &str = r".metadata.annotations.node-agent\.gardener\.cloud/reconciliation-delay";
 
 pub fn label(demo: &Demo) -> Result<()> {
-    println!("\n5. The agent on node-1 reads its zone from a file, and each node has its own delay");
+    println!("\n6. The agent on node-1 reads its zone from a file, and each node has its own delay");
     let [zone, config] = ["zone", "agent.yaml"].map(|name| demo.plane.dir().join(name));
     fs::write(&zone, "eu-west-1a\n")?;
     fs::write(&config, format!("files: {{zone: {{path: {zone:?}}}}}"))?;

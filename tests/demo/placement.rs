@@ -10,7 +10,7 @@ use crate::{
 const SELECTED: &str = "get placementdecision placement-0001-decision-1 -o jsonpath={.status.decisions[*].clusterName}";
 
 pub fn place(demo: &Demo) -> Result<()> {
-    println!("\n6. A Placement takes the three largest of six clusters, then spreads over three regions");
+    println!("\n7. A Placement takes the three largest of six clusters, then spreads over three regions");
     let fleet = Fleet { namespace: "shop", clusters: 6, placements: 1, clusters_each: 3 };
     tokio::runtime::Runtime::new()?.block_on(async { fleet.create(&demo.plane.client(User::Admin).await?).await })?;
     for (number, region) in (1..).zip(["us", "us", "eu", "eu", "ap", "ap"]) {

@@ -9,6 +9,7 @@ mod budget;
 mod busy;
 mod commands;
 mod control_plane;
+mod drain;
 mod fetch;
 mod fixture;
 mod kubeconfigs;

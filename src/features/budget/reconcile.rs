@@ -12,11 +12,10 @@ use kube::Client;
 use tokio::time::Instant;
 
 use super::{
-    affected::affected_workloads,
+    affected::{affected_workloads, update_index},
     api::BudgetPolicy,
     context::Context,
     decide::{Decision, decide},
-    group::possible_members,
     history::History,
     repair::{decide_repair, repairs_user_budgets},
     rules::{BudgetRules, indexed_resources},
@@ -29,7 +28,7 @@ use crate::{
     controller::{Contention, Reconciler, Reconciliation, WriteResult, instant_of},
     k8s::{CacheEvent, Caches, Digest, Health, ObjectId, Objects, Recorder, ResourceName, Verb},
     keys::Hold,
-    policy::{Category, Finding, Policies, PolicyId, Related, Rules},
+    policy::{Category, Finding, PolicyId, Related, Rules},
     policy_set::{PolicyChanges, PolicySet},
     workloads::{Budget, Index, WorkloadKind},
 };
@@ -77,13 +76,8 @@ impl BudgetReconciler {
         self.state.index.read().workload_ids().cloned().chain(budgets.into_iter().flatten()).collect()
     }
 
-    /// Brings the index up to date with an object, and returns what that may affect.
     fn update_index(&self, id: &ObjectId, policy_set: &PolicySet) -> Vec<ObjectId> {
-        let mut index = self.state.index.write();
-        // The workload may be about to leave its group.
-        let before = possible_members(id, &policy_set.policies, &index);
-        let affected = [before, index.update(id, self.caches.get(id))].concat();
-        with_dependents(affected, &policy_set.policies, &index)
+        update_index(&mut self.state.index.write(), id, self.caches.get(id), &policy_set.policies)
     }
 
     /// Whether the index holds all that a decision on this object reads. Of the other kinds of workload, it waits only
@@ -122,18 +116,6 @@ impl RecentWrites {
         }
         Some(self.contention.paused_until(now).map_or(until, |paused| paused.min(until)))
     }
-}
-
-/// Adds the workloads that may share a budget with these, and the users' budgets whose defaults depend on them.
-fn with_dependents(mut ids: Vec<ObjectId>, policies: &Policies, index: &Index) -> Vec<ObjectId> {
-    let mut dependents = Vec::from_iter(ids.iter().flat_map(|id| possible_members(id, policies, index)));
-    if repairs_user_budgets(policies) {
-        let budgets =
-            ids.iter().filter_map(|id| index.workload(id)).flat_map(|it| index.others_budgets_over(&it.template));
-        dependents.extend(budgets.map(|budget| budget.object.id.clone()));
-    }
-    ids.append(&mut dependents);
-    ids
 }
 
 fn digest_of(id: &ObjectId, history: &History, context: &Context) -> Digest {
@@ -177,11 +159,9 @@ impl Reconciler for BudgetReconciler {
         if !changes.ids.iter().any(|id| id.is::<BudgetPolicy>()) {
             return Vec::new();
         }
-        let (index, policies) = (self.state.index.read(), &changes.new.policies);
-        let mut ids =
-            with_dependents(affected_workloads(changes, &index, &*self.caches, Timestamp::now()), policies, &index);
+        let mut ids = affected_workloads(changes, &self.state.index.read(), &*self.caches, Timestamp::now());
         let mut budgets = self.caches.all(&ResourceName::BUDGETS.into());
-        let repairs = repairs_user_budgets(policies);
+        let repairs = repairs_user_budgets(&changes.new.policies);
         budgets.retain(|budget| repairs || defaulted_by(budget).is_some_and(|policy| changes.ids.contains(&policy)));
         ids.extend(budgets.iter().map(|budget| budget.id.clone()));
         ids

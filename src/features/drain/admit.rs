@@ -101,7 +101,7 @@ impl EvictionMutator {
             }
             Answer::Wait { note: Some(request), .. } if !self.note(&pod, request).await => EvictionOutcome::Unprotected,
             Answer::Wait { until, .. } => {
-                let seconds = until.duration_since(now).as_secs() + 1;
+                let seconds = until.duration_since(now).as_secs_f64().ceil();
                 review.response.retry_because = Some(format!(
                     "waiting for a replacement of Pod {name} to become available, for at most {seconds}s"
                 ));

@@ -2,11 +2,13 @@
 
 mod admission;
 mod basics;
+mod groups;
 mod migration;
 mod neighbours;
 mod overlap;
 mod policies;
 mod readiness;
+mod repairs;
 mod rollouts;
 
 use crate::fixture::*;

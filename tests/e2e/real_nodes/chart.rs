@@ -202,5 +202,6 @@ fn everything(nodes: &RealNodes) -> BTreeSet<String> {
     let resources = resources.lines().filter(|it| !it.starts_with("events") && !it.starts_with("apiservices"));
     let listed = stdout(&format!("get {} --all-namespaces --output=name", Vec::from_iter(resources).join(",")));
     assert_mentions(&listed, &["node/node-1"]);
-    listed.lines().map(String::from).collect()
+    // A kubelet can create its Lease some time after its Node is Ready.
+    listed.lines().filter(|it| !it.starts_with("lease.coordination.k8s.io/node-")).map(String::from).collect()
 }

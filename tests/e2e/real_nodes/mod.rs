@@ -2,6 +2,7 @@
 
 mod chart;
 mod container;
+mod drain;
 
 use std::{env, ops::Deref, path::PathBuf, time::Instant};
 

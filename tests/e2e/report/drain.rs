@@ -75,19 +75,21 @@ fn the_nodes_it_calls_blocked_are_those_where_evictions_fail() {
     assert_eq!(names(&budgets["nodes"]["blocked"]), ["crashing", "doubled", "strict"]);
     assert_eq!(names(&budgets["nodes"]["blocked"]), cluster.nodes_that_refuse(&pods));
     assert_eq!(names(&budgets["nodes"]["waiting"]), ["ours"]);
+    assert_eq!(names(&budgets["nodes"]["disruptive"]), ["bare", "roomy"]);
 
     let here = |names: &[&str]| Vec::from_iter(names.iter().map(|name| format!("{}/{name}", cluster.namespace)));
     assert_eq!(names(&budgets["blocking"]), here(&["crashing", "strict"]));
     assert_eq!(names(&budgets["overlapping"]), here(&["doubled-a", "doubled-b"]));
     assert_eq!(names(&budgets["selectingNothing"]), here(&["idle"]));
     let workloads = &budgets["workloads"];
-    assert_eq!([&workloads["byTrimtab"], &workloads["byOthers"], &workloads["unprotected"]["total"]], [1, 5, 1]);
-    assert_eq!(workloads["unprotected"]["items"][0]["reason"], "the workload has fewer than two replicas");
+    assert_eq!([&workloads["byTrimtab"], &workloads["byOthers"], &workloads["unprotected"]["total"]], [1, 3, 3]);
+    assert_mentions(&workloads["unprotected"]["items"][1]["reason"], &["roomy lets all of its pods go"]);
+    assert_eq!(workloads["unprotected"]["items"][2]["reason"], "the workload has fewer than two replicas");
     assert_eq!(cluster.replica().metric("trimtab_report_drain_nodes{state=\"blocked\"}"), 3.0);
     assert!(text.starts_with("3 of 10 nodes cannot be drained now\n"), "{text}");
     assert!(text.find("Problems") < text.find("BLOCKED NODE"), "{text}");
 
     let Some(dom) = page::in_chromium(&page) else { return };
     let shapes = ["bad", "notable", "good"].map(|tone| dom.matches(&format!("<i class=\"{tone}\"")).count());
-    assert_eq!(shapes, [3, 1, 6]);
+    assert_eq!(shapes, [3, 2, 5]);
 }

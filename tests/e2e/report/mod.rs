@@ -2,6 +2,7 @@
 
 mod drain;
 mod flux;
+mod local;
 mod page;
 
 use std::process::Output;

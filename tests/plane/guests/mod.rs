@@ -45,6 +45,7 @@ pub(super) const CONTROLLER_MANAGER_FLAGS: [&str; 2] =
 
 const BOOT_LIMIT: Duration = Duration::from_secs(420);
 const SCRIPT_LIMIT: Duration = Duration::from_secs(60);
+const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
 /// An image that both guests have. Its entrypoint is the program, followed by the arguments.
 pub struct Image<'a> {
@@ -110,6 +111,18 @@ impl Guests {
         shell.read_to_string(&mut output)?;
         let text = output.strip_suffix(" status 0\n");
         Ok(text.with_context(|| format!("`{script}` failed on {node}: {output}"))?.trim().into())
+    }
+
+    /// Asks for `/` at an address that exists only in the cluster, through the proxy on `node-1`. It fails unless the
+    /// answer is 200.
+    pub fn get(&self, address: &str) -> Result<()> {
+        let mut proxy = TcpStream::connect((Ipv4Addr::LOCALHOST, self.guests[0].1.proxy))?;
+        proxy.set_read_timeout(Some(REQUEST_LIMIT))?;
+        write!(proxy, "GET http://{address}/ HTTP/1.0\r\n\r\n")?;
+        let mut answer = String::new();
+        proxy.read_to_string(&mut answer)?;
+        ensure!(answer.split(' ').nth(1) == Some("200"), "{address} has answered: {answer}");
+        Ok(())
     }
 
     pub fn pids(&self) -> [u32; 2] {

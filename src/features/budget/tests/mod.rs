@@ -3,6 +3,7 @@
 mod admission;
 mod cases;
 mod generated;
+mod groups;
 mod manifests;
 mod model;
 mod pod_labels;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     features::budget::{
-        affected::affected_workloads,
+        affected::{affected_workloads, update_index},
         context::Context,
         decide::{Decision, decide},
         history::History,
@@ -163,7 +163,7 @@ impl Model {
 
     fn deliver(&mut self, id: &ObjectId) {
         let mut states = self.unseen.remove(id).unwrap();
-        self.queue.extend(self.index.update(id, states.pop_front().unwrap()));
+        self.queue.extend(update_index(&mut self.index, id, states.pop_front().unwrap(), &self.policy_set.policies));
         if !states.is_empty() {
             self.unseen.insert(id.clone(), states);
         }
@@ -186,7 +186,7 @@ impl Model {
                 let id = object(&manifest).id.clone();
                 (!self.objects.contains_key(&id)).then(|| self.put(manifest))?;
             }
-            Operation::Patch(budget, operations) => {
+            Operation::Patch(budget, operations) | Operation::Repair(budget, operations) => {
                 let mut manifest = self.objects.get(&budget.id)?.clone();
                 json_patch::patch(&mut manifest, &operations).ok()?;
                 self.put(manifest);
