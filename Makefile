@@ -18,7 +18,7 @@ test:
 	cargo test --locked -- --test-threads 4 $(ONLY)
 
 # Runs the main paths on the oldest Kubernetes and the oldest Helm that the chart is tested with.
-MAIN_PATHS := production::chart:: platforms:: agent::chart:: budget::basics:: metadata::lifecycle:: node::joining:: \
+MAIN_PATHS := production::chart::it_is_installed platforms:: agent::chart:: budget::basics:: metadata::lifecycle:: node::joining:: \
 	placement::tenants:: report::drain:: drain::surging::a_node webhook:: plan::
 test-oldest:
 	TRIMTAB_KUBERNETES_VERSION=1.30.3 TRIMTAB_HELM_VERSION=3.19.0 $(MAKE) test-e2e ONLY='$(or $(ONLY),$(MAIN_PATHS))'

@@ -43,14 +43,14 @@ metadata:
     app.kubernetes.io/instance: "trimtab"
 rules:
   - apiGroups: [trimtab.dev]
-    resources: [metadatapolicies, budgetpolicies, nodepolicies, nodefacts]
+    resources: [metadatapolicies, budgetpolicies, drainpolicies, nodepolicies, nodefacts]
     verbs: [get, list, watch]
   # Trimtab makes each Node the owner of its NodeFacts. Some clusters allow that only to those who may delete them.
   - apiGroups: [trimtab.dev]
     resources: [nodefacts]
     verbs: [patch, delete]
   - apiGroups: [trimtab.dev]
-    resources: [metadatapolicies/status, budgetpolicies/status, nodepolicies/status]
+    resources: [metadatapolicies/status, budgetpolicies/status, drainpolicies/status, nodepolicies/status]
     verbs: [patch]
   - apiGroups: [trimtab.dev]
     resources: [trimtabreports]

@@ -655,6 +655,15 @@ spec:
                 default: true
                 description: If false, the workloads that this policy wins get no budget from Trimtab.
                 type: boolean
+              groupBy:
+                description: |-
+                  Workloads of one namespace whose Pods have the same values for all of these labels share one
+                  budget, as the StatefulSets of one quorum should.
+                items:
+                  maxLength: 317
+                  type: string
+                maxItems: 8
+                type: array
               match:
                 default:
                   includeSystemNamespaces: false
@@ -830,6 +839,9 @@ spec:
                   first.
                 format: int32
                 type: integer
+              repairUserBudgets:
+                description: Whether users' budgets that exist already get those defaults too.
+                type: boolean
               selectPodsBy:
                 default: Selector
                 description: |-
@@ -1111,6 +1123,490 @@ spec:
         required:
         - spec
         title: BudgetPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: drainpolicies.trimtab.dev
+spec:
+  group: trimtab.dev
+  names:
+    categories:
+    - trimtab
+    kind: DrainPolicy
+    plural: drainpolicies
+    singular: drainpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.when
+      name: When
+      type: string
+    - jsonPath: .spec.timeout
+      name: Timeout
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.matched
+      name: Matched
+      type: integer
+    - jsonPath: .status.pending
+      name: Pending
+      type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
+    - jsonPath: .status.unresolved
+      name: Unresolved
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.priority
+      name: Priority
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          While a Node is drained, starts the replacement of a Deployment's Pod before
+          the Pod is evicted.
+        properties:
+          spec:
+            description: The Deployments to surge, and for how long.
+            properties:
+              dryRun:
+                default: false
+                description: >-
+                  Delay no eviction and win nothing; count in the status which Deployments would
+                  be surged.
+                type: boolean
+              match:
+                default:
+                  includeSystemNamespaces: false
+                description: >-
+                  Which Deployments the policy applies to. It cannot include the system
+                  namespaces.
+                properties:
+                  createdAfter:
+                    description: An RFC 3339 time. Objects created before it are left alone.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  includeSystemNamespaces:
+                    default: false
+                    description: |-
+                      Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
+                      own, and those in --system-namespaces. The webhook is not called for them.
+                    type: boolean
+                  namespaceSelector:
+                    description: |-
+                      Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+                      all. It has no effect on other cluster-scoped objects.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                  percent:
+                    description: |-
+                      Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
+                      workload, and raising the share only adds objects.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  selector:
+                    description: Selects by the object's labels. Absent, it matches all.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                type: object
+              priority:
+                default: 0
+                description: Of two policies, the higher wins a Deployment; then the name that sorts first.
+                format: int32
+                type: integer
+              reattachAfter:
+                default: 5m
+                description: >-
+                  A Pod that is still there this long after the timeout goes back to its
+                  ReplicaSet. From 10s to 24h.
+                maxLength: 64
+                type: string
+              suspend:
+                default: false
+                description: Delay no eviction, and give the detached Pods back to their ReplicaSets.
+                type: boolean
+              timeout:
+                default: 90s
+                description: >-
+                  How long an eviction waits for the replacement to become available, from 1s to
+                  1h.
+                maxLength: 64
+                type: string
+              when:
+                default: Needed
+                description: |-
+                  Needed surges a Deployment that has one replica, no budget, or a budget that never allows an
+                  eviction. Always surges the others too.
+                enum:
+                - Needed
+                - Always
+                type: string
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What Trimtab has made of the policy.
+            nullable: true
+            properties:
+              approvedGeneration:
+                description: The last generation that was approved, or was found to be within maxChanges.
+                format: int64
+                type: integer
+              conditions:
+                default: []
+                description: "Ready: the policy is in force at admission. Stalled: a person must act."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              contested:
+                default: 0
+                description: >-
+                  Objects on which another controller keeps reverting a change, so that Trimtab
+                  backs off.
+                format: int64
+                type: integer
+              examples:
+                default: {}
+                description: A few of the objects behind each count.
+                properties:
+                  contested:
+                    description: Some of the contested objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  matched:
+                    description: Some of the matched objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  overridden:
+                    description: Some of the overridden objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  pending:
+                    description: Some of the pending objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  unresolved:
+                    description: Some of the unresolved objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                type: object
+              held:
+                description: Objects on which a change that the policy wants is held back.
+                format: int64
+                type: integer
+              holds:
+                description: Why changes are held back, and the way out.
+                items:
+                  description: The changes that are held back for one cause.
+                  properties:
+                    cause:
+                      description: Why the changes are held back, such as Service, Refused or Approval.
+                      type: string
+                    examples:
+                      description: A few of those objects.
+                      items:
+                        description: One object.
+                        properties:
+                          message:
+                            description: What is the matter with it.
+                            type: string
+                          object:
+                            description: The object, as resource/namespace/name.
+                            type: string
+                        required:
+                        - object
+                        type: object
+                      type: array
+                    objects:
+                      description: How many objects have such a change.
+                      format: int64
+                      type: integer
+                    wayOut:
+                      description: What ends the hold.
+                      type: string
+                  required:
+                  - cause
+                  - examples
+                  - objects
+                  - wayOut
+                  type: object
+                type: array
+              matched:
+                default: 0
+                description: Objects that the policy matches.
+                format: int64
+                type: integer
+              missingResources:
+                default: []
+                description: Resources that the policy names and the cluster does not have.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the policy that this status describes.
+                format: int64
+                type: integer
+              overridden:
+                default: 0
+                description: Objects on which another policy wins something that this one asks for.
+                format: int64
+                type: integer
+              pending:
+                default: 0
+                description: Objects that are yet to be changed, or would be but for dryRun or suspend.
+                format: int64
+                type: integer
+              refusals:
+                description: The keys that the webhook does not add, because a repair of them was refused.
+                items:
+                  description: A key that a validator refuses on one resource in one namespace.
+                  properties:
+                    generation:
+                      description: The generation of the policy under which the key was last refused.
+                      format: int64
+                      type: integer
+                    key:
+                      description: The key, such as `label team`, or * for all of them.
+                      type: string
+                    namespace:
+                      description: The namespace, or * for all of them. It is empty for a cluster-scoped resource.
+                      type: string
+                    resource:
+                      description: The resource, as plural[.group].
+                      type: string
+                    until:
+                      description: >-
+                        No repair is being refused any more, and the webhook adds the key again from
+                        this time on.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - generation
+                  - key
+                  - namespace
+                  - resource
+                  type: object
+                type: array
+              unresolved:
+                default: 0
+                description: >-
+                  Objects for which something that the policy asks for cannot be worked out or
+                  applied.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: DrainPolicy
         type: object
     served: true
     storage: true
@@ -1801,7 +2297,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: A node's name, or the namespace/name of a budget or a quota.
+                              description: A node's name, or another object's namespace/name.
                               type: string
                             reason:
                               description: Why it is listed.
@@ -1820,6 +2316,148 @@ spec:
                     - items
                     - total
                     type: object
+                  costs:
+                    default:
+                      barePods:
+                        items: []
+                        total: 0
+                      emptyDirs:
+                        items: []
+                        total: 0
+                      outages:
+                        items: []
+                        total: 0
+                      surges:
+                        items: []
+                        total: 0
+                    description: What those drains would cost.
+                    properties:
+                      barePods:
+                        description: Pods that nothing would recreate.
+                        properties:
+                          items:
+                            description: The first of them.
+                            items:
+                              properties:
+                                name:
+                                  description: A Pod's namespace/name, or a workload's kind and namespace/name.
+                                  type: string
+                                node:
+                                  description: The node whose drain has this cost.
+                                  type: string
+                                reason:
+                                  description: Why nothing prevents an outage.
+                                  type: string
+                              required:
+                              - name
+                              - node
+                              type: object
+                            type: array
+                          total:
+                            description: How many there are, listed or not.
+                            format: uint
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - items
+                        - total
+                        type: object
+                      emptyDirs:
+                        description: Pods that would lose the data in an emptyDir volume.
+                        properties:
+                          items:
+                            description: The first of them.
+                            items:
+                              properties:
+                                name:
+                                  description: A Pod's namespace/name, or a workload's kind and namespace/name.
+                                  type: string
+                                node:
+                                  description: The node whose drain has this cost.
+                                  type: string
+                                reason:
+                                  description: Why nothing prevents an outage.
+                                  type: string
+                              required:
+                              - name
+                              - node
+                              type: object
+                            type: array
+                          total:
+                            description: How many there are, listed or not.
+                            format: uint
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - items
+                        - total
+                        type: object
+                      outages:
+                        description: Workloads that would be left with no ready pod.
+                        properties:
+                          items:
+                            description: The first of them.
+                            items:
+                              properties:
+                                name:
+                                  description: A Pod's namespace/name, or a workload's kind and namespace/name.
+                                  type: string
+                                node:
+                                  description: The node whose drain has this cost.
+                                  type: string
+                                reason:
+                                  description: Why nothing prevents an outage.
+                                  type: string
+                              required:
+                              - name
+                              - node
+                              type: object
+                            type: array
+                          total:
+                            description: How many there are, listed or not.
+                            format: uint
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - items
+                        - total
+                        type: object
+                      surges:
+                        description: Deployments whose evictions would wait for a replacement.
+                        properties:
+                          items:
+                            description: The first of them.
+                            items:
+                              properties:
+                                name:
+                                  description: A Pod's namespace/name, or a workload's kind and namespace/name.
+                                  type: string
+                                node:
+                                  description: The node whose drain has this cost.
+                                  type: string
+                                reason:
+                                  description: Why nothing prevents an outage.
+                                  type: string
+                              required:
+                              - name
+                              - node
+                              type: object
+                            type: array
+                          total:
+                            description: How many there are, listed or not.
+                            format: uint
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - items
+                        - total
+                        type: object
+                    required:
+                    - barePods
+                    - emptyDirs
+                    - outages
+                    - surges
+                    type: object
                   error:
                     description: Why this section is missing or incomplete.
                     nullable: true
@@ -1835,7 +2473,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: A node's name, or the namespace/name of a budget or a quota.
+                              description: A node's name, or another object's namespace/name.
                               type: string
                             reason:
                               description: Why it is listed.
@@ -1865,7 +2503,39 @@ spec:
                             items:
                               properties:
                                 name:
-                                  description: A node's name, or the namespace/name of a budget or a quota.
+                                  description: A node's name, or another object's namespace/name.
+                                  type: string
+                                reason:
+                                  description: Why it is listed.
+                                  type: string
+                              required:
+                              - name
+                              - reason
+                              type: object
+                            type: array
+                          total:
+                            description: How many there are, listed or not.
+                            format: uint
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - items
+                        - total
+                        type: object
+                      disruptive:
+                        default:
+                          items: []
+                          total: 0
+                        description: >-
+                          Those whose drain would finish, but leave a workload with no ready pod or lose
+                          a Pod for good.
+                        properties:
+                          items:
+                            description: The first of them.
+                            items:
+                              properties:
+                                name:
+                                  description: A node's name, or another object's namespace/name.
                                   type: string
                                 reason:
                                   description: Why it is listed.
@@ -1885,7 +2555,7 @@ spec:
                         - total
                         type: object
                       drainable:
-                        description: How many have only pods that could all be evicted at once.
+                        description: How many have only pods that could all be evicted at once, with no outage.
                         format: uint
                         minimum: 0.0
                         type: integer
@@ -1897,7 +2567,7 @@ spec:
                             items:
                               properties:
                                 name:
-                                  description: A node's name, or the namespace/name of a budget or a quota.
+                                  description: A node's name, or another object's namespace/name.
                                   type: string
                                 reason:
                                   description: Why it is listed.
@@ -1929,7 +2599,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: A node's name, or the namespace/name of a budget or a quota.
+                              description: A node's name, or another object's namespace/name.
                               type: string
                             reason:
                               description: Why it is listed.
@@ -1989,7 +2659,9 @@ spec:
                         minimum: 0.0
                         type: integer
                       unprotected:
-                        description: Those with none, with the single replicas last.
+                        description: >-
+                          Those with none, or with one that misses some pods or lets all go. Single
+                          replicas come last.
                         properties:
                           items:
                             description: The first of them.
@@ -2002,7 +2674,7 @@ spec:
                                   description: Namespace/name.
                                   type: string
                                 reason:
-                                  description: Why Trimtab has made no budget.
+                                  description: What is wrong with its budget, or why Trimtab has made none.
                                   type: string
                                 singleReplica:
                                   description: With one replica, a budget could only block drains.
@@ -2102,6 +2774,63 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drains:
+                description: What DrainPolicies do.
+                properties:
+                  detached:
+                    description: Pods that are detached from their ReplicaSets now, as namespace/name.
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          type: string
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
+                  error:
+                    description: Why this section is missing or incomplete.
+                    nullable: true
+                    type: string
+                  notSurged:
+                    description: Deployments that need a surge and get none, as namespace/name.
+                    properties:
+                      items:
+                        description: The first of them.
+                        items:
+                          properties:
+                            name:
+                              description: A node's name, or another object's namespace/name.
+                              type: string
+                            reason:
+                              description: Why it is listed.
+                              type: string
+                          required:
+                          - name
+                          - reason
+                          type: object
+                        type: array
+                      total:
+                        description: How many there are, listed or not.
+                        format: uint
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - items
+                    - total
+                    type: object
+                  surged:
+                    description: How many Deployments a drain would surge.
+                    format: uint
+                    minimum: 0.0
+                    type: integer
+                type: object
               flux:
                 description: Flux, if the cluster has it.
                 properties:
@@ -2450,7 +3179,7 @@ spec:
                 description: The Trimtab that made the report.
                 properties:
                   leader:
-                    description: The holder of the Lease.
+                    description: The holder of the Lease. It is empty in a local report.
                     type: string
                   platform:
                     description: Its operating system and processor.

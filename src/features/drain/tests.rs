@@ -253,7 +253,8 @@ fn a_note_outlasts_a_cache_that_lacks_the_cordon_and_an_old_one_starts_again() {
 
 #[test]
 fn a_pod_is_reattached_as_it_was_when_time_is_up_or_its_deployment_moves_on() {
-    let changes: [(fn(&mut World), &str); 4] = [
+    type Change = fn(&mut World);
+    let changes: [(Change, &str); 4] = [
         (|world| world.now = seconds(390), "it was not evicted in time"),
         (|world| world.put(&replica_set("next", 1)), "it is being rolled out"),
         (

@@ -98,7 +98,7 @@ impl Drains {
     fn await_webhook(&self) {
         let reviews = || self.replica().metric("trimtab_evictions_total");
         let before = reviews();
-        until(|| (self.try_evict("Pod/none"), reviews()), |(_, now)| *now > before);
+        _ = until(|| (self.try_evict("Pod/none"), reviews()), |(_, now)| *now > before);
     }
 }
 

@@ -43,7 +43,7 @@ fn a_single_replica_serves_throughout_a_drain() {
 fn failures(nodes: &RealNodes, address: &str, what: &str, lifecycle: Value) -> usize {
     let node = spread_trimtab(nodes);
     deploy_on(nodes, node, lifecycle);
-    until_on_guests(|| nodes.guests.get(address), Result::is_ok);
+    until_on_guests(|| nodes.guests.get(address), Result::is_ok).unwrap();
 
     let is_over = AtomicBool::new(false);
     let answers = thread::scope(|scope| {
