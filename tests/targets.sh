@@ -3,15 +3,12 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-# Another compiler would make Cargo rebuild what the tests use, so this check has a directory of its own.
-RUSTC=$(tests/tools.sh rustc)
-export RUSTC CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/targets"
-
 for target in aarch64-apple-darwin aarch64-unknown-linux-gnu; do
+    sysroot=$(tests/tools.sh "rust-std-$target")
     # ring's build script would compile C. Cargo skips the script of a library that has settings of its own.
     ring=ring_core_$(cargo pkgid ring | sed 's/.*@//; s/[.]/_/g')_
     cargo check --locked --bin trimtab --target "$target" \
-        --config "target.$target.rustflags=['--deny', 'warnings']" \
+        --config "target.$target.rustflags=['--sysroot', '$sysroot', '--deny', 'warnings']" \
         --config "target.$target.$ring.rustc-cfg=[]"
     echo "$target: the types check"
 done
