@@ -170,7 +170,7 @@ async fn a_kind_of_policy_that_cannot_be_cached_stops_the_start_with_an_error_th
         let (Replica { app, .. }, policies) = (replica(), policies_of([]));
         let mut waiting = pin!(await_policies(&app.inputs.caches, &policies));
         assert!(timeout(SECOND, &mut waiting).await.is_err());
-        app.inputs.caches.set_health(&METADATA_POLICIES.into(), health);
+        policies.resources().for_each(|resource| app.inputs.caches.set_health(resource, health.clone()));
         assert_eq!(timeout(SECOND, waiting).await.unwrap().unwrap_err().to_string(), expected);
     }
 }

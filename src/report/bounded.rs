@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::k8s::Object;
 
 /// A test checks that these limits, summed over the whole schema, keep the report under 256 KiB.
-const LIST_BYTES: usize = 8 * 1024;
+const LIST_BYTES: usize = 7 * 1024;
 const LIST_ITEMS: usize = 100;
 const TEXT_BYTES: usize = 400;
 
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn a_list_of_long_texts_ends_at_its_size() {
         let list = List::from_iter((0..500).map(|_| Text::of("<".repeat(5000))));
-        assert_eq!((list.total, list.items.len()), (500, 3));
+        assert_eq!((list.total, list.items.len()), (500, 2));
         assert!(stored_bytes(&list.items) <= LIST_BYTES);
     }
 

@@ -1,6 +1,6 @@
 //! Finds the workloads whose budgets a change may affect, so that the others are left alone.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -40,7 +40,7 @@ pub fn update_index(
     policies: &Policies,
 ) -> Vec<ObjectId> {
     // A workload may be about to leave its group.
-    let before = possible_members(id, policies, index);
+    let before = possible_members(slice::from_ref(id), policies, index);
     with_dependents([before, index.update(id, object)].concat(), policies, index)
 }
 
@@ -48,7 +48,7 @@ pub fn update_index(
 fn with_dependents(mut ids: Vec<ObjectId>, policies: &Policies, index: &Index) -> Vec<ObjectId> {
     ids.sort();
     ids.dedup();
-    let mut dependents = Vec::from_iter(ids.iter().flat_map(|id| possible_members(id, policies, index)));
+    let mut dependents = possible_members(&ids, policies, index);
     if repairs_user_budgets(policies) {
         let budgets =
             ids.iter().filter_map(|id| index.workload(id)).flat_map(|it| index.others_budgets_over(&it.template));

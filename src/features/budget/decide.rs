@@ -47,7 +47,9 @@ pub fn decide(id: &ObjectId, history: Option<&History>, context: &Context) -> De
             };
             // Every member follows the whole group's readiness, because the budget may pass to any of them.
             let judged = group.map(|group| Workload { object: workload.object.clone(), ..group.whole });
-            let history = History::next(history, judged.as_ref().unwrap_or(workload), &budgets, context.now);
+            let mut history = History::next(history, judged.as_ref().unwrap_or(workload), &budgets, context.now);
+            // Like a budget of its own, a shared one shows after a restart that the group has been ready.
+            history.has_been_ready |= judged.is_some() && shared_budget_over(workload, context.index).is_some();
             Decider { context, workload, group: None, budgets: &budgets, history }.decide()
         }
         Some(_) => Decision::default(),

@@ -1,6 +1,6 @@
 //! Finds the workloads that share one budget under `groupBy`.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     context::{Context, Winner},
@@ -90,11 +90,15 @@ pub fn shared_budget_over<'a>(workload: &'a Workload, index: &'a Index) -> Optio
         .find(|budget| budget.group().is_some() && budget.workload() != Some(workload.id()))
 }
 
-/// Lists the workloads that some policy could group with this one. A change to one member can change all decisions.
-pub fn possible_members(id: &ObjectId, policies: &Policies, index: &Index) -> Vec<ObjectId> {
-    let Some(workload) = index.workload(id) else { return Vec::new() };
-    let groups = policies.of::<BudgetRules>().filter_map(|(_, rules)| labels_of(workload, rules));
-    groups.flat_map(|labels| with_labels(index, workload, &labels)).map(|member| member.id().clone()).collect()
+/// Lists the workloads that some policy could group with these. A change to one member can change all decisions.
+pub fn possible_members(ids: &[ObjectId], policies: &Policies, index: &Index) -> Vec<ObjectId> {
+    let mut groups = BTreeMap::new();
+    for workload in ids.iter().filter_map(|id| index.workload(id)) {
+        let labels = policies.of::<BudgetRules>().filter_map(|(_, rules)| labels_of(workload, rules));
+        groups.extend(labels.map(|labels| ((&workload.id().namespace, labels), workload)));
+    }
+    let members = groups.iter().flat_map(|((_, labels), workload)| with_labels(index, workload, labels));
+    members.map(|member| member.id().clone()).collect()
 }
 
 /// Returns a key of `groupBy` that the workload has among its own labels, but does not give its Pods.

@@ -27,16 +27,14 @@ use crate::{
 pub const EVICTIONS: &str = "pods/eviction";
 /// A review waits this long for its note to be written. With the fetches before it, that is within the API server's 2 s.
 const NOTE_TIMEOUT: Duration = Duration::from_millis(700);
-/// The time of an eviction that could not be noted is remembered for this long, which is twice the longest timeout.
-const REMEMBER_FOR: Duration = Duration::from_secs(2 * 3600);
 
 pub struct EvictionMutator {
     client: Client,
     metrics: Arc<Metrics>,
     index: Arc<RwLock<Index>>,
-    /// When each eviction whose note could not be written was first asked for, by the Pod's uid. Without this, its
-    /// timeout would start again with every attempt.
-    unnoted: Mutex<HashMap<Arc<str>, Timestamp>>,
+    /// The requests that could not be written, by their Pods' uids. Without this, a timeout would start again with every
+    /// attempt.
+    unnoted: Mutex<HashMap<Arc<str>, Request>>,
 }
 
 impl Mutator for EvictionMutator {
@@ -80,9 +78,15 @@ impl EvictionMutator {
         let node = NodeState::of(review.lookup.latest(&ObjectId::new(ResourceName::NODES, "", &node)).await.as_deref());
 
         let (policies, now) = (&review.policy_set.policies, Timestamp::now());
-        let asked_at = self.unnoted.lock().get(&pod.uid).copied().unwrap_or(now);
-        let answer =
+        let unnoted = self.unnoted.lock().remove(&pod.uid).filter(|it| now < it.last + Request::LIFETIME);
+        let asked_at = unnoted.map_or(now, |request| request.at);
+        let (answer, request) =
             Context { policies, index: &self.index.read(), objects: review.caches, now }.answer(&pod, node, asked_at);
+        if let Some(request) = request
+            && !self.note(&pod, request).await
+        {
+            return EvictionOutcome::Unprotected;
+        }
         let name = &pod.id.name;
         match answer {
             Answer::Pass => EvictionOutcome::Passed,
@@ -99,8 +103,7 @@ impl EvictionMutator {
                 self.warn(deployment, "SurgeTimedOut", note);
                 EvictionOutcome::TimedOut
             }
-            Answer::Wait { note: Some(request), .. } if !self.note(&pod, request).await => EvictionOutcome::Unprotected,
-            Answer::Wait { until, .. } => {
+            Answer::WaitUntil(until) => {
                 let seconds = until.duration_since(now).as_secs_f64().ceil();
                 review.response.retry_because = Some(format!(
                     "waiting for a replacement of Pod {name} to become available, for at most {seconds}s"
@@ -119,12 +122,12 @@ impl EvictionMutator {
         let write =
             tokio::spawn(async move { timed(api.patch_metadata(&id.name, &writer::own_params(), &patch)).await });
         let outcome = timeout(NOTE_TIMEOUT, write).await.ok().and_then(Result::ok);
-        let mut unnoted = self.unnoted.lock();
-        unnoted.retain(|uid, at| *uid != pod.uid && *at + REMEMBER_FOR > request.at);
         match outcome {
             Some(Ok(_)) => true,
             None | Some(Err(Error::Unavailable(_))) => {
-                unnoted.insert(pod.uid.clone(), request.at);
+                let mut unnoted = self.unnoted.lock();
+                unnoted.retain(|_, other| request.last < other.last + Request::LIFETIME);
+                unnoted.insert(pod.uid.clone(), request);
                 true
             }
             Some(Err(error)) => {

@@ -14,18 +14,18 @@ use tokio::time::Instant;
 
 use super::{
     api::DrainPolicy,
-    decide::{CLAIMS, Cleanup, Context, Detachment, NodeState, findings},
+    decide::{Action, CLAIMS, Cleanup, Context, Detachment, NodeState, findings},
     records::{detached_to, is_marked},
     rules::{INDEXED, has_policies},
     write::Write,
 };
 use crate::{
     controller::{Inputs, Reconciler, Reconciliation, WriteResult, instant_of},
-    k8s::{CacheEvent, Caches, Health, Object, ObjectId, Objects, ResourceName},
+    k8s::{CacheEvent, Caches, Health, Object, ObjectId, Objects, Recorder, ResourceName},
     metrics::Metrics,
     policy::{Category, Finding},
     policy_set::{PolicyChanges, PolicySet},
-    workloads::Index,
+    workloads::{Index, PodState},
 };
 
 pub struct DrainReconciler {
@@ -210,7 +210,15 @@ impl Reconciler for DrainReconciler {
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<()>> {
         let (client, caches) = (self.client.clone(), self.caches.clone());
+        // A cache that lacks a cordon would have the note removed again and again, and the timeout would never end.
+        let forgotten = write.steps.iter().filter(|step| step.action == Action::Forget && self.is_indexing);
+        let nodes = forgotten.filter_map(|step| PodState::of(&step.pod).node);
+        let evidence = Recorder::new(&caches)
+            .finish(nodes.map(|node| ObjectId::new(ResourceName::NODES, "", &node)).collect::<Vec<_>>());
         Box::pin(async move {
+            if let Err(error) = evidence.confirm(&client, &caches).await {
+                return WriteResult { result: Err(error), expectation: None, outcome: None };
+            }
             let written = write.send(client).await;
             written.review_access_if_forbidden(&caches);
             written

@@ -1,6 +1,6 @@
 //! The two annotations in which a surge is recorded on its Pod, so that any replica can carry it on or undo it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -17,6 +17,8 @@ pub const DETACHED: &str = "trimtab.dev/detached";
 pub struct Request {
     pub v: u32,
     pub at: Timestamp,
+    /// The drain was still asking at this time.
+    pub last: Timestamp,
     /// How many surges, one after another, the Deployment's Pods on draining Nodes needed at that time.
     pub waves: u32,
 }
@@ -36,6 +38,9 @@ pub struct Detached {
 }
 
 impl Request {
+    /// A drain that has not asked for this long has been abandoned, and its next attempt starts a new wait.
+    pub const LIFETIME: Duration = Duration::from_secs(120);
+
     pub fn of(pod: &Object) -> Option<Self> {
         read(pod, REQUESTED)
     }

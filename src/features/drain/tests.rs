@@ -92,11 +92,11 @@ impl World {
     /// Answers an eviction as the webhook does, and returns the time until which it has to wait.
     fn evict(&mut self, name: &str) -> Option<Timestamp> {
         let pod = self.pod(name);
-        match self.decide(|context, _| context.answer(&pod, context.node_of(&PodState::of(&pod)), self.now)) {
-            Answer::Wait { until, note } => {
-                note.into_iter().for_each(|request| self.annotate(name, json!(request)));
-                Some(until)
-            }
+        let (answer, note) =
+            self.decide(|context, _| context.answer(&pod, context.node_of(&PodState::of(&pod)), self.now));
+        note.into_iter().for_each(|request| self.annotate(name, json!(request)));
+        match answer {
+            Answer::WaitUntil(until) => Some(until),
             _ => {
                 self.objects.remove(&pod.id);
                 None
@@ -142,6 +142,7 @@ fn a_deployment_is_surged_only_as_far_as_it_allows_for_two_pods() {
         (&spread(1, "DoNotSchedule"), Ok(1)),
         (&spread(2, "ScheduleAnyway"), Ok(1)),
         (&spread(2, "DoNotSchedule"), Err(NoSurge::HardSpread)),
+        ("template: {spec: {nodeName: old}}", Err(NoSurge::NodeName)),
         ("replicas: 0", Err(NoSurge::ScaledToZero)),
         ("paused: true", Err(NoSurge::InRollout)),
         ("strategy: {type: Recreate}", Err(NoSurge::Recreate)),
@@ -179,7 +180,7 @@ fn a_surge_is_needed_where_the_budget_has_no_room_and_one_more_pod_makes_some() 
         (3, "minAvailable: 3", Ok(1)),
         (3, "minAvailable: 2", Err(NoSurge::Unneeded)),
         (3, "maxUnavailable: 1%", Err(NoSurge::Unneeded)),
-        (3, "minAvailable: 4", Err(NoSurge::Budget("b".into()))),
+        (3, "minAvailable: 4", Ok(1)),
         (3, "{}", Err(NoSurge::Budget("b".into()))),
     ] {
         let mut world = World::new(&format!("replicas: {replicas}"), &[]);
@@ -230,9 +231,9 @@ fn a_degraded_deployment_waits_only_for_what_it_had() {
 #[test]
 fn a_note_that_a_user_has_written_cannot_prolong_the_wait() {
     let mut world = World::new("{}", &["a"]);
-    world.annotate("a", json!({"v": 1, "at": NOW, "waves": u32::MAX}));
+    world.annotate("a", json!({"v": 1, "at": NOW, "last": NOW, "waves": u32::MAX}));
     assert_eq!(world.evict("a"), Some(seconds(180)));
-    for note in [json!({"v": 1, "at": Timestamp::MAX, "waves": 1}), json!("nonsense")] {
+    for note in [json!({"v": 1, "at": Timestamp::MAX, "last": NOW, "waves": 1}), json!("nonsense")] {
         world.annotate("a", note.clone());
         assert_eq!(world.clean_up("a"), Ok(Action::Forget));
         world.annotate("a", note);
@@ -241,14 +242,28 @@ fn a_note_that_a_user_has_written_cannot_prolong_the_wait() {
 }
 
 #[test]
-fn a_note_outlasts_a_cache_that_lacks_the_cordon_and_an_old_one_starts_again() {
-    let mut world = World::new("{}", &["a"]);
-    world.evict("a");
-    assert_eq!(world.clean_up("a"), Err(seconds(390)));
-    world.now = seconds(390);
-    assert_eq!((world.detach(), world.evict("a")), (String::new(), Some(seconds(480))));
+fn a_note_lasts_while_its_drain_keeps_asking_and_outlasts_a_cache_that_lacks_the_cordon() {
+    let mut world = World::new("replicas: 3", &["a", "b", "c"]);
+    for time in [0, 100, 200] {
+        world.now = seconds(time);
+        assert_eq!((world.evict("a"), world.clean_up("a")), (Some(seconds(270)), Err(seconds(time + 120))));
+    }
+    world.now = seconds(320);
+    assert_eq!((world.detach(), world.evict("a")), (String::new(), Some(seconds(590))));
     world.put(&json!({"kind": "Node", "metadata": {"name": "old"}}));
-    assert_eq!((world.detach(), world.clean_up("a")), (String::new(), Err(seconds(400))));
+    assert_eq!((world.detach(), world.clean_up("a")), (String::new(), Err(seconds(330))));
+}
+
+#[test]
+fn a_pod_that_is_detached_later_does_not_take_an_earlier_ones_replacement() {
+    let mut world = World::new("{replicas: 2, strategy: {rollingUpdate: {maxSurge: 2}}}", &["a", "b"]);
+    for (time, pod) in [(0, "b"), (1, "a")] {
+        world.now = seconds(time);
+        world.evict(pod);
+        world.detach();
+    }
+    world.start("x", "new");
+    assert_eq!(["a", "b"].map(|pod| world.evict(pod).is_none()), [false, true]);
 }
 
 #[test]

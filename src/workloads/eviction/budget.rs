@@ -68,9 +68,10 @@ impl BudgetState {
         self.failure.is_none() && expected_pods > 0 && current_healthy >= desired_healthy
     }
 
-    /// Whether the budget needs none of its Pods to stay, given that it has at least this many.
-    pub fn lets_all_go(&self, pods: u32) -> bool {
-        self.spec.min_healthy(pods.max(self.status.expected_pods)) == Some(0)
+    /// Whether a workload's Pods could all go at once. A single Pod that shares the budget counts as part of the whole.
+    pub fn lets_all_go(&self, replicas: u32) -> bool {
+        let pods = replicas.max(self.status.expected_pods);
+        self.spec.min_healthy(pods).is_some_and(|needed| needed == 0 || replicas > 1 && needed <= pods - replicas)
     }
 
     /// Says why the budget allows no disruption.

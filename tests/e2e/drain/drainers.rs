@@ -54,7 +54,8 @@ fn the_cluster_autoscaler_waits_less_than_its_two_minutes_and_can_give_up() {
     cluster.await_no_surge(1);
 
     surge();
-    let earlier = json!({"v": 1, "at": Timestamp::now() - SignedDuration::from_secs(88), "waves": 1});
+    let earlier =
+        json!({"v": 1, "at": Timestamp::now() - SignedDuration::from_secs(88), "last": Timestamp::now(), "waves": 1});
     cluster.patch(&pod, annotated(json!({REQUESTED: earlier.to_string()})));
     cluster.evict_all(&pods);
     cluster.await_event(WEB, &["SurgeTimedOut"]);

@@ -45,7 +45,7 @@ fn a_node_of_awkward_workloads_is_drained_and_each_keeps_what_it_allows_for() {
         .output()
         .unwrap();
     let reasons =
-        ["a drain surges it, by 2 Pods at a time", "no surge: its strategy is Recreate", "its budget protects it"];
+        ["a drain surges it, by 2 Pods at a time", "no surge: its strategy is Recreate", "its budget allows evictions"];
     assert_mentions(String::from_utf8_lossy(&plan.stdout), &reasons);
 
     let counts = PodCounts::start(&cluster);

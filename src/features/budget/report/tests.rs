@@ -252,7 +252,7 @@ fn a_budget_that_misses_a_pod_or_lets_all_go_protects_nothing() {
     };
     assert_eq!(reasons(json!({"maxUnavailable": 1}), "web"), [""; 0]);
     assert_eq!(reasons(json!({"maxUnavailable": 1}), "other"), ["budget shop/web leaves out 1 of its pods"]);
-    for limit in [json!({"maxUnavailable": "100%"}), json!({"maxUnavailable": 3}), json!({"minAvailable": 0})] {
+    for limit in [json!({"maxUnavailable": "100%"}), json!({"maxUnavailable": 2}), json!({"minAvailable": 0})] {
         assert_eq!(reasons(limit, "web"), ["budget shop/web lets all of its pods go"]);
     }
 }

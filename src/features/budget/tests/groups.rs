@@ -131,3 +131,14 @@ fn an_override_in_a_group_and_a_label_that_the_pods_lack_are_reported() {
         unresolved(json!({"groupBy": ["quorum"]}), &[labelled]).contains("its Pod template lacks the label quorum")
     );
 }
+
+#[test]
+fn a_degraded_group_keeps_a_budget_when_its_owner_goes_after_a_restart() {
+    let mut model = Model::settled(by_app(), &quorum());
+    model.put(with(db("c"), json!({"status": {"readyReplicas": 1}})));
+    model.settle();
+    model.restart();
+    model.remove(|manifest| name(manifest) == "a");
+    model.settle();
+    assert_eq!(model.budgets().len(), 1);
+}

@@ -89,9 +89,10 @@ impl<'a> Context<'a> {
         pods.map(read).filter(|pod| !pod.state.has_finished).collect()
     }
 
-    /// Returns the request on the Pod, unless it is so old that its drain must have been abandoned.
-    pub fn request_on(&self, pod: &Object, surge: &Surge) -> Option<Request> {
-        Request::of(pod).filter(|request| self.is_plausible(request.at) && self.now < surge.forgets_at(request))
+    /// Returns the request on the Pod, unless its drain has been abandoned.
+    pub fn request_on(&self, pod: &Object) -> Option<Request> {
+        Request::of(pod)
+            .filter(|it| self.is_plausible(it.at.max(it.last)) && self.now < after(it.last, Request::LIFETIME))
     }
 
     pub fn is_plausible(&self, recorded: Timestamp) -> bool {

@@ -33,7 +33,7 @@ impl Context<'_> {
             ready: deployment.replicas.min(ready.clone().count() as u32),
         };
         let waiting = ready.filter(|pod| !pod.is_detached).filter_map(|pod| {
-            let request = self.request_on(&pod.object, &surge)?;
+            let request = self.request_on(&pod.object)?;
             self.node_of(&pod.state).is_draining().then_some((request.at, &pod.object))
         });
         let mut waiting = Vec::from_iter(waiting);

@@ -15,7 +15,10 @@ use crate::{k8s::Object, workloads::PodState};
 /// The cluster autoscaler gives up after two minutes and starts again, so a longer wait would never end.
 const LONGEST_SCALE_DOWN: Duration = Duration::from_secs(90);
 
-/// Every answer but `Wait` lets the eviction through to the budget.
+/// A request is renewed this often while its drain keeps asking.
+const RENEW_AFTER: Duration = Duration::from_secs(30);
+
+/// Every answer but `WaitUntil` lets the eviction through to the budget.
 #[derive(Debug)]
 pub enum Answer {
     /// The eviction is none of a DrainPolicy's business.
@@ -25,54 +28,53 @@ pub enum Answer {
     Replaced,
     /// The replacement in this Deployment has not become available in time.
     TimedOut(Arc<Object>),
-    Wait {
-        until: Timestamp,
-        /// The request that has to be noted on the Pod, unless the Pod has one already.
-        note: Option<Request>,
-    },
+    WaitUntil(Timestamp),
 }
 
 impl Context<'_> {
     /// `pod` and `node` may be newer than the cached objects. `asked_at` is the time of the first attempt to evict the
-    /// Pod, as far as this replica knows it.
-    pub fn answer(&self, pod: &Arc<Object>, node: NodeState, asked_at: Timestamp) -> Answer {
+    /// Pod, as far as this replica knows it. Besides the answer, it returns the request if that has to be written to the Pod.
+    pub fn answer(&self, pod: &Arc<Object>, node: NodeState, asked_at: Timestamp) -> (Answer, Option<Request>) {
         let is_at_risk = node.is_draining() && !pod.deleting && PodState::of(pod).is_ready();
-        let Some(deployment) = self.deployment_of(pod).filter(|_| is_at_risk) else { return Answer::Pass };
+        let Some(deployment) = self.deployment_of(pod).filter(|_| is_at_risk) else { return (Answer::Pass, None) };
         let surge = match self.surge(deployment) {
             Ok(surge) => surge,
             Err(why) if why.is_unresolved() || why == NoSurge::InRollout => {
-                return Answer::Unprotected(deployment.object.clone(), why);
+                return (Answer::Unprotected(deployment.object.clone(), why), None);
             }
-            Err(_) => return Answer::Pass,
+            Err(_) => return (Answer::Pass, None),
         };
         let mut others = self.pods(&surge);
         others.retain(|other| other.object.uid != pod.uid);
         let detached = Detached::of(pod).filter(|_| detached_to(pod).is_some());
         if detached.as_ref().is_some_and(|record| self.is_replaced(pod, record, &others, &surge)) {
-            return Answer::Replaced;
+            return (Answer::Replaced, None);
         }
-        let noted = self.request_on(pod, &surge);
+        let noted = self.request_on(pod);
         let request = noted.unwrap_or_else(|| {
             let leaving = 1 + others.iter().filter(|other| self.node_of(&other.state).is_draining()).count() as u32;
-            Request { v: 1, at: asked_at, waves: leaving.div_ceil(surge.max_surge) }
+            Request { v: 1, at: asked_at, last: self.now, waves: leaving.div_ceil(surge.max_surge) }
         });
         let limits = [
             detached.as_ref().map(|record| after(record.at, surge.rules.timeout)),
             (node == NodeState::ScalingDown).then(|| after(request.at, LONGEST_SCALE_DOWN)),
         ];
         let until = limits.into_iter().flatten().fold(surge.waits_until(&request), Timestamp::min);
-        match self.now < until {
-            true => Answer::Wait { until, note: noted.is_none().then_some(request) },
-            false => Answer::TimedOut(deployment.object.clone()),
-        }
+        let answer =
+            if self.now < until { Answer::WaitUntil(until) } else { Answer::TimedOut(deployment.object.clone()) };
+        let is_due = noted.is_none_or(|noted| after(noted.last, RENEW_AFTER) <= self.now);
+        (answer, is_due.then_some(Request { last: self.now, ..request }))
     }
 
-    /// Nothing ties a replacement to one Pod, so the detached Pods go in the order of their names, each when enough
+    /// Nothing ties a replacement to one Pod, so the detached Pods go in the order of their surges, each when enough
     /// would be left without it and those before it. A replacement on a draining Node counts, because its own eviction
     /// waits in turn.
     fn is_replaced(&self, pod: &Object, record: &Detached, others: &[Pod], surge: &Surge) -> bool {
         let stays = |other: &&Pod| match other.is_detached {
-            true => other.state.is_ready() && other.object.id > pod.id,
+            true => {
+                other.state.is_ready()
+                    && Detached::of(&other.object).is_some_and(|it| (it.at, &other.object.id) > (record.at, &pod.id))
+            }
             false => other.state.ready_since.is_some_and(|since| {
                 // The time is by the Node's clock, which must not matter unless the Deployment asks for a wait.
                 surge.min_ready.is_zero() || after(since, surge.min_ready) <= self.now

@@ -26,15 +26,18 @@ pub enum Cleanup {
 
 impl Context<'_> {
     pub fn cleanup(&self, pod: &Arc<Object>) -> Cleanup {
-        let (due, why) = match (detached_to(pod), Request::of(pod)) {
+        let (due, why) = match (detached_to(pod), self.request_on(pod)) {
             (Some(_), _) => match self.stays_detached_until(pod) {
                 Ok(until) => (until, "it was not evicted in time".into()),
                 Err(why) => (self.now, why),
             },
-            (None, Some(request)) if self.is_plausible(request.at) && pod.annotation(DETACHED).is_none() => {
+            (None, Some(request)) if pod.annotation(DETACHED).is_none() => {
                 let is_draining = self.node_of(&PodState::of(pod)).is_draining();
-                let surge = self.deployment_of(pod).filter(|_| is_draining).and_then(|it| self.surge(it).ok());
-                (surge.map_or(after(request.at, GRACE), |surge| surge.forgets_at(&request)), String::new())
+                let is_wanted = is_draining && self.deployment_of(pod).is_some_and(|it| self.surge(it).is_ok());
+                (
+                    if is_wanted { after(request.last, Request::LIFETIME) } else { after(request.at, GRACE) },
+                    String::new(),
+                )
             }
             (None, _) => (self.now, String::new()),
         };

@@ -25,6 +25,7 @@ pub const DEPLOYMENT_PATHS: &[&str] = &[
     "spec.minReadySeconds",
     "spec.paused",
     "spec.strategy",
+    "spec.template.spec.nodeName",
     "spec.template.spec.topologySpreadConstraints",
     "spec.template.spec.volumes",
 ];
@@ -62,7 +63,7 @@ pub enum NoSurge {
     ScaledToZero,
     #[error("it is annotated {OPT_OUT}: \"false\"")]
     OptedOut,
-    #[error("its budget protects it")]
+    #[error("its budget allows evictions")]
     Unneeded,
     #[error("it is being rolled out, or its rollout is paused")]
     InRollout,
@@ -74,11 +75,13 @@ pub enum NoSurge {
     AllMayBeUnavailable,
     #[error("its volume {0} may not be usable on two Nodes at once")]
     Volume(String),
+    #[error("its Pod template names a Node")]
+    NodeName,
     #[error("an extra Pod would unbalance its topology spread, which is DoNotSchedule")]
     HardSpread,
     #[error("two budgets select its Pods, which then cannot be evicted")]
     TwoBudgets,
-    #[error("budget {0} would refuse the eviction even with an extra Pod")]
+    #[error("budget {0} has no limit, and so refuses every eviction")]
     Budget(String),
 }
 
@@ -119,6 +122,8 @@ impl<'a> Surge<'a> {
             return Err(NoSurge::Volume(volume["name"].as_str().unwrap_or_default().into()));
         } else if !list("topologySpreadConstraints").all(|spread| stays_balanced(spread, deployment, context)) {
             return Err(NoSurge::HardSpread);
+        } else if spec.template["spec"]["nodeName"].as_str().is_some_and(|name| !name.is_empty()) {
+            return Err(NoSurge::NodeName);
         }
         let mut replica_sets =
             context.objects.controlled_by(&ResourceName::REPLICA_SETS.into(), &deployment.object.uid);
@@ -139,10 +144,6 @@ impl<'a> Surge<'a> {
             self.rules.timeout.saturating_mul(request.waves.min(self.deployment.replicas.saturating_add(1))),
         )
     }
-
-    pub fn forgets_at(&self, request: &Request) -> Timestamp {
-        after(self.waits_until(request), self.rules.reattach_after)
-    }
 }
 
 /// Fails if the budgets make a surge needless, or useless. They are judged as they would be with every Pod ready.
@@ -157,8 +158,9 @@ fn check_budgets(deployment: &Workload, when: When, Context { index, .. }: &Cont
     match budget.spec.min_healthy(pods) {
         _ if budgets.len() > 1 => Err(NoSurge::TwoBudgets),
         Some(needed) if needed < pods && deployment.replicas > 1 && when == When::Needed => Err(NoSurge::Unneeded),
-        Some(needed) if needed <= pods => Ok(()),
-        _ => Err(NoSurge::Budget((*name).into())),
+        // A budget that asks for more Pods than these may also select those of a StatefulSet, which are not counted.
+        Some(_) => Ok(()),
+        None => Err(NoSurge::Budget((*name).into())),
     }
 }
 
