@@ -17,6 +17,9 @@ budgetPolicies: {}
 drainPolicies: {}
 nodePolicies: {}
 
+# Texts that describe this cluster, such as {name: prod-eu}. A template reads that one as cluster.name.
+cluster: {}
+
 drains:
   # If true, DrainPolicies are in force, and Trimtab gets the permission to delete Pods, which it needs in order to
   # change a Pod's owner. An uninstall then runs a Job that gives every detached Pod back to its ReplicaSet.

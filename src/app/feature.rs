@@ -67,7 +67,18 @@ impl Features {
         // Keys come first, as they do at admission, because another policy may select by one.
         let mut planners: Vec<Box<dyn Planner>> = vec![Box::new(KeyPlanner::new(self.key_sources()))];
         planners.extend(self.0.into_iter().filter_map(|feature| feature.planner));
-        PlanRequest { target, namespace, namespaces, crds, no_policies, planners }
+        let (borrowed_namespaces, namespace_labels, skips_forbidden) = Default::default();
+        PlanRequest {
+            target,
+            namespace,
+            namespaces,
+            borrowed_namespaces,
+            namespace_labels,
+            skips_forbidden,
+            crds,
+            no_policies,
+            planners,
+        }
     }
 
     /// Adds the controller and the mutator that all features' keys share, and then each feature's own.

@@ -30,7 +30,7 @@ use crate::{
     controller::LeaderElector,
     k8s::{Connection, Error, Installation, cluster_uid, run_watches, timed, writer},
     ledger::{GracePeriods, Ledger, Pruner, StoredLedger},
-    policy::SystemNamespaces,
+    policy::{ClusterValues, SystemNamespaces},
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
     webhook::{Admission, Endpoint, InvalidPolicies, KeyLoader, Server, WebhookSetup, follow_plain_path},
@@ -38,6 +38,7 @@ use crate::{
 
 pub struct Settings {
     pub namespaces: SystemNamespaces,
+    pub cluster_values: ClusterValues,
     pub endpoint: Endpoint,
     pub tls: TlsSettings,
     pub certificates: Certificates,
@@ -79,7 +80,8 @@ async fn start(
 ) -> anyhow::Result<(Leader, LeaderElector, JoinHandle<()>)> {
     let Settings { namespaces, endpoint, tls, webhook_listen, admin_listen, .. } = settings;
     let (namespace, crds) = (namespaces.own.clone(), Outline::of_own(features.crds()));
-    let (policies, sections) = (features.no_policies(), features.report(settings.flux_root));
+    let (mut policies, sections) = (features.no_policies(), features.report(settings.flux_root));
+    policies.cluster = settings.cluster_values;
     let mut manager = Manager::new(connection.client.clone());
     features.set_up(&mut manager);
     manager.mutators.push(Arc::new(InvalidPolicies { namespaces: namespaces.clone() }));

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::state::{AppState, SyncStatuses};
 use crate::{
     controller::{InputVersion, SyncStatus, changed},
-    k8s::{Error, Health, Object, ObjectId, Objects, events, rbac_rule, writer},
+    k8s::{Error, Health, Object, ObjectId, Objects, events, misspelling, rbac_rule, writer},
     metrics::Source,
     policy::{
         Category, PolicyMeta, State,
@@ -141,7 +141,10 @@ fn desired_status(
         let denied = Vec::from_iter(caches.denied(resource)?.intersection(&need.writes).map(|verb| verb.as_str()));
         match caches.health(resource) {
             Health::Syncing => return None,
-            Health::Absent => missing.push(resource),
+            Health::Absent => {
+                misspelling(resource).into_iter().for_each(|question| stall("UnknownResource", question));
+                missing.push(resource);
+            }
             Health::Forbidden => stall("Forbidden", lacking("list and watch")),
             Health::Unsupported => stall("Unsupported", format!("{resource} cannot be listed, watched and patched")),
             Health::Failing(cause) => stall("Unavailable", format!("cannot list {resource}: {cause}")),

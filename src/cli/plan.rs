@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     output::{print_json, print_screen, print_yaml},
-    values::{PlacementArgs, SystemNamespacesArgs, dns_label},
+    values::{ClusterValuesArgs, PlacementArgs, SystemNamespacesArgs, dns_label, pair},
 };
 use crate::{
     features,
@@ -41,6 +41,12 @@ pub struct Args {
     /// Plan for this namespace alone. With -f, only put there the objects that name none
     #[arg(short, long, value_name = "NAME", value_parser = dns_label)]
     namespace: Option<String>,
+    /// With -f, take the Namespaces that the files lack from the cluster
+    #[arg(long, requires = "filename")]
+    cluster_namespaces: bool,
+    /// With -f, give these labels to each Namespace that is still missing
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = pair, requires = "filename")]
+    namespace_labels: Vec<(String, String)>,
     /// The form of the plan
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -60,6 +66,8 @@ pub struct Args {
     placement: PlacementArgs,
     #[command(flatten)]
     system: SystemNamespacesArgs,
+    #[command(flatten)]
+    cluster_values: ClusterValuesArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -84,9 +92,17 @@ impl Args {
             self.namespace,
             self.system.with_own(self.trimtab_namespace),
         );
-        let input = match self.filename.is_empty() {
-            true => request.read_cluster(&self.policy, cluster).await?,
-            false => request.read_files(&self.policy, &self.filename)?,
+        request.namespace_labels.extend(self.namespace_labels);
+        let input = if self.filename.is_empty() {
+            let client = cluster.client().await?;
+            request.no_policies.cluster = self.cluster_values.or_installed(&client, &request.namespaces.own).await;
+            request.read_cluster(&self.policy, client).await?
+        } else {
+            if self.cluster_namespaces {
+                request.borrow_namespaces(&cluster.client().await?).await?;
+            }
+            request.no_policies.cluster = self.cluster_values.values();
+            request.read_files(&self.policy, &self.filename)?
         };
         let mut plan = Plan::of(input, &mut request.planners, Timestamp::now())?;
         if self.verify {

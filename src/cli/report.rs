@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{
     output::{print, print_json, print_screen, print_yaml},
-    values::{SystemNamespacesArgs, dns_label},
+    values::{ClusterValuesArgs, SystemNamespacesArgs, dns_label},
 };
 use crate::{
     features::{self, drain},
@@ -77,6 +77,8 @@ pub struct Args {
     trimtab_namespace: String,
     #[command(flatten)]
     system: SystemNamespacesArgs,
+    #[command(flatten)]
+    cluster_values: ClusterValuesArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -135,7 +137,9 @@ impl Args {
         let features = features::with(None, drain::is_registered(client).await);
         let namespaces = self.system.with_own(self.trimtab_namespace.clone());
         let mut local = LocalReport { client, selection, namespaces, warnings: Vec::new() };
-        let report = local.make(&features.report(FluxRoot::default()), features.no_policies()).await?;
+        let mut no_policies = features.no_policies();
+        no_policies.cluster = self.cluster_values.or_installed(client, &self.trimtab_namespace).await;
+        let report = local.make(&features.report(FluxRoot::default()), no_policies).await?;
         local.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
         Ok(report)
     }
@@ -148,6 +152,7 @@ impl Args {
                     "this cluster has no TrimtabReport: `trimtab run` makes it, and `trimtab report --local` needs none"
                 )
             }
+            Err(Error::Forbidden(why)) => bail!("cannot read the TrimtabReport: {why}; for one namespace, add -n"),
             found => found.context("cannot read the TrimtabReport")?,
         };
         if self.refresh {

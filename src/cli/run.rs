@@ -15,7 +15,7 @@ use tracing::info;
 
 use super::{
     logging::LogArgs,
-    values::{PlacementArgs, SystemNamespacesArgs, dns_label, duration},
+    values::{ClusterValuesArgs, PlacementArgs, SystemNamespacesArgs, dns_label, duration},
 };
 use crate::{
     app::{Settings, run},
@@ -73,6 +73,8 @@ pub struct Args {
     placement: PlacementArgs,
     #[command(flatten)]
     system: SystemNamespacesArgs,
+    #[command(flatten)]
+    cluster_values: ClusterValuesArgs,
 
     /// Holds tls.crt, tls.key and, to have it registered, ca.crt; reloaded on change [default: self-managed]
     #[arg(long, env = "TRIMTAB_TLS_DIR", value_name = "DIR", help_heading = "TLS")]
@@ -133,6 +135,7 @@ impl Args {
             tls: tls().context("cannot use --client-ca")?,
             certificates: self.tls_dir.clone().map_or(self_managed, Certificates::Directory),
             namespaces: self.system.with_own(namespace),
+            cluster_values: self.cluster_values.values(),
             endpoint,
             webhook_listen: listen,
             admin_listen: self.admin_listen,

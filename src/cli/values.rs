@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{Api, Client};
+
 use crate::{
     features::placement::HubMode,
-    k8s::{parse_duration, validation::is_dns_subdomain},
-    policy::SystemNamespaces,
+    k8s::{parse_duration, timed, validation::is_dns_subdomain},
+    policy::{ClusterValues, SystemNamespaces},
 };
 
 #[derive(clap::Args)]
@@ -37,6 +40,36 @@ impl SystemNamespacesArgs {
     pub fn with_own(&self, own: String) -> SystemNamespaces {
         SystemNamespaces::new(own, self.system_namespaces.iter().filter(|it| !it.is_empty()))
     }
+}
+
+#[derive(clap::Args)]
+pub struct ClusterValuesArgs {
+    /// Templates see this value as cluster.NAME. Repeat the flag for each value
+    #[arg(long, env = "TRIMTAB_CLUSTER_VALUE", value_name = "NAME=VALUE", value_parser = pair)]
+    cluster_value: Vec<(String, String)>,
+}
+
+impl ClusterValuesArgs {
+    pub fn values(&self) -> ClusterValues {
+        Some(minijinja::Value::from_pairs(self.cluster_value.clone()))
+    }
+
+    /// Without the flag, these are the values of the installed Trimtab, if the user may read its Deployment.
+    pub async fn or_installed(&self, client: &Client, namespace: &str) -> ClusterValues {
+        if !self.cluster_value.is_empty() {
+            return self.values();
+        }
+        let deployment = timed(Api::<Deployment>::namespaced(client.clone(), namespace).get("trimtab")).await.ok()?;
+        let args = deployment.spec?.template.spec?.containers.into_iter().flat_map(|it| it.args).flatten();
+        // The kubelet turns `$$` into `$`.
+        let values = args.filter_map(|arg| pair(&arg.strip_prefix("--cluster-value=")?.replace("$$", "$")).ok());
+        Self { cluster_value: values.collect() }.values()
+    }
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write NAME=VALUE")?;
+    Ok((name.into(), value.into()))
 }
 
 /// An empty pattern is allowed, because that is how an empty list is written.

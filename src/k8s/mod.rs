@@ -1,7 +1,9 @@
 //! Kubernetes objects, selectors, API calls and caches. Nothing here knows about Trimtab's policies.
 
+mod built_in;
 mod cache;
 mod client;
+mod globs;
 mod label_index;
 mod object;
 mod selector;
@@ -9,8 +11,10 @@ mod units;
 pub mod validation;
 
 pub use self::{
+    built_in::{built_in, misspelling},
     cache::*,
     client::*,
+    globs::{Globs, is_glob, stands_for},
     label_index::{IndexKey, LabelIndex},
     object::*,
     selector::{LabelSelector, Operator, Requirement, Selector},

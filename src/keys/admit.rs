@@ -49,6 +49,7 @@ impl Mutator for KeySources {
             }
             let mut input =
                 review.lookup.resolve(|find| Input::gather(object, policy_set, Timestamp::now(), find)).await;
+            input.target.user = review.user.filter(|_| stored.is_none());
             let phase = Phase::Admission { stored, by_kubelet };
             self.prepare(&mut input, policy_set, caches, phase);
             let mut decision = self.decide(&input, policy_set, caches, phase);

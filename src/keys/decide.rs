@@ -85,7 +85,10 @@ impl KeySources {
         let is_refused = |key: &Key| refusals.iter().any(|it| it.is_of(key) || it.is_of(&record));
         // To put back what the write has dropped or overwritten is no change to the stored object, so nobody refuses it.
         let put_back = |key: &Key, wanted: &DesiredValue, enforces: bool| {
-            let is_overwritten = |value| enforces && matches!(wanted, DesiredValue::Value(wanted) if wanted != value);
+            let is_overwritten = |value| match wanted {
+                DesiredValue::Value(wanted) => enforces && wanted != value,
+                _ => enforces && *wanted == DesiredValue::Unknown,
+            };
             let stored = stored.filter(|_| object.get(key).is_none_or(is_overwritten))?;
             Record::of(stored, input.seal.as_ref()).verified(stored).find(|(owned, _)| owned == key)?;
             Some(DesiredValue::Value(stored.get(key)?.to_owned().into()))
@@ -94,11 +97,15 @@ impl KeySources {
             sparing_services(input, objects, |input| {
                 merge(input, phase, policies, retentions, |draft| {
                     let mut desired = self.desired(input, draft, policy_set, None);
-                    for DesiredKeys { policy, mode, values, .. } in &mut desired {
-                        let is_left = |key| !policy.admission || is_refused(key) || pending.contains(key);
-                        for (key, value) in values.iter_mut().filter(|(key, _)| is_left(*key)) {
-                            *value = put_back(key, value, policy.admission && *mode == Mode::Enforce)
-                                .unwrap_or(DesiredValue::Unknown);
+                    for DesiredKeys { policy, mode, values, copies, .. } in &mut desired {
+                        let values = values.iter_mut().map(|(key, value)| (*key, value));
+                        for (key, value) in values.chain(copies.iter_mut().map(|(key, value)| (&*key, value))) {
+                            // Only the stored object still has a value that came from its creator.
+                            let is_from_creation = policy.reads_user && *value == DesiredValue::Unknown;
+                            if !policy.admission || is_refused(key) || pending.contains(key) || is_from_creation {
+                                *value = put_back(key, value, policy.admission && *mode == Mode::Enforce)
+                                    .unwrap_or(DesiredValue::Unknown);
+                            }
                         }
                     }
                     desired

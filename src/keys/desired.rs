@@ -14,6 +14,8 @@ pub struct DesiredKeys<'a> {
     /// Whether the object counts as matched in the policy's status. It does not while the match is unknown.
     pub matched: bool,
     pub values: Vec<(&'a Key, DesiredValue<'a>)>,
+    /// These keys are copied from other objects, so the policy does not have their names.
+    pub copies: Vec<(Key, DesiredValue<'a>)>,
     /// These keys are removed although Trimtab does not own them, unless another policy wants them.
     pub unwanted: Vec<&'a Key>,
     /// The policy has no value for these keys, each for a reason that is worth reporting if the object lacks the key.
@@ -22,15 +24,19 @@ pub struct DesiredKeys<'a> {
 
 impl<'a> DesiredKeys<'a> {
     pub fn new(policy: &'a PolicyMeta, mode: Mode, matched: bool, values: Vec<(&'a Key, DesiredValue<'a>)>) -> Self {
-        Self { policy, mode, matched, values, unwanted: Vec::new(), empty: Vec::new() }
+        Self { policy, mode, matched, values, copies: Vec::new(), unwanted: Vec::new(), empty: Vec::new() }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Key, &DesiredValue<'a>)> {
+        self.values.iter().map(|(key, value)| (*key, value)).chain(self.copies.iter().map(|(key, value)| (key, value)))
     }
 }
 
 /// Policies are compared by identity, and a policy's mode does not change during a merge.
 impl PartialEq for DesiredKeys<'_> {
     fn eq(&self, other: &Self) -> bool {
-        (&self.policy.id, self.matched, &self.values, &self.unwanted)
-            == (&other.policy.id, other.matched, &other.values, &other.unwanted)
+        (&self.policy.id, self.matched, &self.values, &self.copies, &self.unwanted)
+            == (&other.policy.id, other.matched, &other.values, &other.copies, &other.unwanted)
     }
 }
 

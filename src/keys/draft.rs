@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     k8s::{Digest, Field, Key, Object, validation::ANNOTATION_BYTES},
-    policy::{MatchResult, PolicyId, PolicyMeta, Target, api::RECORD},
+    policy::{MatchResult, PolicyId, PolicyMeta, Target, Variables, api::RECORD},
 };
 
 #[derive(Clone, Debug)]
@@ -64,7 +64,8 @@ impl<'a> Draft<'a> {
 
     /// Says whether the policy matches the object with the labels that it is about to have.
     pub fn evaluate(&self, policy: &PolicyMeta, target: &Target) -> MatchResult {
-        policy.scope.evaluate(target, |name| self.label_for(&policy.id, name))
+        let unowned = |field| self.unowned(field).collect();
+        policy.scope.evaluate_with(target, &|name| self.label_for(&policy.id, name), &Variables::new(target, &unowned))
     }
 
     /// Lists the object's labels, the edited ones and the replaced ones, so a label may be listed with several values.

@@ -1,6 +1,9 @@
 //! Everything that the decision on an object's keys reads, besides the policies.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::Deref,
+    sync::{Arc, LazyLock},
+};
 
 use jiff::Timestamp;
 
@@ -10,8 +13,9 @@ use super::{
 };
 use crate::{
     k8s::{Key, Object, ObjectId, ResourceName},
-    policy::{Cause, PolicyId, Target},
+    policy::{Cause, PolicyId, Related, Target},
     policy_set::PolicySet,
+    workloads::PodState,
 };
 
 #[derive(Clone)]
@@ -59,7 +63,11 @@ impl<'a> Input<'a> {
         mut find: impl FnMut(&ObjectId) -> Option<Arc<Object>>,
     ) -> Self {
         let is_read = |id: &ObjectId| policy_set.watches.reads(&object.id.resource, &id.resource);
-        let target = Target::gather(object, now, |id| if is_read(id) { find(id) } else { None });
+        let mut target = Target::gather(object, now, |id| if is_read(id) { find(id) } else { None })
+            .in_cluster(&policy_set.policies.cluster);
+        if let Some(node) = node_read_for(object, policy_set).and_then(|node| find(&node)) {
+            target.node = Related::Known(node);
+        }
         let cluster_uid = policy_set.cluster_uid.as_ref().filter(|_| object.id.resource == ResourceName::NODES);
         let seal = cluster_uid.map(|uid| Seal::new(uid, &object.id.name));
         let (relied_on, values, related, disruptions) = Default::default();
@@ -88,4 +96,11 @@ impl<'a> Input<'a> {
     pub fn record(&self) -> Record {
         Record::of(self.object, self.seal.as_ref())
     }
+}
+
+/// Returns the Node of a bound Pod, if some policy reads Pods' Nodes.
+pub fn node_read_for(object: &Object, policy_set: &PolicySet) -> Option<ObjectId> {
+    static NODES: LazyLock<ResourceName> = LazyLock::new(|| ResourceName::NODES.into());
+    let is_read = object.id.resource == ResourceName::PODS && policy_set.watches.reads(&object.id.resource, &NODES);
+    is_read.then(|| PodState::of(object).node).flatten().map(|name| ObjectId::new(NODES.clone(), "", &name))
 }

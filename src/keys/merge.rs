@@ -163,7 +163,7 @@ impl Merger<'_> {
             if keys.matched {
                 self.decision.findings.push(Finding::new(&keys.policy.id, Category::Matched, ""));
             }
-            for &(key, ref wanted) in &keys.values {
+            for (key, wanted) in keys.all() {
                 let holder = self.holder(key).filter(|holder| holder.rank() < keys.policy.rank());
                 match winners.get(key).map(|(winner, _)| winner.policy).or(holder) {
                     None => _ = winners.insert(key, (keys, wanted)),
@@ -195,7 +195,7 @@ impl Merger<'_> {
         } else if *wanted == DesiredValue::Unknown {
             // A key that its owner has stopped naming is handed over even so.
             let is_given_up =
-                |owner: &PolicyId| self.policies.meta(owner).is_none_or(|it| it.is_active() && !it.keys.contains(key));
+                |owner: &PolicyId| self.policies.meta(owner).is_none_or(|it| it.is_active() && !it.names(key));
             let entry = self.draft.record.entries.get_mut(key).filter(|it| keys.matched && is_given_up(&it.policy));
             return entry.into_iter().for_each(|entry| entry.policy = policy.clone());
         } else if self.looping.contains(key) {
@@ -310,7 +310,7 @@ impl Merger<'_> {
 
     /// Finds another policy that may take the key over as soon as it is in force.
     fn waiting_heir(&self, key: &Key, owner: &PolicyId) -> Option<PolicyId> {
-        let mut heirs = self.policies.metas().filter(|it| it.is_waiting() && it.id != *owner && it.keys.contains(key));
+        let mut heirs = self.policies.metas().filter(|it| it.is_waiting() && it.id != *owner && it.names(key));
         let heir = heirs.find(|it| {
             it.resources.contains(&self.draft.object.id.resource)
                 && !matches!(self.draft.evaluate(it, self.input), MatchResult::Differs(_))

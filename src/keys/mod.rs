@@ -4,6 +4,7 @@
 
 mod admit;
 mod affected;
+mod copy;
 mod decide;
 mod desired;
 mod draft;
@@ -26,6 +27,7 @@ mod watch;
 mod write;
 
 pub use self::{
+    copy::{KeyCopy, desired_copies, is_tracking},
     decide::KeySources,
     desired::{DesiredKeys, DesiredValue},
     draft::Draft,

@@ -15,7 +15,7 @@ use super::{
     selection,
 };
 use crate::{
-    k8s::{Field, Key, Needs, Object, ObjectId, Objects, ResourceName, patch},
+    k8s::{Field, Key, Needs, Object, ObjectId, Objects, ResourceName, is_glob, patch},
     ledger::Ledger,
     plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
     policy::{PolicyId, PolicyMeta, Related, Target},
@@ -104,7 +104,7 @@ impl KeyPlanner {
                     changes.iter().any(|change| change.name == key.name && change.what == key.field.singular())
                         || reported.clone().any(|it| it.without_effect() == key.without_effect())
                 };
-                let others = policy.keys.iter().filter(|key| !is_reported(key));
+                let others = policy.keys.iter().filter(|key| !is_reported(key) && !is_glob(&key.name));
                 notes.extend(others.filter_map(|key| note_on_key(policy, &input, key, owners.get(key))));
             }
         }
@@ -156,6 +156,10 @@ fn note_on_key(policy: &PolicyMeta, target: &Target, key: &Key, owner: Option<&P
         Some(_) => (Topic::InPlace, format!("{key} is in place")),
         None if lacks(&target.workload, ResourceName::DEPLOYMENTS) => {
             (Topic::Problem, "it depends on the Pod's owners, which are not among the objects".into())
+        }
+        None if policy.reads_user => (Topic::Declined, format!("{key} may depend on who creates the object")),
+        None if lacks(&target.node, ResourceName::NODES) => {
+            (Topic::Declined, format!("{key} may depend on the Pod's Node"))
         }
         // A policy names a taint under each effect that it could have.
         None if key.field == Field::Taint => return None,

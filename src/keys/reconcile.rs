@@ -1,6 +1,9 @@
 //! Reconciles the labels, annotations and taints of existing objects.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
@@ -11,7 +14,7 @@ use super::{
     decide::KeySources,
     guard::Holds,
     history::{KeyEdit, WriteHistory},
-    input::Input,
+    input::{Input, node_read_for},
     merge::Decision,
     services,
     write::{KeyOutcome, Write},
@@ -32,17 +35,21 @@ pub struct KeyReconciler {
     caches: Arc<Caches>,
     sources: KeySources,
     histories: HashMap<ObjectId, WriteHistory>,
+    /// The Pods whose last decisions read each Node.
+    pods_by_node: HashMap<ObjectId, HashSet<ObjectId>>,
 }
 
 impl KeyReconciler {
     pub fn new(client: Client, caches: Arc<Caches>, sources: KeySources) -> Self {
-        Self { client, caches, sources, histories: HashMap::new() }
+        Self { client, caches, sources, histories: HashMap::new(), pods_by_node: HashMap::new() }
     }
 
-    /// Returns the objects of `resource` whose decisions read the changed object: a Namespace, a Service or an owner.
+    /// Returns the objects of `resource` whose decisions read the changed object: a Namespace, a Service, a Node
+    /// or an owner.
     fn readers(&self, resource: &ResourceName, changed: &ObjectId, event: &CacheEvent) -> Vec<ObjectId> {
         match changed.resource.as_str() {
             ResourceName::NAMESPACES => self.caches.ids_in(resource, &changed.name),
+            ResourceName::NODES => self.pods_by_node.get(changed).into_iter().flatten().cloned().collect(),
             ResourceName::SERVICES => services::affected_pods(event, &*self.caches),
             _ => self.caches.get(changed).map(|owner| pods_of(&*self.caches, &owner.uid)).unwrap_or_default(),
         }
@@ -104,7 +111,7 @@ fn is_pending(finding: &Finding, policy_set: &PolicySet) -> bool {
 }
 
 fn digest_of(input: &Input, policy_set: &PolicySet) -> Digest {
-    let versions = [&input.namespace, &input.workload].map(|related| match related {
+    let versions = [&input.namespace, &input.workload, &input.cron_job, &input.node].map(|related| match related {
         Related::Known(object) => Some(&object.resource_version),
         Related::Absent | Related::Unknown => None,
     });
@@ -171,6 +178,9 @@ impl Reconciler for KeyReconciler {
         let Some(object) = self.caches.get(id).filter(|_| policy_set.watches.keyed.contains_key(&id.resource)) else {
             return Reconciliation::default();
         };
+        if let Some(node) = node_read_for(&object, policy_set) {
+            self.pods_by_node.entry(node).or_default().insert(id.clone());
+        }
         let mut history = history.filter(|it| it.uid == object.uid).unwrap_or_else(|| WriteHistory::new(&object));
         let (now, mut reconciliation) = (Instant::now(), Reconciliation::default());
         if self.is_ready_for(&id.resource, policy_set) {
@@ -230,5 +240,9 @@ impl Reconciler for KeyReconciler {
     fn expire(&mut self, now: Instant) {
         self.histories.retain(|_, history| history.expire(now));
         self.histories.shrink_to_fit();
+        self.pods_by_node.retain(|_, pods| {
+            pods.retain(|pod| self.caches.get(pod).is_some());
+            !pods.is_empty()
+        });
     }
 }

@@ -9,7 +9,9 @@ use crate::{
 };
 
 /// A decision on a Pod can read these, besides its Namespace.
-const POD_OWNERS: [&str; 6] = [
+const READ_FOR_PODS: [&str; 8] = [
+    ResourceName::NODES,
+    ResourceName::CRON_JOBS,
     ResourceName::REPLICA_SETS,
     ResourceName::DEPLOYMENTS,
     ResourceName::STATEFUL_SETS,
@@ -25,7 +27,7 @@ pub fn watch_keys(watches: &mut Watches, resources: &BTreeSet<ResourceName>, nam
         // A Node has one record for all of its keys, so every decision on it needs its taints.
         watches.needs.add(resource.clone(), &Paths::of(if is_nodes { &["spec.taints"] } else { &[] }), &[Verb::Patch]);
         let is_read = |other: &&ResourceName| {
-            **other == ResourceName::NAMESPACES || is_pods && POD_OWNERS.contains(&other.as_str())
+            **other == ResourceName::NAMESPACES || is_pods && READ_FOR_PODS.contains(&other.as_str())
         };
         let reads = watches.keyed.entry(resource.clone()).or_default();
         reads.extend(needs.0.keys().filter(is_read).cloned());

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    k8s::{Field, Key, ResourceName},
+    k8s::{Field, Key, ResourceName, stands_for},
     policy::{Policies, PolicyId, PolicyMeta, api::DeletionPolicy},
 };
 
@@ -78,12 +78,13 @@ impl LedgerEntry {
     }
 
     pub fn names(&self, resource: &ResourceName, key: &Key) -> bool {
+        let names = match key.field {
+            Field::Label => &self.labels,
+            Field::Annotation => &self.annotations,
+            Field::Taint => &self.taints,
+        };
         self.resources.contains(resource)
-            && match key.field {
-                Field::Label => self.labels.contains(&key.name),
-                Field::Annotation => self.annotations.contains(&key.name),
-                Field::Taint => self.taints.contains(&key.name),
-            }
+            && (names.contains(&key.name) || names.iter().any(|it| stands_for(it, &key.name)))
     }
 
     /// Returns the entry that remains when no readable object has anything that `current` omits, or `None` if

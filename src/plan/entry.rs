@@ -103,6 +103,9 @@ impl Note {
     }
 
     pub fn of_unknown_namespace(policy: &PolicyMeta, object: &Object) -> Self {
+        if policy.scope.reads("user") || policy.scope.reads("node") {
+            return Self::new(Topic::Declined, &policy.id, "its condition reads a creator or a Node that is not known");
+        }
         let message = format!("it depends on the Namespace {}, which is not among the objects", object.id.namespace);
         Self::new(Topic::Problem, &policy.id, message)
     }

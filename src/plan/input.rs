@@ -13,6 +13,8 @@ pub struct PlanInput {
     pub objects: Snapshot,
     /// The objects from `--policy`, other than policies, that are new or differ from the ones that they replace.
     pub edited: BTreeSet<ObjectId>,
+    /// These objects count in the decisions and are not shown, because the user has not asked about them.
+    pub hidden: BTreeSet<ObjectId>,
     pub focus: Focus,
     pub namespaces: SystemNamespaces,
     pub warnings: Vec<String>,

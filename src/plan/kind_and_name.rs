@@ -4,25 +4,7 @@ use std::{fmt, str::FromStr};
 
 use kube::api::ApiResource;
 
-/// The short names of built-in resources, each with its plural.
-const SHORT_NAMES: [(&str, &str); 16] = [
-    ("cj", "cronjobs"),
-    ("cm", "configmaps"),
-    ("deploy", "deployments"),
-    ("ds", "daemonsets"),
-    ("hpa", "horizontalpodautoscalers"),
-    ("ing", "ingresses"),
-    ("no", "nodes"),
-    ("ns", "namespaces"),
-    ("pdb", "poddisruptionbudgets"),
-    ("po", "pods"),
-    ("pv", "persistentvolumes"),
-    ("pvc", "persistentvolumeclaims"),
-    ("rs", "replicasets"),
-    ("sa", "serviceaccounts"),
-    ("sts", "statefulsets"),
-    ("svc", "services"),
-];
+use crate::k8s::built_in;
 
 #[derive(Clone, Debug)]
 pub struct KindAndName {
@@ -35,7 +17,7 @@ pub struct KindAndName {
 impl KindAndName {
     /// Whether the argument names this kind. Its group may start with a version, as in `deployments.v1.apps`.
     pub fn is_of(&self, api: &ApiResource) -> bool {
-        let is_short = SHORT_NAMES.contains(&(&self.kind, &api.plural));
+        let is_short = built_in(&self.kind).is_some_and(|(kind, _)| kind == api.kind);
         let is_group = |group: &String| *group == api.group || *group == format!("{}.{}", api.version, api.group);
         (is_short || self.kind == api.plural || self.kind.eq_ignore_ascii_case(&api.kind))
             && self.group.as_ref().is_none_or(is_group)

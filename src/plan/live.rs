@@ -14,7 +14,10 @@ use super::{
     request::PlanRequest,
 };
 use crate::{
-    k8s::{ClusterArgs, Error, Listing, Needs, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed},
+    k8s::{
+        Error, Kind, Listing, Needs, Object, ObjectId, Objects, Paths, ResourceName, Snapshot, cluster_uid, timed,
+        writer,
+    },
     ledger::StoredLedger,
     policy::{Watches, api::OWN_GROUP},
     policy_set::PolicySet,
@@ -22,11 +25,10 @@ use crate::{
 
 impl PlanRequest {
     /// Reads the input from the cluster and from the paths that `--policy` names.
-    pub async fn read_cluster(&mut self, policy_files: &[PathBuf], cluster: &ClusterArgs) -> anyhow::Result<PlanInput> {
+    pub async fn read_cluster(&mut self, policy_files: &[PathBuf], client: Client) -> anyhow::Result<PlanInput> {
         let mut reader = Reader::new(self);
         let overlay = reader.overlay(open(policy_files)?)?;
         let mut warnings = reader.warnings;
-        let client = cluster.client().await?;
         let focus = match (&self.target, &self.namespace) {
             (Some(target), _) => Focus::Object(self.identify(target, &client).await?),
             (None, Some(namespace)) => Focus::Namespace(namespace.clone()),
@@ -48,11 +50,33 @@ impl PlanRequest {
         {
             bail!("the cluster has no namespace {name}");
         }
-        Ok(PlanInput { policy_set, objects, edited, focus, namespaces: self.namespaces.clone(), warnings })
+        Ok(PlanInput {
+            policy_set,
+            objects,
+            edited,
+            hidden: [].into(),
+            focus,
+            namespaces: self.namespaces.clone(),
+            warnings,
+        })
+    }
+
+    /// Reads the Namespaces that a plan from files is to take from the cluster. Someone who may not list them gets the
+    /// one that `--namespace` names.
+    pub async fn borrow_namespaces(&mut self, client: &Client) -> anyhow::Result<()> {
+        let listing = Listing { keep: Arc::new(Paths::Whole), ..Listing::of(ResourceName::NAMESPACES, &[]) };
+        let listed = listing.each(client, |namespace| self.borrowed_namespaces.push(namespace.into())).await;
+        match (listed, &self.namespace) {
+            (Err(Error::Forbidden(_)), Some(name)) => {
+                self.borrowed_namespaces.push(namespace(client, name).await?.into())
+            }
+            (listed, _) => drop(listed.context("cannot list the cluster's Namespaces")?),
+        }
+        Ok(())
     }
 
     /// Resolves the KIND/NAME argument to an id, through API discovery.
-    async fn identify(&self, target: &KindAndName, client: &Client) -> anyhow::Result<ObjectId> {
+    pub async fn identify(&self, target: &KindAndName, client: &Client) -> anyhow::Result<ObjectId> {
         let served =
             timed(Discovery::new(client.clone()).run_aggregated()).await.context("cannot list the cluster's kinds")?;
         let mut kinds = served.groups_alphabetical().into_iter().flat_map(|group| group.resources_by_stability());
@@ -74,6 +98,9 @@ impl PlanRequest {
         for resource in self.no_policies.resources() {
             let take = |policy| _ = policies.replace(&policy, &self.namespaces);
             let listed = Listing::of(resource.clone(), &["spec"]).each(client, take).await;
+            if matches!(listed, Err(Error::Forbidden(_))) {
+                bail!("you may not list {resource}; an administrator can bind the ClusterRole trimtab-view to you");
+            }
             listed.with_context(|| format!("cannot list {resource}"))?;
         }
         for policy in &overlay.policies {
@@ -128,10 +155,20 @@ async fn read_objects(
         match listing.each(client, take).await {
             Ok(false) if is_named || is_extra => warnings.push(format!("the cluster has no {resource}")),
             Ok(_) => {}
-            Err(Error::Forbidden(why)) if namespace.is_some() && resource == ResourceName::NAMESPACES => {
-                warnings.push(why)
+            // A role in a namespace can allow reading that one Namespace.
+            Err(Error::Forbidden(why))
+                if let Some(name) = namespace.filter(|_| resource == ResourceName::NAMESPACES) =>
+            {
+                match self::namespace(client, name).await {
+                    Ok(own) => drop(objects.insert(own.into())),
+                    Err(_) => warnings.push(why),
+                }
             }
-            Err(Error::Forbidden(why)) if optional.0.contains_key(&resource) && !is_required(&resource) => {
+            Err(Error::Forbidden(why))
+                if request.skips_forbidden
+                    || namespace.is_some() && resource == ResourceName::NODES
+                    || optional.0.contains_key(&resource) && !is_required(&resource) =>
+            {
                 warnings.push(format!("the plan takes no account of {resource}: {why}"))
             }
             Err(error) => return Err(error).with_context(|| format!("cannot list {resource}")),
@@ -140,11 +177,17 @@ async fn read_objects(
     Ok(objects)
 }
 
+async fn namespace(client: &Client, name: &str) -> Result<Object, Error> {
+    let kind = Arc::new(Kind::new(ResourceName::NAMESPACES.into(), "v1", "Namespace"));
+    writer::fetch(client, &kind, &ObjectId::new(ResourceName::NAMESPACES, "", name), &Arc::new(Paths::Whole)).await
+}
+
 /// Whether objects of this resource can make a difference to those in focus.
 fn is_relevant(resource: &ResourceName, focus: &Focus, watches: &Watches, request: &PlanRequest) -> bool {
     match focus {
         Focus::Everything => true,
-        Focus::Namespace(_) => *resource != ResourceName::NODES && resource.group() != OWN_GROUP,
+        Focus::Namespace(_) if *resource == ResourceName::NODES => watches.reads(&ResourceName::PODS.into(), resource),
+        Focus::Namespace(_) => resource.group() != OWN_GROUP,
         Focus::Object(id) => {
             let own = &id.resource;
             let are_indexed_together = watches.indexed.values().any(|it| it.contains(own) && it.contains(resource));

@@ -1,10 +1,12 @@
 //! The request for a plan: the user's arguments, together with the kinds and planners of all features.
 
+use std::sync::Arc;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use super::{kind_and_name::KindAndName, planner::Planner};
 use crate::{
-    k8s::{Kind, Needs, ObjectId, ResourceName},
+    k8s::{Kind, Needs, Object, ObjectId, ResourceName, Strings},
     policy::{Policies, SystemNamespaces},
 };
 
@@ -15,6 +17,11 @@ pub struct PlanRequest {
     pub namespace: Option<String>,
     /// The namespace that Trimtab runs in.
     pub namespaces: SystemNamespaces,
+    /// A Namespace that the files lack is taken from these, or else gets the `namespace_labels`.
+    pub borrowed_namespaces: Vec<Arc<Object>>,
+    pub namespace_labels: Strings,
+    /// Whether to go on without the resources that the user may not list.
+    pub skips_forbidden: bool,
     /// Manifests of these kinds are checked against their schemas.
     pub crds: Vec<CustomResourceDefinition>,
     /// An empty collection that knows every kind of policy.

@@ -14,7 +14,7 @@ use super::{
     simulation::{PlannedWrite, Simulation},
 };
 use crate::{
-    k8s::Object,
+    k8s::{Object, misspelling},
     policy::{PolicyId, State},
 };
 
@@ -78,7 +78,11 @@ impl Plan {
         let (sections, mut warnings) = (sections.collect::<Result<Vec<_>, _>>()?, std::mem::take(&mut input.warnings));
         let end = simulate(&input, planners, now)?;
         let deleted = input.objects.iter().filter(|object| end.is_deleted(object));
-        let in_focus = end.objects.iter().chain(deleted).filter(|object| input.focus.includes(&object.id));
+        let in_focus = end
+            .objects
+            .iter()
+            .chain(deleted)
+            .filter(|it| input.focus.includes(&it.id) && !input.hidden.contains(&it.id));
         let entries = in_focus.map(|object| describe(&end, object, planners));
         let objects = Vec::from_iter(entries.filter(|entry| !entry.is_empty()));
 
@@ -101,6 +105,7 @@ impl Plan {
                 let excess = format!("{} changes {changed} objects, and its maxChanges is {most}", meta.id);
                 warnings.push(format!("{excess}, so a new generation of it waits for approval"));
             }
+            warnings.extend(meta.resources.iter().filter_map(misspelling).map(|it| format!("{}: {it}", meta.id)));
             policies.push(PolicyState { policy: meta.id.clone(), state });
         }
         let summary = Summary::of(&objects, sections.iter().map(|section| section.counts()).collect());
@@ -110,6 +115,10 @@ impl Plan {
         let disruptive = input.policy_set.policies.metas().filter(|it| it.allow_disruption).map(|it| it.id.clone());
         let (writes, disruptive) = (end.writes.into_values().collect(), disruptive.collect());
         Ok(Self { summary, policies, objects, sections, warnings, writes, disruptive })
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.objects
     }
 
     pub fn has_changes(&self) -> bool {

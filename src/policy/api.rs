@@ -52,6 +52,51 @@ pub struct Match {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 100))]
     pub percent: Option<i32>,
+    /// If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
+    /// in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inherit_ignore: Option<bool>,
+    #[serde(flatten)]
+    pub filter: FilterSpec,
+}
+
+/// The policy leaves alone the objects that meet all of these fields.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Exclude {
+    /// Selects by the labels of the object's Namespace; a Namespace by its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+    /// Selects by the object's labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+    #[serde(flatten)]
+    pub filter: FilterSpec,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FilterSpec {
+    /// Globs for the object's name. A Pod also goes by its workload's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 256), inner(length(max = 254)))]
+    pub names: Vec<String>,
+    /// Globs for the name of the object's Namespace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 256), inner(length(max = 254)))]
+    pub namespaces: Vec<String>,
+    /// Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+    /// also counts as its Deployment's, Rollout's or CronJob's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(min = 1, max = 64),
+        inner(length(max = 317), regex(pattern = r"^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$"))
+    )]
+    pub owner_kinds: Vec<String>,
+    /// An expression in the templates' language, without braces, such as object.spec.replicas > 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4000))]
+    pub condition: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -3,9 +3,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
+    filter::Filter,
     meta::Policy,
     policies::Policies,
-    scope::Scope,
     target::{Related, Target},
 };
 use crate::k8s::{IndexKey, LabelIndex, Operator, ResourceName};
@@ -25,7 +25,7 @@ impl Candidates {
     pub fn of(policies: &Policies) -> Self {
         let mut index = Self::default();
         for policy in policies.iter().filter(|policy| policy.meta.sets_keys) {
-            let Scope { selector, namespace_selector, .. } = &policy.meta.scope;
+            let Filter { selector, namespace_selector, .. } = &*policy.meta.scope;
             for resource in &policy.meta.resources {
                 if selector.requirements().iter().any(|requirement| requirement.operator == Operator::In) {
                     index.by_selector.insert_selector(resource.as_str(), selector, policy);
@@ -96,9 +96,7 @@ mod tests {
             for policy in policies.metas() {
                 let is_found = found.iter().any(|it| it.meta.id == policy.id);
                 reach.note("left out", !is_found);
-                prop_assert!(
-                    is_found || !policy.scope.evaluate(&target, |name| written.labels().get(name)).may_match()
-                );
+                prop_assert!(is_found || !policy.scope.evaluate(&target).may_match());
             }
             Ok(())
         });

@@ -125,6 +125,8 @@ fn compile<R: Rules>(object: &Object, namespaces: &SystemNamespaces) -> Policy {
         resources: BTreeSet::new(),
         keys: BTreeSet::new(),
         orphans: BTreeSet::new(),
+        defaults_pods: false,
+        reads_user: false,
         needs: Needs::default(),
     };
     let spec = spec.map_err(|error| Invalid::new("spec", error));

@@ -8,7 +8,7 @@ use super::{
     api::{DeletionPolicy, Invalid},
     scope::Scope,
 };
-use crate::k8s::{Key, Needs, ResourceName};
+use crate::k8s::{Key, Needs, ResourceName, stands_for};
 
 /// Identifies a policy as `<Kind>/<name>`. It has no uid, so a policy that is created again owns what it owned before.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -78,12 +78,16 @@ pub struct PolicyMeta {
     pub scope: Scope,
     /// Whether the policy is valid and sets keys on the very objects that its scope matches.
     pub sets_keys: bool,
+    /// Whether the policy changes Pods as they are created, and so has nothing in the ledger to withdraw.
+    pub defaults_pods: bool,
     /// The resources that the policy acts on.
     pub resources: BTreeSet<ResourceName>,
-    /// The labels, annotations and taints that the policy names.
+    /// The labels, annotations and taints that the policy names. Those that it copies may be globs.
     pub keys: BTreeSet<Key>,
     /// The keys that the policy gives up without removing them.
     pub orphans: BTreeSet<Key>,
+    /// Whether some of its keys depend on who created the object, which is known only at that moment.
+    pub reads_user: bool,
     /// What Trimtab must be able to read and write for the policy to work.
     pub needs: Needs,
 }
@@ -92,6 +96,10 @@ impl PolicyMeta {
     /// Returns a sort key that puts the winner of a conflict first: by priority, and then by name.
     pub fn rank(&self) -> (Reverse<i32>, &str, &str) {
         (Reverse(self.priority), self.id.name(), self.id.kind())
+    }
+
+    pub fn names(&self, key: &Key) -> bool {
+        self.keys.iter().any(|it| it.field == key.field && stands_for(&it.name, &key.name))
     }
 
     pub fn is_active(&self) -> bool {

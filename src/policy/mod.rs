@@ -4,6 +4,7 @@
 
 pub mod api;
 mod candidates;
+mod filter;
 mod findings;
 mod hold;
 mod kind;
@@ -20,14 +21,15 @@ mod watches;
 
 pub use self::{
     candidates::Candidates,
+    filter::MatchResult,
     findings::{Category, Finding, Findings, log_changes, record_policies},
     hold::Cause,
     kind::{Created, PolicyKind, Rules},
     meta::{Policy, PolicyId, PolicyMeta, State},
     policies::Policies,
-    scope::{IGNORE, MatchResult, Scope},
+    scope::{IGNORE, Scope},
     system_namespaces::SystemNamespaces,
-    target::{Related, Target},
+    target::{ClusterValues, Related, Target, User},
     template::{NoValue, Template, Variables},
     watches::Watches,
 };

@@ -9,6 +9,7 @@ use super::{
     kind::{PolicyKind, Rules, is_approved},
     meta::{Policy, PolicyId, PolicyMeta, State},
     system_namespaces::SystemNamespaces,
+    target::ClusterValues,
 };
 use crate::k8s::{Needs, Object, ObjectId, Paths, ResourceName};
 
@@ -19,6 +20,7 @@ pub struct Policies {
     by_id: BTreeMap<PolicyId, Arc<Policy>>,
     /// These are kept apart from the compiled policies, because a change to them is no reason to reconcile anything.
     refusals: BTreeMap<PolicyId, Vec<Refusal>>,
+    pub cluster: ClusterValues,
 }
 
 impl Policies {

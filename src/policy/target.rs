@@ -1,10 +1,11 @@
-//! The object that a policy is matched against, together with its Namespace and, for a Pod, its owners.
+//! The object that a policy is matched against, together with its Namespace and, for a Pod, its owners and its Node.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use crate::k8s::{Object, ObjectId, Owner, ResourceName};
+use crate::k8s::{Needs, Object, ObjectId, Owner, Paths, ResourceName};
 
 /// An object that a decision reads besides its target.
 #[derive(Clone, Debug)]
@@ -14,6 +15,16 @@ pub enum Related {
     Absent,
     /// The object may exist, but it is not in the cache. Nothing is removed because of that.
     Unknown,
+}
+
+/// The values of `--cluster-value`, which templates see as `cluster`. A plan may not know them.
+pub type ClusterValues = Option<minijinja::Value>;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub username: String,
+    pub groups: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +38,13 @@ pub struct Target<'a> {
     pub workload: Related,
     /// A Pod's Argo Rollout.
     pub rollout: Related,
+    /// The CronJob of a Pod's Job.
+    pub cron_job: Related,
+    /// A Pod's Node. It is unknown until the Pod is bound.
+    pub node: Related,
+    pub cluster: ClusterValues,
+    /// Who creates the object. That is known only during the admission of a create.
+    pub user: Option<&'a User>,
     /// A feature gives these further variables to templates. One that is missing here counts as not known yet.
     pub variables: BTreeMap<&'static str, minijinja::Value>,
     pub now: Timestamp,
@@ -44,7 +62,52 @@ impl<'a> Target<'a> {
     /// Makes a target without owners, for an object that is not a Pod.
     pub fn within(object: &'a Object, namespace: Related, now: Timestamp) -> Self {
         use Related::Absent;
-        Self { object, namespace, controller: Absent, workload: Absent, rollout: Absent, variables: [].into(), now }
+        let [controller, workload, rollout, cron_job] = [const { Absent }; 4];
+        let node = if object.id.resource == ResourceName::PODS { Related::Unknown } else { Absent };
+        let (cluster, user, variables) = Default::default();
+        Self { object, namespace, controller, workload, rollout, cron_job, node, cluster, user, variables, now }
+    }
+
+    pub fn in_cluster(self, cluster: &ClusterValues) -> Self {
+        Self { cluster: cluster.clone(), ..self }
+    }
+
+    /// Returns the related object that templates see under this name.
+    pub fn related(&self, variable: &str) -> Option<&Related> {
+        match variable {
+            "namespace" => Some(&self.namespace),
+            "workload" => Some(&self.workload),
+            "cronJob" => Some(&self.cron_job),
+            "node" => Some(&self.node),
+            _ => None,
+        }
+    }
+
+    /// Adds what must be cached to read these paths of a variable, for a target of this resource.
+    pub fn add_needs(needs: &mut Needs, resource: &ResourceName, variable: &str, paths: &Paths) {
+        match (variable, *resource == ResourceName::PODS) {
+            ("object", _) => needs.add(resource.clone(), paths, &[]),
+            ("namespace", _) => needs.add(ResourceName::NAMESPACES, paths, &[]),
+            ("workload", true) => {
+                needs.add(ResourceName::REPLICA_SETS, &Paths::default(), &[]);
+                let workloads = [
+                    ResourceName::DEPLOYMENTS,
+                    ResourceName::STATEFUL_SETS,
+                    ResourceName::DAEMON_SETS,
+                    ResourceName::JOBS,
+                ];
+                workloads.into_iter().for_each(|workload| needs.add(workload, paths, &[]));
+            }
+            ("cronJob", true) => {
+                needs.add(ResourceName::JOBS, &Paths::default(), &[]);
+                needs.add(ResourceName::CRON_JOBS, paths, &[]);
+            }
+            ("node", true) => {
+                needs.add(ResourceName::PODS, &Paths::of(&["spec.nodeName"]), &[]);
+                needs.add(ResourceName::NODES, paths, &[]);
+            }
+            _ => {}
+        }
     }
 
     /// Looks up the object's Namespace and a Pod's owners with `find`.
@@ -80,11 +143,24 @@ impl<'a> Target<'a> {
             }
             (None, _) => {}
         }
+        target.cron_job = match (resource, &target.controller) {
+            (Some(ResourceName::JOBS), Related::Known(job)) => match job.controller() {
+                Some(owner) if owner.is("batch", "CronJob") => find_owner(ResourceName::CRON_JOBS, owner),
+                _ => Related::Absent,
+            },
+            (Some(ResourceName::JOBS), _) => Related::Unknown,
+            _ => Related::Absent,
+        };
         target
     }
 
     pub fn is_a_namespace(&self) -> bool {
         self.object.id.resource == ResourceName::NAMESPACES
+    }
+
+    /// Returns the name of the object's Namespace, or its own if it is a Namespace.
+    pub fn namespace_name(&self) -> &str {
+        if self.is_a_namespace() { &self.object.id.name } else { &self.object.id.namespace }
     }
 
     /// Returns the creation time. An object that is not stored yet is about to get the present time, in whole seconds.

@@ -71,6 +71,7 @@ impl Admission {
             stored_bytes,
             object: &object,
             stored: stored.as_ref(),
+            user: request.user_info.as_ref(),
             by_kubelet: request.is_by_a_kubelet(),
             is_dry_run: request.dry_run == Some(true),
             policy_set: &policy_set,

@@ -8,7 +8,7 @@ use json_patch::PatchOperation;
 use super::lookup::Lookup;
 use crate::{
     k8s::{Caches, Edits, Object, Paths, ResourceName, Selector},
-    policy::Finding,
+    policy::{Finding, User},
     policy_set::PolicySet,
 };
 
@@ -54,6 +54,7 @@ pub struct Review<'a> {
     pub object: &'a Object,
     /// On an update, this is the object as it is stored now.
     pub stored: Option<&'a Object>,
+    pub user: Option<&'a User>,
     pub by_kubelet: bool,
     pub is_dry_run: bool,
     /// About how much room the object takes in etcd.

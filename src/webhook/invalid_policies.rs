@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 
 use super::handlers::{Mutator, Review, Rule};
 use crate::{
-    k8s::{Paths, ResourceName},
+    k8s::{Paths, ResourceName, misspelling},
     policy::{State, SystemNamespaces},
     policy_set::PolicySet,
     terminal::printable,
@@ -30,12 +30,13 @@ impl Mutator for InvalidPolicies {
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {
         let Review { object, policy_set, .. } = *review;
-        if let Some(kind) = policy_set.policies.kinds().find(|kind| kind.resource == object.id.resource)
-            && let meta = kind.compile(object, &self.namespaces).meta
-            && let State::Invalid(invalid) = &meta.state
-        {
-            let cause = String::from_iter(printable(&invalid.to_string()).chars().take(LONGEST_CAUSE));
-            review.response.warnings.push(format!("{} is invalid, so it changes nothing: {cause}", meta.id));
+        if let Some(kind) = policy_set.policies.kinds().find(|kind| kind.resource == object.id.resource) {
+            let meta = kind.compile(object, &self.namespaces).meta;
+            if let State::Invalid(invalid) = &meta.state {
+                let cause = String::from_iter(printable(&invalid.to_string()).chars().take(LONGEST_CAUSE));
+                review.response.warnings.push(format!("{} is invalid, so it changes nothing: {cause}", meta.id));
+            }
+            review.response.warnings.extend(meta.resources.iter().filter_map(misspelling));
         }
         Box::pin(ready(()))
     }

@@ -7,7 +7,10 @@ use json_patch::PatchOperation;
 use serde::{Deserialize, de::Error};
 use serde_json::json;
 
-use crate::k8s::{CONTROLLER_MANAGER, Kind, Manifest, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName};
+use crate::{
+    k8s::{CONTROLLER_MANAGER, Kind, Manifest, Object, ObjectId, Paths, REPAIR_MANAGER, ResourceName},
+    policy::User,
+};
 
 /// The most warnings in one response. The API server passes on only 4 KiB of them, and a person reads fewer.
 const MOST_WARNINGS: usize = 16;
@@ -28,7 +31,7 @@ pub struct Request<O> {
     pub dry_run: Option<bool>,
     sub_resource: Option<String>,
     namespace: Option<Arc<str>>,
-    user_info: Option<UserInfo>,
+    pub user_info: Option<User>,
     options: Option<Options>,
     object: Option<O>,
     old_object: Option<O>,
@@ -45,11 +48,6 @@ struct GroupAndResource {
     #[serde(default)]
     group: String,
     resource: String,
-}
-
-#[derive(Deserialize)]
-struct UserInfo {
-    groups: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]

@@ -12,7 +12,7 @@ pub use self::{
     },
     eviction::{BudgetState, Controller, Drain, EVICTION_POD_PATHS, Evictions, Surges},
     index::Index,
-    pod::{POD_PATHS, PodState},
+    pod::{POD_PATHS, POD_TEMPLATE_PATHS, PodState, pod_spec},
     workload::{
         PARENT_HASH_LABEL, PodGroup, PodSource, UNKNOWN_VALUE, WORKLOAD_PATHS, Workload, WorkloadKind,
         WorkloadManifest, parent_hash, pods_of,

@@ -1,7 +1,8 @@
-//! Reads where a Pod runs, and whether it is ready.
+//! Reads where a Pod runs and whether it is ready, and what a workload's Pods are created with.
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
 
 use crate::k8s::{Conditions, Object};
 
@@ -45,4 +46,21 @@ impl PodState {
     pub fn is_ready(&self) -> bool {
         self.ready_since.is_some() && !self.has_finished
     }
+}
+
+/// The fields of a workload that [`pod_spec`] reads.
+pub const POD_TEMPLATE_PATHS: &[&str] = &["spec.template", "spec.volumeClaimTemplates"];
+
+/// Returns the spec with which a workload's controller creates Pods, or `None` if the workload has no template.
+pub fn pod_spec(workload: &Object) -> Option<Value> {
+    let (mut spec, IgnoredAny): (Value, _) = workload.spec_and_status();
+    let mut pod = spec.pointer_mut("/template/spec").filter(|it| it.is_object())?.take();
+    let claims = spec["volumeClaimTemplates"].as_array().into_iter().flatten().map(|claim| &claim["metadata"]["name"]);
+    let mut volumes =
+        Vec::from_iter(claims.map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}})));
+    if !volumes.is_empty() {
+        volumes.extend(pod["volumes"].as_array().into_iter().flatten().cloned());
+        pod["volumes"] = volumes.into();
+    }
+    Some(pod)
 }

@@ -215,9 +215,15 @@ pub fn parent_hash(workload: &Object) -> String {
     hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Lists the Pods that the object with this uid controls, directly or through ReplicaSets.
+/// Lists the Pods that the object with this uid controls, directly or through ReplicaSets or Jobs.
 pub fn pods_of(objects: &dyn Objects, uid: &str) -> Vec<ObjectId> {
     let below = |resource: &str, uid: &str| objects.controlled_by(&resource.into(), uid);
-    let replica_sets = below(ResourceName::REPLICA_SETS, uid).into_iter().map(|set| set.uid.clone());
-    replica_sets.chain([uid.into()]).flat_map(|uid| below(ResourceName::PODS, &uid)).map(|pod| pod.id.clone()).collect()
+    let between =
+        [ResourceName::REPLICA_SETS, ResourceName::JOBS].into_iter().flat_map(|resource| below(resource, uid));
+    between
+        .map(|it| it.uid.clone())
+        .chain([uid.into()])
+        .flat_map(|uid| below(ResourceName::PODS, &uid))
+        .map(|pod| pod.id.clone())
+        .collect()
 }

@@ -64,6 +64,10 @@ spec:
             {{- if hasKey .Values "systemNamespaces" }}
             - --system-namespaces={{ join "," .Values.systemNamespaces }}
             {{- end }}
+            {{- range $name, $value := .Values.cluster }}
+            {{- /* The kubelet would expand $(NAME). */}}
+            - {{ printf "--cluster-value=%s=%s" $name $value | replace "$" "$$" | quote }}
+            {{- end }}
             - --shutdown-delay=5s
             - --log-level={{ .Values.logLevel }}
             {{- if .Values.tls.existingSecret }}

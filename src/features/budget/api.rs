@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    policy::api::{Controls, DeletionPolicy, Match, PolicyStatus, is_default},
+    policy::api::{Controls, DeletionPolicy, Exclude, Match, PolicyStatus, is_default},
     workloads::WorkloadKind,
 };
 
@@ -25,6 +25,8 @@ use crate::{
 pub struct BudgetPolicySpec {
     /// Which workloads the policy applies to.
     pub r#match: BudgetMatch,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<Exclude>,
     /// If false, the workloads that this policy wins get no budget from Trimtab.
     pub generate: bool,
     /// How many of a workload's pods may be down at once: a number or a percentage, never zero.
@@ -79,6 +81,7 @@ impl Default for BudgetPolicySpec {
     fn default() -> Self {
         Self {
             r#match: BudgetMatch::default(),
+            exclude: None,
             generate: true,
             max_unavailable: IntOrString::Int(1),
             unhealthy_pod_eviction_policy: None,

@@ -58,7 +58,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn target<'o>(&self, object: &'o Object) -> Target<'o> {
-        Target::within(object, self.namespace.clone(), self.now)
+        Target::within(object, self.namespace.clone(), self.now).in_cluster(&self.policy_set.policies.cluster)
     }
 
     /// The API server refuses to create anything in such a Namespace.

@@ -1,53 +1,18 @@
 //! Chooses which of a workload's labels its budget gets.
 
-use wildmatch::WildMatch;
-
-use crate::{
-    k8s::validation::is_under,
-    workloads::{MADE_BY_PDB_CONTROLLER, MANAGED_BY},
-};
-
-/// Deployment tools recognise their own objects by these labels and by labels in these domains. They are never
-/// copied, because the tool would prune a budget that had one.
-const TRACKING_LABELS: [&str; 3] = ["app.kubernetes.io/instance", MANAGED_BY.0, MADE_BY_PDB_CONTROLLER.0];
-const TRACKING_DOMAINS: [&str; 12] = [
-    "addonmanager.kubernetes.io",
-    "applyset.kubernetes.io",
-    "argocd.argoproj.io",
-    "fluxcd.io",
-    "helm.sh",
-    "kapp.k14s.io",
-    "kluctl.io",
-    "kubecfg.ksonnet.io",
-    // Rancher Fleet, k3s and RKE2 use this one.
-    "objectset.rio.cattle.io",
-    "operator.istio.io",
-    "qbec.io",
-    "tanka.dev",
-];
+use crate::{k8s::Globs, keys::is_tracking};
 
 /// A policy's `copyLabels`.
 #[derive(Debug)]
-pub struct CopyLabels {
-    included: Vec<WildMatch>,
-    excluded: Vec<WildMatch>,
-}
+pub struct CopyLabels(Globs);
 
 impl CopyLabels {
     pub fn new(globs: Option<&[String]>) -> Self {
-        let all = || globs.into_iter().flatten();
-        let mut included = Vec::from_iter(all().filter(|glob| !glob.starts_with('!')).map(|glob| WildMatch::new(glob)));
-        // A list that has only exclusions starts from all labels.
-        if included.is_empty() && globs.is_none_or(|globs| !globs.is_empty()) {
-            included.push(WildMatch::new("*"));
-        }
-        Self { included, excluded: all().filter_map(|glob| glob.strip_prefix('!')).map(WildMatch::new).collect() }
+        Self(globs.map_or_else(|| Globs::new(&["*"]), Globs::new))
     }
 
     pub fn includes(&self, key: &str) -> bool {
-        let matches = |globs: &[WildMatch]| globs.iter().any(|glob| glob.matches(key));
-        let is_tracking = TRACKING_LABELS.contains(&key) || TRACKING_DOMAINS.iter().any(|it| is_under(key, it));
-        matches(&self.included) && !matches(&self.excluded) && !is_tracking
+        self.0.matches(key) && !is_tracking(key)
     }
 }
 

@@ -78,7 +78,7 @@ fn desired_label<'a>(policies: &'a Policies, pod: &Target) -> Option<DesiredKeys
         (Related::Absent, Related::Absent) => return None,
         _ => return unknown(),
     };
-    match Winner::among(policies, &Target::within(workload, pod.namespace.clone(), pod.now)) {
+    match Winner::among(policies, &Target::within(workload, pod.namespace.clone(), pod.now).in_cluster(&pod.cluster)) {
         Winner::Policy(policy, rules) if rules.labels_pods() => {
             Some(desired(policy, DesiredValue::Value(parent_hash(workload).into())))
         }

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Resource;
+use regex_lite::Regex;
 
 use super::{
     api::{BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
@@ -51,12 +52,15 @@ impl Rules for BudgetRules {
     fn compile(spec: &Self::Spec, meta: &mut PolicyMeta, namespaces: &SystemNamespaces) -> Result<Self, Invalid> {
         let max_unavailable = match &spec.max_unavailable {
             IntOrString::Int(pods) => parse_max_unavailable(&pods.to_string()),
-            IntOrString::String(text) if text.ends_with('%') => parse_max_unavailable(text),
+            // The CRD refuses spellings such as `05%`, which an annotation may have.
+            IntOrString::String(text) if text.ends_with('%') && text.starts_with(|c| matches!(c, '1'..='9')) => {
+                parse_max_unavailable(text)
+            }
             IntOrString::String(_) => Err("write a number without quotes, or a percentage from 1% to 100%".into()),
         };
         let rules = Self {
             max_unavailable: max_unavailable.map_err(|cause| Invalid::new("spec.maxUnavailable", cause))?,
-            non_ready_ttl: (spec.non_ready_ttl.as_deref().map_or(Ok(None), parse_ttl))
+            non_ready_ttl: (spec.non_ready_ttl.as_deref().map_or(Ok(None), parse_ttl_strictly))
                 .map_err(|cause| Invalid::new("spec.nonReadyTTL", cause))?,
             copy_labels: CopyLabels::new(spec.copy_labels.as_deref()),
             spec: spec.clone(),
@@ -72,8 +76,11 @@ impl Rules for BudgetRules {
         } else if spec.repair_user_budgets && !spec.default_user_budgets {
             return Err(Invalid::new("spec.repairUserBudgets", "it needs defaultUserBudgets"));
         }
-        meta.scope = Scope::compile(&spec.r#match.scope, namespaces, spec.allow_overrides, &mut meta.needs)?;
+        let variables = ["object", "namespace", "cluster"];
+        meta.scope =
+            Scope::compile(&spec.r#match.scope, spec.exclude.as_ref(), &variables, namespaces, spec.allow_overrides)?;
         meta.resources = spec.r#match.resources.iter().map(|kind| kind.resource().into()).collect();
+        meta.resources.iter().for_each(|resource| meta.scope.add_needs(&mut meta.needs, resource));
         add_needs(&mut meta.needs, &meta.resources);
         if rules.labels_pods() {
             meta.resources.insert(ResourceName::PODS.into());
@@ -115,7 +122,7 @@ impl BudgetRules {
 
     pub fn evaluate(&self, policy: &PolicyMeta, workload: &Target) -> MatchResult {
         match self.names_resource(&workload.object.id.resource) {
-            true => policy.scope.evaluate(workload, |name| workload.object.labels().get(name)),
+            true => policy.scope.evaluate(workload),
             false => MatchResult::Differs("the policy does not name its kind"),
         }
     }
@@ -140,6 +147,12 @@ fn add_needs<'a>(needs: &mut Needs, resources: impl IntoIterator<Item = &'a Reso
     // Templates are not enough, because Pods can gain labels while they run.
     needs.add(ResourceName::PODS, &Paths::default(), &[]);
     needs.add(ResourceName::REPLICA_SETS, &Paths::default(), &[]);
+}
+
+/// Repeats the CRD's validation rule, which a policy from a file has not been through.
+fn parse_ttl_strictly(text: &str) -> Result<Option<Duration>, String> {
+    let is_plain = Regex::new("^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$").is_ok_and(|plain| plain.is_match(text));
+    parse_ttl(if is_plain { text } else { "" })
 }
 
 /// Parses a duration in Go's syntax. Zero means that there is no limit, and gives `None`.

@@ -210,8 +210,8 @@ impl<'a> UserBudget<'a> {
             return Some(best).filter(|(policy, ..)| !policy.scope.is_waived_by(self.object));
         }
         let policies = self.context.policy_set.policies.of();
-        let active = policies.filter(|(policy, _)| counts(policy) && policy.scope.selector.is_empty());
-        let mut results = active.map(|(policy, rules)| (policy, rules, policy.scope.evaluate(&target, |_| None)));
+        let active = policies.filter(|(policy, _)| counts(policy) && policy.scope.takes_whole_namespaces());
+        let mut results = active.map(|(policy, rules)| (policy, rules, policy.scope.evaluate(&target)));
         let (policy, rules, result) = results.find(|(.., result)| result.may_match())?;
         (result == MatchResult::Matches).then_some((policy, rules, None))
     }

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::api::{Match, PolicyStatus};
+use crate::policy::api::{Exclude, Match, PolicyStatus};
 
 /// The Deployments to surge, and for how long.
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,8 @@ use crate::policy::api::{Match, PolicyStatus};
 pub struct DrainPolicySpec {
     /// Which Deployments the policy applies to. It cannot include the system namespaces.
     pub r#match: Match,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<Exclude>,
     /// Needed surges a Deployment that has one replica, no budget, or a budget that never allows an
     /// eviction. Always surges the others too.
     pub when: When,
@@ -45,6 +47,7 @@ impl Default for DrainPolicySpec {
     fn default() -> Self {
         Self {
             r#match: Match::default(),
+            exclude: None,
             when: When::Needed,
             timeout: "90s".into(),
             reattach_after: "5m".into(),

@@ -49,7 +49,9 @@ impl Rules for DrainRules {
             reattach_after: duration(&spec.reattach_after, 10..=24 * 3600)
                 .ok_or_else(|| Invalid::new("spec.reattachAfter", "write a duration such as 5m, from 10s to 24h"))?,
         };
-        meta.scope = Scope::compile(&spec.r#match, namespaces, true, &mut meta.needs)?;
+        let variables = ["object", "namespace", "cluster"];
+        meta.scope = Scope::compile(&spec.r#match, spec.exclude.as_ref(), &variables, namespaces, true)?;
+        meta.scope.add_needs(&mut meta.needs, &ResourceName::DEPLOYMENTS.into());
         // Some clusters let only those who may delete a Pod change its owner.
         let writes: &[Verb] = if meta.is_active() { &[Verb::Patch, Verb::Delete] } else { &[] };
         meta.needs.add(ResourceName::PODS, &Paths::of(POD_PATHS), writes);

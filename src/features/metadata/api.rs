@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     k8s::Strings,
-    policy::api::{Controls, DeletionPolicy, Match, Mode, PolicyStatus},
+    policy::api::{Controls, DeletionPolicy, Exclude, Match, Mode, PolicyStatus},
 };
 
 /// The labels and annotations to keep, and the objects to keep them on.
@@ -24,11 +24,13 @@ use crate::{
 pub struct MetadataPolicySpec {
     /// Which objects the policy applies to.
     pub r#match: MetadataMatch,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<Exclude>,
     /// Default leaves a key alone once someone else gives it a value; Enforce overwrites it.
     #[serde(default)]
     pub mode: Mode,
-    /// Labels to set. A value is a literal, or a Jinja template that sees `object`, `namespace`
-    /// and, for a Pod, `workload`.
+    /// Labels to set. A value is a literal, or a Jinja template that sees `object`, `namespace`,
+    /// `cluster`, `user` and, for a Pod, `workload`, `cronJob` and `node`.
     #[serde(default, skip_serializing_if = "Strings::is_empty")]
     #[schemars(extend("maxProperties" = 256))]
     pub labels: Strings,
@@ -36,6 +38,12 @@ pub struct MetadataPolicySpec {
     #[serde(default, skip_serializing_if = "Strings::is_empty")]
     #[schemars(extend("maxProperties" = 256))]
     pub annotations: Strings,
+    /// Labels to copy from related objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_labels: Option<Sources>,
+    /// Annotations to copy from related objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_annotations: Option<Sources>,
     /// Keys that the policy has stopped setting, and that are to stay on the objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub orphan: Option<Orphan>,
@@ -71,4 +79,21 @@ pub struct Orphan {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub annotations: Vec<String>,
+}
+
+/// Each list has globs for keys. One that starts with ! excludes.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Sources {
+    /// The keys to copy from a Pod's workload. They win over those of the other two.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 320)))]
+    pub workload: Vec<String>,
+    /// The keys to copy from the object's Namespace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 320)))]
+    pub namespace: Vec<String>,
+    /// The keys to copy from a Pod's Node, once the Pod is bound.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 320)))]
+    pub node: Vec<String>,
 }

@@ -4,20 +4,23 @@ use std::collections::BTreeSet;
 
 use super::api::{MetadataPolicy, MetadataPolicySpec, Orphan};
 use crate::{
-    k8s::{Key, Needs, Paths, ResourceName, Verb},
-    keys::{DesiredKeys, KeySource, KeyTemplates, Round, watch_keys},
+    k8s::{Field, Key, Needs, Paths, ResourceName, Verb},
+    keys::{DesiredKeys, KeyCopy, KeySource, KeyTemplates, Round, desired_copies, watch_keys},
     policy::{
-        PolicyMeta, Rules, Scope, SystemNamespaces, Template, Watches,
+        PolicyMeta, Rules, Scope, SystemNamespaces, Watches,
         api::{Controls, DeletionPolicy, Invalid, Mode},
     },
 };
 
 #[derive(Debug)]
-pub struct MetadataRules(KeyTemplates);
+pub struct MetadataRules {
+    keys: KeyTemplates,
+    copies: Vec<KeyCopy>,
+}
 
 impl MetadataRules {
     /// A MetadataPolicy's templates can read these variables.
-    pub const VARIABLES: &[&str] = &["object", "namespace", "workload"];
+    pub const VARIABLES: &[&str] = &["object", "namespace", "workload", "cronJob", "node", "cluster", "user"];
 }
 
 impl Rules for MetadataRules {
@@ -41,13 +44,29 @@ impl Rules for MetadataRules {
         if let Some(key) = meta.orphans.intersection(&meta.keys).next() {
             return Err(Invalid::new("spec.orphan", format!("the policy still sets {key}")));
         }
-        meta.scope = Scope::compile(&spec.r#match.scope, namespaces, spec.mode == Mode::Default, &mut meta.needs)?;
+        meta.scope = Scope::compile(
+            &spec.r#match.scope,
+            spec.exclude.as_ref(),
+            Self::VARIABLES,
+            namespaces,
+            spec.mode == Mode::Default,
+        )?;
         meta.resources = spec.r#match.resources.iter().map(|name| name.as_str().into()).collect();
         for resource in &meta.resources {
             meta.needs.add(resource.clone(), &Paths::default(), &[Verb::Patch]);
-            keys.templates.iter().for_each(|(_, template)| add_needs(&mut meta.needs, resource, template));
+            meta.scope.add_needs(&mut meta.needs, resource);
+            keys.templates.iter().for_each(|(_, template)| template.add_needs(&mut meta.needs, resource));
         }
-        Ok(Self(keys))
+        meta.reads_user = meta.scope.reads("user") || keys.templates.iter().any(|(_, it)| it.needs("user").is_some());
+        let mut copies = Vec::new();
+        for (field, sources) in [(Field::Label, &spec.copy_labels), (Field::Annotation, &spec.copy_annotations)] {
+            let sources = sources
+                .iter()
+                .flat_map(|it| [("workload", &it.workload), ("namespace", &it.namespace), ("node", &it.node)]);
+            let sources = sources.filter(|(_, patterns)| !patterns.is_empty());
+            copies.extend(sources.map(|(from, patterns)| KeyCopy::compile(field, from, patterns, meta)));
+        }
+        Ok(Self { keys, copies })
     }
 
     fn watch(watches: &mut Watches, resources: &BTreeSet<ResourceName>, names_labels: bool, needs: Needs) {
@@ -59,7 +78,13 @@ pub struct MetadataKeys;
 
 impl KeySource for MetadataKeys {
     fn desired<'p>(&self, round: &Round<'_, 'p>, desired: &mut Vec<DesiredKeys<'p>>) {
-        desired.extend(round.candidates().filter_map(|(policy, MetadataRules(keys))| keys.desired(policy, round)));
+        for (policy, MetadataRules { keys, copies }) in round.candidates() {
+            let Some(mut keys) = keys.desired(policy, round) else { continue };
+            let mut copies = desired_copies(copies, policy, keys.matched, round);
+            copies.retain(|key, _| keys.values.iter().all(|(own, _)| *own != key));
+            keys.copies.extend(copies);
+            desired.push(keys);
+        }
     }
 }
 
@@ -67,22 +92,4 @@ impl KeySource for MetadataKeys {
 fn is_a_resource_name(name: &str) -> bool {
     name.split('.')
         .all(|part| !part.is_empty() && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')))
-}
-
-/// Adds what must be cached to render a template for objects of this resource.
-fn add_needs(needs: &mut Needs, resource: &ResourceName, template: &Template) {
-    if let Some(paths) = template.needs("object") {
-        needs.add(resource.clone(), paths, &[]);
-    }
-    if let Some(paths) = template.needs("namespace") {
-        needs.add(ResourceName::NAMESPACES, paths, &[]);
-    }
-    if let Some(paths) = template.needs("workload").filter(|_| *resource == ResourceName::PODS) {
-        needs.add(ResourceName::REPLICA_SETS, &Paths::default(), &[]);
-        for workload in
-            [ResourceName::DEPLOYMENTS, ResourceName::STATEFUL_SETS, ResourceName::DAEMON_SETS, ResourceName::JOBS]
-        {
-            needs.add(workload, paths, &[]);
-        }
-    }
 }

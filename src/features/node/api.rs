@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     k8s::Strings,
-    policy::api::{Controls, DeletionPolicy, Match, Mode, PolicyStatus},
+    policy::api::{Controls, DeletionPolicy, Exclude, Match, Mode, PolicyStatus},
 };
 
 /// What to keep on Nodes, and which Nodes to keep it on.
@@ -25,6 +25,8 @@ pub struct NodePolicySpec {
     /// Which Nodes the policy applies to. Absent, all.
     #[serde(default)]
     pub r#match: Match,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<Exclude>,
     /// Enforce overwrites someone else's value of a key; Default leaves it alone.
     #[serde(default = "enforce")]
     pub mode: Mode,

@@ -41,7 +41,7 @@ pub struct NodeRules {
 
 impl NodeRules {
     /// A NodePolicy's templates can read these variables.
-    pub const VARIABLES: &[&str] = &["object", "facts"];
+    pub const VARIABLES: &[&str] = &["object", "facts", "cluster"];
 
     /// Whether some taint can keep a Pod off a Node.
     pub fn can_keep_out(&self) -> bool {
@@ -66,7 +66,14 @@ impl Rules for NodeRules {
             .map(|(index, it)| TaintRule::compile(index, it, Self::VARIABLES))
             .collect::<Result<Vec<_>, _>>()?;
         let stagger = spec.stagger.as_ref().map(StaggerRule::compile).transpose()?;
-        meta.scope = Scope::compile(&spec.r#match, namespaces, spec.mode == Mode::Default, &mut meta.needs)?;
+        meta.scope = Scope::compile(
+            &spec.r#match,
+            spec.exclude.as_ref(),
+            &["object", "cluster"],
+            namespaces,
+            spec.mode == Mode::Default,
+        )?;
+        meta.scope.add_needs(&mut meta.needs, &ResourceName::NODES.into());
 
         meta.resources.insert(ResourceName::NODES.into());
         meta.keys.extend(taints.iter().flat_map(|taint| &taint.keys).map(|(_, key)| key.clone()));

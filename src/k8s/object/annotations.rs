@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{paths::Paths, string_map::StringMap};
+use crate::k8s::globs::stands_for;
 
 /// This annotation is on a kubelet's copy of a static Pod, which only the file on the node can change.
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -22,7 +23,10 @@ const ALWAYS_READ: [&str; 4] = [
 pub(super) fn is_read(name: &str, keep: &Paths) -> bool {
     name.starts_with(OWN_PREFIX)
         || ALWAYS_READ.contains(&name)
-        || ["metadata", "annotations", name].into_iter().try_fold(keep, Paths::get).is_some()
+        || match ["metadata", "annotations"].into_iter().try_fold(keep, Paths::get) {
+            Some(Paths::Within(names)) => names.keys().any(|pattern| stands_for(pattern, name)),
+            all => all.is_some(),
+        }
 }
 
 /// Removes the annotations that nothing reads, and returns their size.

@@ -53,7 +53,11 @@ pub struct Owner {
 
 impl Owner {
     pub fn is(&self, group: &str, kind: &str) -> bool {
-        &*self.kind == kind && self.api_version.split_once('/').map_or("", |(group, _)| group) == group
+        &*self.kind == kind && self.group() == group
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 }
 

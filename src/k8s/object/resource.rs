@@ -20,6 +20,7 @@ impl ResourceName {
     pub const STATEFUL_SETS: &str = "statefulsets.apps";
     pub const DAEMON_SETS: &str = "daemonsets.apps";
     pub const JOBS: &str = "jobs.batch";
+    pub const CRON_JOBS: &str = "cronjobs.batch";
     pub const ROLLOUTS: &str = "rollouts.argoproj.io";
     pub const BUDGETS: &str = "poddisruptionbudgets.policy";
 

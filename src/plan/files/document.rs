@@ -10,19 +10,15 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
+use serde_saphyr::NonFiniteFloatPolicy;
 use walkdir::{DirEntry, WalkDir};
 
-use super::outline::Outline;
+use super::{
+    outline::Outline,
+    yaml::{self, MAX_FILE_BYTES, Mistake},
+};
 use crate::policy::api::Invalid;
-
-/// The size limit for a file, enough for `kubectl get -o yaml` of some 50,000 objects. A larger cluster is read
-/// live.
-const MAX_FILE_BYTES: usize = 256 * 1024 * 1024;
-/// The nesting limit for a document. A CRD that contains a Pod template is about 30 levels deep.
-const MAX_DEPTH: usize = 100;
 
 /// The name and the text of one input file.
 pub struct SourceFile {
@@ -34,10 +30,8 @@ pub struct SourceFile {
 #[derive(Clone)]
 pub struct Location {
     pub file: Rc<SourceFile>,
-    /// The byte range of the file's text that holds the document: one JSON value, or the whole text for YAML.
+    /// The byte range of the file's text that holds the document.
     span: Range<usize>,
-    /// The position of the document among those in `span`.
-    index: usize,
     /// The path from the document's root to the object, such as `.items[3]`.
     path: String,
 }
@@ -84,43 +78,25 @@ impl SourceFile {
     /// Parses the file as a stream of JSON values, or else as YAML. kubectl accepts both, and such a stream is not
     /// valid YAML.
     pub fn documents(self: Rc<Self>) -> anyhow::Result<Vec<(Location, Value)>> {
-        let location = |span, index| Location { file: self.clone(), span, index, path: String::new() };
+        let location = |span| Location { file: self.clone(), span, path: String::new() };
         let (mut values, mut start) = (serde_json::Deserializer::from_str(&self.text).into_iter::<Value>(), 0);
         let as_json = std::iter::from_fn(|| {
             let value = values.next()?;
             let span = std::mem::replace(&mut start, values.byte_offset())..start;
-            Some(value.map(|value| (location(span, 0), value)))
+            Some(value.map(|value| (location(span), value)))
         });
         if let Ok(documents) = as_json.collect() {
             return Ok(documents);
         }
-        let documents = yaml::<Value>(&self.text).map_err(|error| {
-            let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-            anyhow!("{}{line}: {}", self.name, error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
-        })?;
-        Ok(documents.into_iter().zip(0..).map(|(it, index)| (location(0..self.text.len(), index), it.value)).collect())
+        let error = |start: usize, Mistake { line, cause }| {
+            anyhow!("{}:{}: {cause}", self.name, line + self.text[..start].matches('\n').count() as u64)
+        };
+        let parse = |span: Range<usize>| {
+            let document = yaml::parse(&self.text[span.clone()]).map_err(|mistake| error(span.start, mistake))?;
+            Ok((location(span), document))
+        };
+        yaml::split(&self.text).map_err(|mistake| error(0, mistake))?.into_iter().map(parse).collect()
     }
-}
-
-/// Parses YAML as kubectl does. The size limits are so high that only expanding aliases can reach them in a file
-/// within [`MAX_FILE_BYTES`].
-fn yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<Spanned<T>>, serde_saphyr::Error> {
-    let budget = serde_saphyr::budget! {
-        max_depth: MAX_DEPTH,
-        max_documents: usize::MAX,
-        max_events: MAX_FILE_BYTES,
-        max_nodes: MAX_FILE_BYTES,
-        max_total_scalar_bytes: MAX_FILE_BYTES,
-        enforce_alias_anchor_ratio: false,
-    };
-    let options = serde_saphyr::options! {
-        budget: budget,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        with_snippet: false,
-        // A short commit hash such as 12e4567 must be read as a string, not as an infinite number.
-        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
-    };
-    serde_saphyr::from_multiple_with_options(text, options)
 }
 
 impl Location {
@@ -133,8 +109,8 @@ impl Location {
     /// line, so that valid files need no memory for line numbers.
     pub fn error_at(&self, Invalid { field, cause }: Invalid) -> anyhow::Error {
         let (before, text) = (&self.file.text[..self.span.start], &self.file.text[self.span.clone()]);
-        let documents = yaml::<Outline>(text).unwrap_or_default();
-        let line = documents.get(self.index).map_or(1, |it| Outline::line_of(it, &format!("{}.{field}", self.path)));
+        let documents = yaml::documents::<Outline>(text, NonFiniteFloatPolicy::AsString).unwrap_or_default();
+        let line = documents.first().map_or(1, |it| Outline::line_of(it, &format!("{}.{field}", self.path)));
         let (line, separator) = (line + before.matches('\n').count() as u64, if field.is_empty() { "" } else { ": " });
         anyhow!("{}:{line}: {field}{separator}{cause}", self.file.name)
     }

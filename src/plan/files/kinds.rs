@@ -86,9 +86,12 @@ impl KindInfo<'_> {
     /// Guesses the resource and the scope of a kind that has no known CRD from its name.
     pub fn guess(group: &str, version: &str, kind: &str) -> Self {
         let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
-        let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
         let is_cluster_scoped =
-            is_built_in && CLUSTER_SCOPED.contains(&kind) || kind.starts_with("Cluster") && kind != "Cluster";
+            is_built_in(group) && CLUSTER_SCOPED.contains(&kind) || kind.starts_with("Cluster") && kind != "Cluster";
         Self { resource: ResourceName::new(&plural, group), is_namespaced: !is_cluster_scoped, schema: None }
     }
+}
+
+pub fn is_built_in(group: &str) -> bool {
+    !group.contains('.') || group.ends_with(".k8s.io")
 }

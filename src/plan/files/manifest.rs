@@ -7,9 +7,9 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::kinds::{KindInfo, Kinds};
+use super::kinds::{KindInfo, Kinds, is_built_in};
 use crate::{
-    k8s::{Kind, Object, Paths, ResourceName, drop_nulls, validation::is_dns_subdomain},
+    k8s::{Kind, Object, Paths, ResourceName, built_in, drop_nulls, validation::is_dns_subdomain},
     plan::request::PlanRequest,
     policy::{
         api::{Invalid, OWN_GROUP},
@@ -21,6 +21,11 @@ use crate::{
 
 /// Validates and completes a manifest. `serial` is unique to it, and goes into a missing uid or a generated name.
 pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, serial: usize) -> Result<Object, Invalid> {
+    let group = manifest["apiVersion"].as_str().and_then(|it| it.split_once('/')).map_or("", |(group, _)| group);
+    match is_built_in(group) {
+        true => fill_null_strings(&mut manifest),
+        false => manifest.get_mut("metadata").into_iter().for_each(fill_null_strings),
+    }
     drop_nulls(&mut manifest);
     let text = |field| match manifest.get(field) {
         Some(Value::String(text)) if !text.is_empty() => Ok(text),
@@ -34,6 +39,9 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, seri
         return Err(Invalid::new("kind", format!("Trimtab has no {kind}; its policies are {policies}")));
     } else if group == OWN_GROUP && version != "v1" {
         return Err(Invalid::new("apiVersion", "write trimtab.dev/v1"));
+    }
+    if let Some((meant, _)) = built_in(kind).filter(|(meant, _)| is_built_in(group) && meant != kind) {
+        return Err(Invalid::new("kind", format!("there is no kind {kind}; write {meant}")));
     }
     let KindInfo { resource, is_namespaced, schema } = known.unwrap_or_else(|| KindInfo::guess(group, version, kind));
     let kind = Arc::new(Kind::new(resource, version, kind));
@@ -72,6 +80,23 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, seri
         manifest["spec"] = json!({});
     }
     Object::parse(&manifest.to_string(), &kind, &Arc::new(Paths::Whole)).map_err(|error| Invalid::new("spec", error))
+}
+
+/// The API server reads `labels: {team: }` as an empty value, where it takes any other null for an absent field.
+fn fill_null_strings(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            for (name, member) in members {
+                let is_a_string_map = ["labels", "annotations", "matchLabels", "nodeSelector"].contains(&name.as_str());
+                match member.as_object_mut().filter(|_| is_a_string_map) {
+                    Some(strings) => strings.values_mut().filter(|it| it.is_null()).for_each(|it| *it = "".into()),
+                    None => fill_null_strings(member),
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(fill_null_strings),
+        _ => {}
+    }
 }
 
 /// Deserialises the value of `field`. An error names the path of the mistake within it.

@@ -1,10 +1,12 @@
 //! Reads the input of a plan from files, with no cluster.
 
+mod controllers;
 mod document;
 mod kinds;
 mod manifest;
 mod outline;
 mod reader;
+mod yaml;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
@@ -21,7 +23,7 @@ use super::{
     request::PlanRequest,
 };
 use crate::{
-    k8s::{ObjectId, Objects, ResourceName, Snapshot},
+    k8s::{ObjectId, Objects, ResourceName, Snapshot, Strings, misspelling},
     ledger::Ledger,
     policy::Policies,
     policy_set::PolicySet,
@@ -51,15 +53,29 @@ impl PlanRequest {
         for policy in self.no_policies.resources().flat_map(|resource| objects.all(resource)).chain(overlay.policies) {
             policies.replace(&policy, &self.namespaces);
         }
+        let needs = |resource: &str| policies.metas().any(|policy| policy.needs.0.contains_key(&resource.into()));
+        let changes_pods = policies
+            .metas()
+            .any(|policy| policy.resources.contains(&ResourceName::PODS.into()) || policy.defaults_pods);
+        let hidden = if changes_pods { add_pods(&mut objects, &mut reader) } else { BTreeSet::new() };
         reader.warnings.extend(resources_without_objects(&policies, &objects));
-        if policies.metas().any(|policy| policy.needs.0.contains_key(&ResourceName::NAMESPACES.into())) {
-            for name in new_namespaces(&objects) {
-                let warning =
-                    format!("the Namespace {name} is not among the objects, so it is taken to have no labels");
-                reader.warnings.push(warning);
-                let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-                objects.insert(reader.object(namespace)?);
+        for namespace in &self.borrowed_namespaces {
+            if objects.get(&namespace.id).is_none() && objects.iter().any(|it| it.id.namespace == namespace.id.name) {
+                objects.insert(namespace.clone());
             }
+        }
+        let borrowed =
+            self.borrowed_namespaces.iter().filter(|it| objects.get(&it.id).is_some_and(|used| Arc::ptr_eq(&used, it)));
+        let mut hidden = BTreeSet::from_iter(borrowed.map(|it| it.id.clone()).chain(hidden));
+        for name in
+            new_namespaces(&objects, &self.namespace_labels).into_iter().filter(|_| needs(ResourceName::NAMESPACES))
+        {
+            let warning = format!("the Namespace {name} is not among the objects, so it is taken to have no labels");
+            reader.warnings.extend(self.namespace_labels.is_empty().then_some(warning));
+            let metadata = json!({"name": name, "labels": self.namespace_labels});
+            let namespace = reader.object(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))?;
+            hidden.extend((!self.namespace_labels.is_empty()).then(|| namespace.id.clone()));
+            objects.insert(namespace);
         }
         let warnings = reader.warnings;
         let focus = self.target.as_ref().map(|target| self.find(target, &objects)).transpose()?;
@@ -71,7 +87,7 @@ impl PlanRequest {
         ledger.0.retain(|policy, _| policies.get(policy).is_some());
         let policy_set = PolicySet::new(1, policies, ledger, &BTreeSet::new());
         let focus = focus.map_or(Focus::Everything, Focus::Object);
-        Ok(PlanInput { policy_set, objects, edited, focus, namespaces: self.namespaces.clone(), warnings })
+        Ok(PlanInput { policy_set, objects, edited, hidden, focus, namespaces: self.namespaces.clone(), warnings })
     }
 
     /// Returns the id of the one object that the KIND/NAME argument names.
@@ -86,15 +102,37 @@ impl PlanRequest {
     }
 }
 
+/// Adds one Pod for each workload that is not stored yet, and returns the ReplicaSets and Jobs in between.
+fn add_pods(objects: &mut Snapshot, reader: &mut Reader) -> BTreeSet<ObjectId> {
+    let mut between = BTreeSet::new();
+    for mut parent in Vec::from_iter(objects.iter().filter(|object| object.created.is_none()).cloned()) {
+        // A template that makes no valid Pod is for the API server to refuse.
+        while let Some(mut child) = controllers::child_of(&parent).and_then(|child| reader.object(child).ok()) {
+            // Workloads of two kinds can have the same name.
+            while objects.get(&child.id).is_some() {
+                Arc::make_mut(&mut child).id =
+                    child.id.beside(child.id.resource.as_str(), &format!("{}x", child.id.name));
+            }
+            between.extend((child.id.resource != ResourceName::PODS).then(|| child.id.clone()));
+            objects.insert(child.clone());
+            parent = child;
+        }
+    }
+    between
+}
+
 /// Returns warnings about resources that policies name and no object has. A misspelt resource matches nothing, which
 /// would look like a plan with no changes.
 fn resources_without_objects(policies: &Policies, objects: &Snapshot) -> Vec<String> {
     let resources = BTreeSet::from_iter(objects.iter().map(|object| &object.id.resource));
-    let idle = policies.metas().filter(|it| it.resources.iter().all(|named| !resources.contains(named)));
+    let idle = policies
+        .metas()
+        .filter(|it| !it.resources.is_empty() && it.resources.iter().all(|named| !resources.contains(named)));
     let mut warnings = Vec::from_iter(idle.map(|it| format!("no object is of a resource that {} names", it.id)));
     for (policy, named) in policies.metas().flat_map(|it| it.resources.iter().map(move |named| (it, named))) {
         if let Some(meant) = resources.iter().find(|it| it.plural() == named.plural() && !policy.resources.contains(it))
             && !resources.contains(named)
+            && misspelling(named).is_none()
         {
             warnings.push(format!("{} names {named}, which is not {meant}", policy.id));
         }
@@ -103,10 +141,11 @@ fn resources_without_objects(policies: &Policies, objects: &Snapshot) -> Vec<Str
 }
 
 /// Returns the Namespaces that the files lack and that may not exist yet, because none of their objects has been
-/// stored. Any other missing Namespace does exist, and guessing its labels could show keys as withdrawn that will stay.
-fn new_namespaces(objects: &Snapshot) -> BTreeSet<Arc<str>> {
+/// stored. Any other missing Namespace does exist, and guessing its labels could show keys as withdrawn that will stay,
+/// unless the user has given the `labels`.
+fn new_namespaces(objects: &Snapshot, labels: &Strings) -> BTreeSet<Arc<str>> {
     let in_missing = objects.iter().filter(|it| it.id.namespace_id().is_some_and(|id| objects.get(&id).is_none()));
-    let (stored, new): (Vec<_>, Vec<_>) = in_missing.partition(|object| object.created.is_some());
+    let (stored, new): (Vec<_>, Vec<_>) = in_missing.partition(|object| object.created.is_some() && labels.is_empty());
     let [stored, new] = [stored, new].map(|all| BTreeSet::from_iter(all.iter().map(|it| it.id.namespace.clone())));
     &new - &stored
 }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::ensure;
 use serde_json::Value;
 
-use super::{SourceFile, document::Location, kinds::Kinds, manifest};
+use super::{SourceFile, controllers::autoscale, document::Location, kinds::Kinds, manifest};
 use crate::{
     k8s::{Object, ObjectId, Snapshot},
     plan::{progress::ProgressLine, request::PlanRequest},
@@ -85,6 +85,8 @@ impl<'a> Reader<'a> {
             }
         }
         manifests.iter().for_each(|(_, manifest)| self.kinds.add_if_crd(manifest));
+        let namespace = self.request.namespace.as_deref().unwrap_or("default");
+        autoscale(&mut Vec::from_iter(manifests.iter_mut().map(|(_, manifest)| manifest)), namespace);
         let mut objects = BTreeMap::new();
         for (location, manifest) in manifests {
             let object = self.object(manifest).map_err(|invalid| location.error_at(invalid))?;

@@ -10,11 +10,12 @@ mod variables;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
 use self::reads::Reads;
 pub use self::variables::Variables;
-use crate::k8s::Paths;
+use super::target::Target;
+use crate::k8s::{Needs, Paths, ResourceName};
 
 /// This is half of what all of an object's annotations may take.
 const LONGEST_OUTPUT: usize = 128 * 1024;
@@ -44,6 +45,23 @@ impl Template {
         let template = engine.get_template(engine::NAME).map_err(describe)?;
         let inputs = reads::of(&engine, &template, variables)?;
         Ok(Self::Program { engine, inputs })
+    }
+
+    /// Compiles an expression. What is undefined in it counts as false, so that `a.x == 1 or a.y == 1` needs only one
+    /// of the two fields.
+    pub fn compile_condition(expression: &str, variables: &[&str]) -> Result<Self, String> {
+        let mut template = Self::compile(&format!("{{% if ({expression}) %}}true{{% endif %}}"), variables)?;
+        if let Self::Program { engine, .. } = &mut template {
+            engine.set_undefined_behavior(UndefinedBehavior::Chainable);
+        }
+        Ok(template)
+    }
+
+    /// Adds what must be cached to render the template for objects of this resource.
+    pub fn add_needs(&self, needs: &mut Needs, resource: &ResourceName) {
+        if let Self::Program { inputs, .. } = self {
+            inputs.iter().for_each(|(variable, reads)| Target::add_needs(needs, resource, variable, &reads.kept));
+        }
     }
 
     /// Lists the filters that templates may use.

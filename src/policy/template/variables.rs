@@ -24,18 +24,25 @@ pub struct Variables<'a> {
     object: OnceCell<Value>,
     namespace: OnceCell<Value>,
     workload: OnceCell<Value>,
+    cron_job: OnceCell<Value>,
+    node: OnceCell<Value>,
 }
 
 impl<'a> Variables<'a> {
     /// `keys` gives the target's own labels, annotations or taints as templates are to see them.
     pub fn new(target: &'a Target, keys: &'a dyn Fn(Field) -> Vec<(&'a str, &'a str)>) -> Self {
-        Self { target, keys, object: OnceCell::new(), namespace: OnceCell::new(), workload: OnceCell::new() }
+        let (object, namespace, workload, cron_job, node) = Default::default();
+        Self { target, keys, object, namespace, workload, cron_job, node }
     }
 
     /// Returns the parts of a variable that a template reads, or `None` if any of them is not known.
     pub(super) fn get(&self, name: &str, Reads { paths: reads, kept }: &Reads) -> Option<Value> {
         let (related, cell) = match name {
             "workload" => (&self.target.workload, &self.workload),
+            "cronJob" => (&self.target.cron_job, &self.cron_job),
+            "node" => (&self.target.node, &self.node),
+            "cluster" => return self.target.cluster.as_ref().map(|values| narrow(values, reads)),
+            "user" => return self.target.user.map(|user| narrow(&Serde(user).into(), reads)),
             "namespace" if !self.target.is_a_namespace() => (&self.target.namespace, &self.namespace),
             "object" | "namespace" => return self.own(reads, kept),
             _ => return self.target.variables.get(name).map(|value| narrow(value, reads)),

@@ -51,9 +51,9 @@ impl<'a> Context<'a> {
 
     /// Lists every DrainPolicy, with the highest rank first, and says whether it matches the Deployment.
     pub fn matches(&self, deployment: &Workload) -> Vec<(&'a PolicyMeta, &'a DrainRules, MatchResult)> {
-        let target = Target::gather(&deployment.object, self.now, |id| self.objects.get(id));
-        let evaluate = |policy: &PolicyMeta| policy.scope.evaluate(&target, |name| target.object.labels().get(name));
-        self.policies.of().map(|(policy, rules)| (policy, rules, evaluate(policy))).collect()
+        let target =
+            Target::gather(&deployment.object, self.now, |id| self.objects.get(id)).in_cluster(&self.policies.cluster);
+        self.policies.of().map(|(policy, rules)| (policy, rules, policy.scope.evaluate(&target))).collect()
     }
 
     /// Returns how the policy in force surges the Deployment.
