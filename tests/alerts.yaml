@@ -224,3 +224,15 @@ tests:
         exp_samples:
           - {labels: '{alertname="TrimtabDrainBlocked", severity="warning"}', value: 1}
           - {labels: '{alertname="TrimtabDrainDisruptive", severity="info"}', value: 1}
+
+  - name: a workload whose Pods are refused alerts once, by name
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'trimtab_refused_workloads{job="trimtab", policy="PodPolicy/p", workload="jobs.batch/a/b"}', values: 1+0x40}
+      - {series: 'trimtab_held_objects{job="trimtab", policy="PodPolicy/p", cause="PodsRefused"}', values: 1+0x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="TrimtabPodsRefused", severity="warning", policy="PodPolicy/p", workload="jobs.batch/a/b"}', value: 1}

@@ -16,6 +16,7 @@ metadataPolicies: {}
 budgetPolicies: {}
 drainPolicies: {}
 nodePolicies: {}
+podPolicies: {}
 
 # Texts that describe this cluster, such as {name: prod-eu}. A template reads that one as cluster.name.
 cluster: {}

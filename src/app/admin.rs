@@ -79,7 +79,7 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
         let count = states.iter().filter(|it| **it == state).count();
         metrics.policies.get_or_create(&[("state", state)]).set(count as i64);
     }
-    metrics.holds.set(vec![held_objects(&admin.app.inputs)]);
+    metrics.holds.set(vec![held_objects(&admin.app.inputs), refused_workloads(&admin.app.inputs)]);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.render())
 }
 
@@ -101,6 +101,20 @@ fn held_objects(inputs: &Inputs) -> Gauges {
     let mut gauges = Gauges::new("held_objects", "Objects on which a policy's change is held back");
     for (policy, cause, count) in counts.into_iter().filter(|(.., count)| *count > 0) {
         gauges = gauges.with([("policy", policy.to_string()), ("cause", format!("{cause:?}"))], count);
+    }
+    gauges
+}
+
+/// Names the few workloads that each status gives as examples, which keeps the number of series small.
+fn refused_workloads(inputs: &Inputs) -> Gauges {
+    let mut gauges =
+        Gauges::new("refused_workloads", "1 for a workload whose Pods are refused while a policy matches them");
+    for policy in inputs.current().0.policies.resources().flat_map(|resource| inputs.caches.all(resource)) {
+        let id = PolicyId::new(&policy.kind.api.kind, &policy.id.name);
+        let holds = PolicyStatus::of(&policy).holds.into_iter().filter(|hold| hold.cause == Cause::PodsRefused);
+        for example in holds.flat_map(|hold| hold.examples) {
+            gauges = gauges.with([("policy", id.to_string()), ("workload", example.object)], 1);
+        }
     }
     gauges
 }

@@ -4,6 +4,7 @@
 mod agent;
 mod completions;
 mod crds;
+mod explain;
 mod import;
 mod leftovers;
 mod logging;
@@ -43,6 +44,8 @@ enum Command {
     Run(run::Args),
     /// Show what policies would change, in files or in a cluster, and change nothing
     Plan(plan::Args),
+    /// Show which policy has set what on an object and its Pods, what is held back, and how to opt out
+    Explain(explain::Args),
     /// Show which nodes can be drained, what that would cost, and what is protected
     Report(report::Args),
     /// List what is left of Trimtab after an uninstall or a deleted policy, and clear it on request
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => args.run(&cluster),
         Command::Plan(args) => return args.run(cluster).unwrap_or_else(|error| fail(&error, plan::EXIT_ERROR)),
         Command::Report(args) => return args.run(&cluster).unwrap_or_else(|error| fail(&error, 1)),
+        Command::Explain(args) => args.run(&cluster),
         Command::Leftovers(args) => args.run(&cluster),
         Command::Reattach(args) => args.run(&cluster),
         #[cfg(target_os = "linux")]

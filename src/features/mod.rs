@@ -5,6 +5,7 @@ pub mod drain;
 pub mod metadata;
 pub mod node;
 pub mod placement;
+pub mod pod;
 
 use crate::app::Features;
 
@@ -12,7 +13,7 @@ use crate::app::Features;
 /// force only with `drains`.
 pub fn with(hub_mode: Option<placement::HubMode>, drains: bool) -> Features {
     let (drain, placement) = (drain::feature(drains), placement::feature(hub_mode));
-    Features(vec![metadata::feature(), budget::feature(), drain, node::feature(), placement])
+    Features(vec![metadata::feature(), budget::feature(), drain, node::feature(), pod::feature(), placement])
 }
 
 /// Returns the features for a command that does not know the flags of `trimtab run`.

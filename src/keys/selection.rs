@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::services::{SERVICE_PATHS, ServiceSelector};
 use crate::{
-    k8s::{Needs, Object, Objects, Paths, ResourceName, Selector},
+    k8s::{Needs, Object, Objects, Paths, ResourceName, Selector, items},
     workloads::{BUDGET_PATHS, Budget},
 };
 
@@ -53,8 +53,4 @@ pub fn changes(before: &Object, after: &Object, objects: &dyn Objects) -> Vec<St
         }
     }
     changes
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

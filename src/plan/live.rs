@@ -24,6 +24,9 @@ use crate::{
 };
 
 impl PlanRequest {
+    /// A warning about a resource that the user may not list starts with this.
+    pub const SKIPPED: &str = "the plan takes no account of";
+
     /// Reads the input from the cluster and from the paths that `--policy` names.
     pub async fn read_cluster(&mut self, policy_files: &[PathBuf], client: Client) -> anyhow::Result<PlanInput> {
         let mut reader = Reader::new(self);
@@ -136,7 +139,10 @@ async fn read_objects(
         }
     };
     let (mut objects, mut progress) = (Snapshot::default(), ProgressLine::start());
-    needs.0.retain(|resource, _| is_relevant(resource, focus, &policy_set.watches, request));
+    // Events are only of use to statuses.
+    needs
+        .0
+        .retain(|resource, need| need.fields.is_none() && is_relevant(resource, focus, &policy_set.watches, request));
     let mut optional = Needs::default();
     request.planners.iter().for_each(|planner| optional.extend(&planner.optional_needs(policy_set)));
     optional.0.retain(|_, _| !matches!(focus, Focus::Object(id) if id.namespace.is_empty()));
@@ -169,7 +175,7 @@ async fn read_objects(
                     || namespace.is_some() && resource == ResourceName::NODES
                     || optional.0.contains_key(&resource) && !is_required(&resource) =>
             {
-                warnings.push(format!("the plan takes no account of {resource}: {why}"))
+                warnings.push(format!("{} {resource}: {why}", PlanRequest::SKIPPED))
             }
             Err(error) => return Err(error).with_context(|| format!("cannot list {resource}")),
         }

@@ -8,6 +8,7 @@ use super::{
     result::{Plan, Summary},
 };
 use crate::{
+    k8s::ObjectId,
     policy::PolicyId,
     terminal::{ASIDE, BAD, GOOD, HEADING, NOTABLE, PLAIN, Screen, counted, listed},
 };
@@ -33,6 +34,18 @@ impl Plan {
         self.warnings.iter().for_each(|warning| screen.line(NOTABLE, format_args!("warning: {warning}")));
         screen.line(HEADING, summary(&self.summary));
         screen
+    }
+
+    /// Adds what is yet to change on these objects, and why other things do not.
+    pub fn render_objects(&self, screen: &mut Screen, ids: &[ObjectId]) {
+        for id in ids {
+            let is_it =
+                |it: &&Entry| (&it.resource, &it.namespace, &it.name) == (&id.resource, &id.namespace, &id.name);
+            let Some(entry) = self.objects.iter().find(is_it) else { continue };
+            screen.line(PLAIN, format_args!("  {}", title(entry)));
+            entry.changes.iter().for_each(|change| show_change(screen, change));
+            entry.notes.iter().for_each(|note| show_note(screen, note));
+        }
     }
 }
 

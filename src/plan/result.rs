@@ -117,10 +117,6 @@ impl Plan {
         Ok(Self { summary, policies, objects, sections, warnings, writes, disruptive })
     }
 
-    pub fn entries(&self) -> &[Entry] {
-        &self.objects
-    }
-
     pub fn has_changes(&self) -> bool {
         self.summary.changed_objects > 0 || self.summary.sections.iter().any(|counts| counts.changed > 0)
     }

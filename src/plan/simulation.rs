@@ -60,6 +60,16 @@ impl<'a> Simulation<'a> {
         Ok(id)
     }
 
+    /// Notes an object that someone else is going to create, so that `--verify` tries it. The plan does not get it.
+    pub fn expect_creation(&mut self, entry: &ObjectId, kind: Arc<Kind>, manifest: String) -> anyhow::Result<()> {
+        let object = Arc::new(Object::parse(&manifest, &kind, &Arc::default())?);
+        self.writes.insert(
+            object.id.clone(),
+            PlannedWrite { entry: entry.clone(), object, request: WriteRequest::Create(manifest) },
+        );
+        Ok(())
+    }
+
     pub fn patch(
         &mut self,
         entry: &ObjectId,

@@ -11,7 +11,7 @@ use super::{
     simulation::{PlannedWrite, WriteRequest},
 };
 use crate::{
-    k8s::{Error, ObjectId, dry_run},
+    k8s::{Error, ObjectId, ResourceName, dry_run},
     policy::{Cause, PolicyId},
 };
 
@@ -27,12 +27,14 @@ impl Plan {
         let writes = self.writes.iter().filter_map(|write| {
             Some((*positions.get(&write.entry).or_else(|| positions.get(&write.object.id))?, write))
         });
-        let tries = stream::iter(writes).map(async |(position, write)| (position, try_write(client, write).await));
+        let tries =
+            stream::iter(writes).map(async |(position, write)| (position, write, try_write(client, write).await));
         let answers: Vec<_> = tries.buffered(CONCURRENT_WRITES).collect().await;
 
         let is_verified = |answer: &Result<_, _>| matches!(answer, Ok(_) | Err(Error::Refused(_)));
-        self.summary.verified = Some(answers.iter().filter(|(_, answer)| is_verified(answer)).count());
-        for (position, answer) in answers {
+        self.summary.verified = Some(answers.iter().filter(|(.., answer)| is_verified(answer)).count());
+        for (position, write, answer) in answers {
+            let is_a_new_pod = write.object.id.resource == ResourceName::PODS && write.object.created.is_none();
             let entry = &mut self.objects[position];
             let policies = BTreeSet::from_iter(entry.changes.iter().filter_map(|change| change.policy.as_ref()));
             let policy: Option<&PolicyId> = policies.first().copied().filter(|_| policies.len() == 1);
@@ -42,6 +44,9 @@ impl Plan {
                     Note::general(Topic::Warning, Cause::RESTARTS_PODS.into())
                 }
                 Ok(true) => Note::held(Cause::PodTemplate, policy, Cause::RESTARTS_PODS),
+                Err(Error::Refused(why)) if is_a_new_pod => {
+                    Note::held(Cause::PodsRefused, policy, &format!("the API server would refuse a new Pod: {why}"))
+                }
                 Err(Error::Refused(why)) => {
                     Note::held(Cause::Refused, policy, &format!("the API server refuses it: {why}"))
                 }

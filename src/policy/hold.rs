@@ -19,10 +19,12 @@ pub enum Cause {
     Toleration,
     /// The taint would evict Pods, and another Node has just had its turn.
     TaintPace,
+    /// A controller cannot create the Pods that the policy matches. The policy may or may not be why.
+    PodsRefused,
 }
 
 impl Cause {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Approval,
         Self::Refused,
         Self::Failing,
@@ -30,6 +32,7 @@ impl Cause {
         Self::PodTemplate,
         Self::Toleration,
         Self::TaintPace,
+        Self::PodsRefused,
     ];
 
     /// What is said of a change that is held for [`Self::PodTemplate`].
@@ -47,6 +50,7 @@ impl Cause {
             Self::PodTemplate => "restart the workload when it suits you, or set allowDisruption",
             Self::Toleration => "add the toleration to Trimtab's Pods, narrow the policy, or set allowDisruption",
             Self::TaintPace => "wait, or set allowDisruption",
+            Self::PodsRefused => "if a default is the cause, change the policy or exclude the workload",
         }
     }
 
@@ -57,7 +61,7 @@ impl Cause {
             Self::Approval => Some("NeedsApproval"),
             Self::Refused => Some("Refused"),
             Self::Failing => Some("Failing"),
-            Self::Service | Self::PodTemplate | Self::Toleration | Self::TaintPace => None,
+            Self::Service | Self::PodTemplate | Self::Toleration | Self::TaintPace | Self::PodsRefused => None,
         }
     }
 }

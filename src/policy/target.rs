@@ -124,7 +124,7 @@ impl<'a> Target<'a> {
             let found = find(&object.id.beside(resource, &owner.name));
             found.filter(|found| found.uid == owner.uid).map_or(Related::Unknown, Related::Known)
         };
-        let resource = resource_of(owner);
+        let resource = Self::resource_of(owner);
         target.controller = resource.map_or(Related::Unknown, |resource| find_owner(resource, owner));
         match (resource, &target.controller) {
             (Some(ResourceName::REPLICA_SETS), Related::Known(replica_set)) => match replica_set.controller() {
@@ -167,11 +167,12 @@ impl<'a> Target<'a> {
     pub fn created(&self) -> Timestamp {
         self.object.created.unwrap_or_else(|| Timestamp::from_second(self.now.as_second()).unwrap_or(self.now))
     }
-}
 
-/// Returns the resource of a Pod's controller, if it is one of [`Target::POD_CONTROLLERS`].
-fn resource_of(controller: &Owner) -> Option<&'static str> {
-    let is_its_kind =
-        |(kind, resource): &(&str, &str)| controller.is(resource.split_once('.').map_or("", |(_, group)| group), kind);
-    Target::POD_CONTROLLERS.into_iter().find(is_its_kind).map(|(_, resource)| resource)
+    /// Returns the resource of a Pod's controller, if it is one of [`Self::POD_CONTROLLERS`].
+    pub fn resource_of(controller: &Owner) -> Option<&'static str> {
+        let is_its_kind = |(kind, resource): &(&str, &str)| {
+            controller.is(resource.split_once('.').map_or("", |(_, group)| group), kind)
+        };
+        Self::POD_CONTROLLERS.into_iter().find(is_its_kind).map(|(_, resource)| resource)
+    }
 }

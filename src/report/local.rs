@@ -87,9 +87,9 @@ impl LocalReport<'_> {
     async fn fill_caches(&mut self, PolicySet { watches, .. }: &PolicySet) -> anyhow::Result<Caches> {
         let (caches, namespace) = (Caches::default(), self.selection.namespace.as_deref());
         caches.require(&watches.needs);
-        for (resource, need) in
-            watches.needs.0.iter().filter(|(it, _)| watches.indexed.values().any(|all| all.contains(it)))
-        {
+        let is_read =
+            |resource| ["BudgetPolicy", "DrainPolicy"].iter().any(|kind| watches.indexed_for(kind).contains(resource));
+        for (resource, need) in watches.needs.0.iter().filter(|(resource, _)| is_read(*resource)) {
             let listing = Listing { resource: resource.clone(), keep: need.paths.clone(), namespace, labels: None };
             if self.read(listing, |object| caches.put(object.id.clone(), Some(object), true)).await? {
                 caches.finish_list(resource, &need.paths);

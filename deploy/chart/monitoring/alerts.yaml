@@ -107,7 +107,7 @@ groups:
       - alert: TrimtabChangesHeld
         # Taints that go on one Node at a time need nobody for as long as they make progress.
         expr: >-
-          max by (policy, cause) (trimtab_held_objects{job="trimtab"}) > 0
+          max by (policy, cause) (trimtab_held_objects{job="trimtab", cause!="PodsRefused"}) > 0
           unless max by (policy, cause) (delta(trimtab_held_objects{job="trimtab", cause="TaintPace"}[20m])) < 0
         for: 30m
         labels:
@@ -165,3 +165,14 @@ groups:
         annotations:
           summary: A drain of {{ $value }} Nodes would take a workload down, or lose a Pod for good.
           description: Run `trimtab report`, which names the workloads. A DrainPolicy can protect Deployments.
+
+      - alert: TrimtabPodsRefused
+        expr: max by (policy, workload) (trimtab_refused_workloads{job="trimtab"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The Pods of {{ $labels.workload }}, which {{ $labels.policy }} matches, are being refused.
+          description: >-
+            The policy's `status.holds` quotes the refusal. If a quota or a validator objects to one of
+            the defaults, change the policy or exclude the workload.

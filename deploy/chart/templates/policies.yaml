@@ -1,4 +1,4 @@
-{{- $kinds := dict "MetadataPolicy" .Values.metadataPolicies "BudgetPolicy" .Values.budgetPolicies "DrainPolicy" .Values.drainPolicies "NodePolicy" .Values.nodePolicies }}
+{{- $kinds := dict "MetadataPolicy" .Values.metadataPolicies "BudgetPolicy" .Values.budgetPolicies "DrainPolicy" .Values.drainPolicies "NodePolicy" .Values.nodePolicies "PodPolicy" .Values.podPolicies }}
 {{- range $kind, $policies := $kinds }}
 {{- range $name, $spec := $policies }}
 {{- /* A later values file can remove a policy by setting its spec to null. */}}
@@ -9,7 +9,7 @@ kind: {{ $kind }}
 metadata:
   name: {{ quote $name }}
   labels: {{- include "trimtab.labels" $ | nindent 4 }}
-{{- $keep := ternary dict (dict "deletionPolicy" ($spec.deletionPolicy | default "Keep")) (eq $kind "DrainPolicy") }}
+{{- $keep := ternary dict (dict "deletionPolicy" ($spec.deletionPolicy | default "Keep")) (has $kind (list "DrainPolicy" "PodPolicy")) }}
 spec: {{- mergeOverwrite (deepCopy $spec) $keep | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -37,6 +37,7 @@ use self::{
 pub use self::{
     api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
     rules::{parse_max_unavailable, parse_ttl},
+    user_budgets::defaulted_by,
 };
 use crate::{app::Feature, policy::PolicyKind};
 

@@ -35,6 +35,8 @@ pub fn rbac_rule(resource: &ResourceName, writes: &BTreeSet<Verb>) -> String {
 pub struct Need {
     pub paths: Arc<Paths>,
     pub writes: BTreeSet<Verb>,
+    /// If this field selector is set, only the objects that it selects are needed.
+    pub fields: Option<&'static str>,
 }
 
 /// The resources that must be cached, each with the union of what its users need.
@@ -46,11 +48,22 @@ impl Needs {
         let need = self.0.entry(resource.into()).or_default();
         Arc::make_mut(&mut need.paths).extend(paths);
         need.writes.extend(writes);
+        need.fields = None;
+    }
+
+    /// Adds only the objects that a field selector selects. Beside any other need, the whole resource is cached.
+    pub fn add_where(&mut self, resource: impl Into<ResourceName>, paths: &Paths, fields: &'static str) {
+        let need = self.0.entry(resource.into()).or_insert_with(|| Need { fields: Some(fields), ..Need::default() });
+        Arc::make_mut(&mut need.paths).extend(paths);
+        need.fields.take_if(|other| *other != fields);
     }
 
     pub fn extend(&mut self, other: &Self) {
         for (resource, need) in &other.0 {
-            self.add(resource.clone(), &need.paths, &Vec::from_iter(need.writes.iter().copied()));
+            match need.fields {
+                Some(fields) => self.add_where(resource.clone(), &need.paths, fields),
+                None => self.add(resource.clone(), &need.paths, &Vec::from_iter(need.writes.iter().copied())),
+            }
         }
     }
 }

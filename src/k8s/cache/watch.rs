@@ -84,16 +84,16 @@ struct Failures {
 impl Reflector {
     /// Watches the resource while it is needed, and relists it when more of its paths are needed.
     async fn run(self, mut needs: watch::Receiver<Needs>) -> Infallible {
-        let wanted = |needs: &Needs| needs.0.get(&self.resource).map(|need| need.paths.clone());
+        let wanted = |needs: &Needs| needs.0.get(&self.resource).map(|need| (need.paths.clone(), need.fields));
         loop {
             let keep = wanted(&needs.borrow_and_update());
             let needs_changed = needs.wait_for(|needs| match (&keep, wanted(needs)) {
-                (Some(keep), Some(wanted)) => !keep.covers(&wanted),
+                (Some((keep, fields)), Some(wanted)) => !keep.covers(&wanted.0) || *fields != wanted.1,
                 (keep, wanted) => keep.is_some() != wanted.is_some(),
             });
             let work = async {
                 match &keep {
-                    Some(keep) => self.watch_with_retries(keep).await,
+                    Some((keep, _)) => self.watch_with_retries(keep).await,
                     None => {
                         self.clear(Health::Syncing);
                         pending().await
@@ -155,7 +155,8 @@ impl Reflector {
         failures: &mut Failures,
     ) -> Result<Infallible, Error> {
         self.caches.update(&self.resource, |store| store.kind.replace(kind.clone()).as_ref() != Some(kind));
-        let mut events = raw::watch::<METADATA_ONLY>(self.recording_client(), kind);
+        let fields = self.caches.need(&self.resource).and_then(|need| need.fields);
+        let mut events = raw::watch::<METADATA_ONLY>(self.recording_client(), kind, fields);
         // A relist updates the store in place and then removes what it did not see, because a second copy of the store
         // would double its memory.
         let (mut unlisted, mut is_listing) = (HashSet::new(), true);

@@ -16,7 +16,7 @@ use super::{
     raw::RawObject,
     watching::PAGE,
 };
-use crate::k8s::object::{Object, Paths, ResourceName};
+use crate::k8s::object::{Kind, Object, Paths, ResourceName};
 
 /// Which objects to list, and which of their paths to keep.
 pub struct Listing<'a> {
@@ -53,5 +53,13 @@ impl Listing<'_> {
                 return Ok(true);
             }
         }
+    }
+}
+
+/// Returns the kind under which the cluster serves a resource.
+pub async fn discover_kind(client: &Client, resource: &ResourceName) -> Result<Arc<Kind>, Error> {
+    match discover(client, resource).await? {
+        Discovered::Served(kind, _) => Ok(Arc::new(kind)),
+        _ => Err(Error::NotFound(format!("the cluster has no {resource} that a policy could match"))),
     }
 }

@@ -24,7 +24,7 @@ pub use self::{
     events::{EventType, NewEvent},
     installation::{Installation, cluster_uid},
     kubeconfig::ClusterArgs,
-    listing::Listing,
+    listing::{Listing, discover_kind},
     throttle::WhenPaused,
     watching::{LONGEST_RETRY, PAGE, WATCH_SECONDS, watch_names, watch_one, watch_one_renewing},
 };

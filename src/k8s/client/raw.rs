@@ -18,13 +18,18 @@ use super::{
 };
 use crate::k8s::object::{Kind, ObjectId, ResourceName};
 
-/// Lists and then watches every object of this kind. The stream does not end.
+/// Lists and then watches the objects of this kind that a field selector selects, or all. The stream does not end.
 pub fn watch<const METADATA_ONLY: bool>(
     client: Client,
     kind: &Kind,
+    fields: Option<&str>,
 ) -> BoxStream<'static, Result<Event<RawObject<METADATA_ONLY>>, Error>> {
     let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
-    list_and_watch(Api::all_with(client, &kind.api), config).boxed()
+    list_and_watch(
+        Api::all_with(client, &kind.api),
+        watcher::Config { field_selector: fields.map(Into::into), ..config },
+    )
+    .boxed()
 }
 
 /// An object's JSON text, with just enough parsed to identify it. `METADATA_ONLY` is part of the type because kube's

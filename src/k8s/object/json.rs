@@ -33,3 +33,13 @@ pub fn drop_nulls(value: &mut Value) {
         _ => {}
     }
 }
+
+/// Lists the items of an array. Anything else has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
+    list.as_array().into_iter().flatten()
+}
+
+/// Returns a string's text. Anything else reads as empty, as an absent field does in Kubernetes.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -27,7 +27,7 @@ pub use self::{
     condition::{ConditionValue, Conditions},
     digest::Digest,
     id::ObjectId,
-    json::drop_nulls,
+    json::{drop_nulls, items, text},
     key::{Edits, Field, Key},
     managers::{CONTROLLER_MANAGER, REPAIR_MANAGER},
     manifest::Manifest,
