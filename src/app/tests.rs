@@ -314,6 +314,7 @@ async fn while_the_api_server_is_silent_the_probes_answer_and_the_webhook_port_s
         shutdown_delay: 3600 * SECOND,
         report_interval: 300 * SECOND,
         flux_root: FluxRoot::default(),
+        cluster_values: Default::default(),
     };
     let ((client, mut requests), shutdown) = (silent_client(), CancellationToken::new());
     let (mut features, (send_caches, caches)) = (features::all(None), oneshot::channel());

@@ -59,8 +59,9 @@ fn a_taken_port_and_missing_crds_say_what_to_do() {
 
     cluster.kubectl("delete crd budgetpolicies.trimtab.dev", &NULL);
 
+    // Discovery goes on listing the resource for a moment.
     assert_mentions(
-        failure_on(&cluster, &listen),
+        until(|| failure_on(&cluster, &listen), |failure| !failure.contains("cannot listen on")),
         &["no CRD budgetpolicies.trimtab.dev", "trimtab crds | kubectl apply"],
     );
 }
@@ -102,6 +103,8 @@ fn every_field_is_explained() {
         [
             "metadatapolicies.trimtab.dev",
             "budgetpolicies.trimtab.dev",
+            "podpolicies.trimtab.dev",
+            "drainpolicies.trimtab.dev",
             "nodepolicies.trimtab.dev",
             "nodefacts.trimtab.dev",
             "trimtabreports.trimtab.dev"

@@ -14,9 +14,9 @@ use tokio::time::Instant;
 
 use super::{
     api::DrainPolicy,
-    decide::{Action, CLAIMS, Cleanup, Context, Detachment, NodeState, findings},
+    decide::{Action, Cleanup, Context, Detachment, NodeState, findings},
     records::{detached_to, is_marked},
-    rules::{INDEXED, has_policies},
+    rules::{CLAIMS, INDEXED, has_policies},
     write::Write,
 };
 use crate::{

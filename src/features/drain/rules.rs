@@ -4,10 +4,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use kube::Resource;
 
-use super::{
-    api::{DrainPolicy, DrainPolicySpec, When},
-    decide::{CLAIMS, DEPLOYMENT_PATHS, NODE_PATHS},
-};
+use super::api::{DrainPolicy, DrainPolicySpec, When};
 use crate::{
     k8s::{Needs, Paths, ResourceName, Verb, parse_duration},
     policy::{
@@ -19,6 +16,18 @@ use crate::{
 
 /// The decisions find these in a [`crate::workloads::Index`].
 pub const INDEXED: [&str; 2] = [ResourceName::DEPLOYMENTS, ResourceName::BUDGETS];
+pub const CLAIMS: &str = "persistentvolumeclaims";
+/// These fields say whether a Deployment allows for a surge.
+const DEPLOYMENT_PATHS: &[&str] = &[
+    "spec.minReadySeconds",
+    "spec.paused",
+    "spec.strategy",
+    "spec.template.spec.nodeName",
+    "spec.template.spec.topologySpreadConstraints",
+    "spec.template.spec.volumes",
+];
+/// These fields say whether a Node is being drained.
+const NODE_PATHS: &[&str] = &["spec.unschedulable", "spec.taints"];
 
 #[derive(Debug)]
 pub struct DrainRules {

@@ -13,6 +13,9 @@ pub(super) fn a_spread_placement_adds_before_it_removes(hub: &mut Hub) {
     hub.apply("ManagedClusterSetBinding/regions", binding_of("regions"));
     let cluster = |name: &str| labelled(json!({SET_LABEL: "regions", "region": name[..2]}));
     ["ap-1", "ap-2", "eu-1"].into_iter().for_each(|it| drop(hub.apply(&format!("ManagedCluster/{it}"), cluster(it))));
+    // The Balance prioritizer would prefer a cluster that the other Placement has not selected yet.
+    hub.await_pages("p", "ap-1 ap-2 c2 c3 c4 eu-1");
+    hub.settle();
     let place = |hub: &Hub, overlap: &str| {
         let metadata = json!({"annotations": {"trimtab.dev/move-overlap": overlap}});
         hub.apply("Placement/spread", json!({"metadata": metadata, "spec": yaml(SPREAD)}));

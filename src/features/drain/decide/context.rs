@@ -10,7 +10,6 @@ use super::{
         rules::DrainRules,
     },
     node::NodeState,
-    surge::{NoSurge, Surge},
 };
 use crate::{
     k8s::{Object, ObjectId, Objects, ResourceName},
@@ -56,15 +55,6 @@ impl<'a> Context<'a> {
         self.policies.of().map(|(policy, rules)| (policy, rules, policy.scope.evaluate(&target))).collect()
     }
 
-    /// Returns how the policy in force surges the Deployment.
-    pub fn surge(&self, deployment: &'a Workload) -> Result<Surge<'a>, NoSurge> {
-        let mut matches = self.matches(deployment).into_iter();
-        match matches.find(|(policy, _, result)| policy.is_active() && result.may_match()) {
-            Some((policy, rules, MatchResult::Matches)) => Surge::of(deployment, policy, rules, self),
-            _ => Err(NoSurge::NoPolicy),
-        }
-    }
-
     pub fn node_of(&self, pod: &PodState) -> NodeState {
         let node = pod.node.as_ref().and_then(|name| self.objects.get(&ObjectId::new(ResourceName::NODES, "", name)));
         NodeState::of(node.as_deref())
@@ -75,18 +65,6 @@ impl<'a> Context<'a> {
         let mut pods = self.objects.controlled_by(&ResourceName::PODS.into(), &deployment.object.uid);
         pods.retain(|pod| !pod.deleting && detached_to(pod).is_some());
         pods
-    }
-
-    pub fn pods(&self, surge: &Surge) -> Vec<Pod> {
-        let attached =
-            surge.replica_set.iter().flat_map(|set| self.objects.controlled_by(&ResourceName::PODS.into(), &set.uid));
-        let pods = self.detached_pods(surge.deployment).into_iter().chain(attached).filter(|pod| !pod.deleting);
-        let read = |object: Arc<Object>| Pod {
-            state: PodState::of(&object),
-            is_detached: detached_to(&object).is_some(),
-            object,
-        };
-        pods.map(read).filter(|pod| !pod.state.has_finished).collect()
     }
 
     /// Returns the request on the Pod, unless its drain has been abandoned.

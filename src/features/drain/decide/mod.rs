@@ -13,8 +13,8 @@ pub use self::{
     context::Context,
     detach::{Detachment, findings},
     eviction::Answer,
-    node::{NODE_PATHS, NodeState},
+    node::NodeState,
     reattach::{Cleanup, undo},
     step::{Action, Step},
-    surge::{CLAIMS, DEPLOYMENT_PATHS, NoSurge, OPT_OUT, Surge},
+    surge::{NoSurge, OPT_OUT, Surge},
 };

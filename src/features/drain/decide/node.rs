@@ -5,8 +5,6 @@ use serde_json::Value;
 
 use crate::k8s::Object;
 
-pub const NODE_PATHS: &[&str] = &["spec.unschedulable", "spec.taints"];
-
 const KARPENTERS_TAINT: &str = "karpenter.sh/disrupted";
 const AUTOSCALERS_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 

@@ -8,27 +8,21 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
-    super::{api::When, records::Request, rules::DrainRules},
-    context::{Context, after},
+    super::{
+        api::When,
+        records::{Request, detached_to},
+        rules::{CLAIMS, DrainRules},
+    },
+    context::{Context, Pod, after},
 };
 use crate::{
     k8s::{Object, ResourceName, Rounding, Selector, scaled},
-    policy::PolicyMeta,
-    workloads::{Budget, Workload},
+    policy::{MatchResult, PolicyMeta},
+    workloads::{Budget, PodState, Workload},
 };
 
 /// A Deployment that has this annotation with the value `"false"` is never surged.
 pub const OPT_OUT: &str = "trimtab.dev/surge";
-pub const CLAIMS: &str = "persistentvolumeclaims";
-/// The fields that [`Spec`] reads.
-pub const DEPLOYMENT_PATHS: &[&str] = &[
-    "spec.minReadySeconds",
-    "spec.paused",
-    "spec.strategy",
-    "spec.template.spec.nodeName",
-    "spec.template.spec.topologySpreadConstraints",
-    "spec.template.spec.volumes",
-];
 /// A Pod can name these kinds of disk without a claim. Only one Node at a time can write to such a disk.
 const DISKS: [&str; 10] = [
     "awsElasticBlockStore",
@@ -99,6 +93,29 @@ struct Spec {
     paused: bool,
     strategy: Value,
     template: Value,
+}
+
+impl<'a> Context<'a> {
+    /// Returns how the policy in force surges the Deployment.
+    pub fn surge(&self, deployment: &'a Workload) -> Result<Surge<'a>, NoSurge> {
+        let mut matches = self.matches(deployment).into_iter();
+        match matches.find(|(policy, _, result)| policy.is_active() && result.may_match()) {
+            Some((policy, rules, MatchResult::Matches)) => Surge::of(deployment, policy, rules, self),
+            _ => Err(NoSurge::NoPolicy),
+        }
+    }
+
+    pub fn pods(&self, surge: &Surge) -> Vec<Pod> {
+        let attached =
+            surge.replica_set.iter().flat_map(|set| self.objects.controlled_by(&ResourceName::PODS.into(), &set.uid));
+        let pods = self.detached_pods(surge.deployment).into_iter().chain(attached).filter(|pod| !pod.deleting);
+        let read = |object: Arc<Object>| Pod {
+            state: PodState::of(&object),
+            is_detached: detached_to(&object).is_some(),
+            object,
+        };
+        pods.map(read).filter(|pod| !pod.state.has_finished).collect()
+    }
 }
 
 impl<'a> Surge<'a> {

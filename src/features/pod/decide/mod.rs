@@ -152,8 +152,8 @@ impl Decider<'_, '_> {
 
     fn apply_policy(&mut self, policy: &PolicyMeta, rules: &PodRules) {
         let NewPod { target, edits, spec: original, .. } = self.pod;
-        let keys = |field| keys(target.object, edits, field);
-        let variables = Variables::new(target, &keys);
+        let own_keys = |field| keys(target.object, edits, field);
+        let variables = Variables::new(target, &own_keys);
         rules.pod.iter().for_each(|default| self.apply(policy, default, Change::default(), &variables));
         let volumes =
             rules.pod.iter().filter(|it| it.field == "volumes").filter_map(|it| it.render(&variables).ok().flatten());
@@ -165,7 +165,8 @@ impl Decider<'_, '_> {
             let images = [text(&own["image"]).into(), qualified(text(&own["image"])), image.clone()];
             let mut target = target.clone();
             target.variables.insert("container", context! { name, image });
-            let variables = Variables::new(&target, &keys);
+            let own_keys = |field| keys(target.object, edits, field);
+            let variables = Variables::new(&target, &own_keys);
             for rule in &rules.containers {
                 if (rule.names.is_empty() || rule.names.matches(name))
                     && (rule.images.is_empty() || rule.images.matches_any(&images))
