@@ -43,14 +43,14 @@ metadata:
     app.kubernetes.io/instance: "trimtab"
 rules:
   - apiGroups: [trimtab.dev]
-    resources: [metadatapolicies, budgetpolicies, drainpolicies, nodepolicies, nodefacts]
+    resources: [metadatapolicies, budgetpolicies, drainpolicies, nodepolicies, podpolicies, nodefacts]
     verbs: [get, list, watch]
   # Trimtab makes each Node the owner of its NodeFacts. Some clusters allow that only to those who may delete them.
   - apiGroups: [trimtab.dev]
     resources: [nodefacts]
     verbs: [patch, delete]
   - apiGroups: [trimtab.dev]
-    resources: [metadatapolicies/status, budgetpolicies/status, drainpolicies/status, nodepolicies/status]
+    resources: [metadatapolicies/status, budgetpolicies/status, drainpolicies/status, nodepolicies/status, podpolicies/status]
     verbs: [patch]
   - apiGroups: [trimtab.dev]
     resources: [trimtabreports]
@@ -58,6 +58,10 @@ rules:
   - apiGroups: [trimtab.dev]
     resources: [trimtabreports/status]
     verbs: [patch]
+  # A PodPolicy checks its defaults against these, and finds in Events that a workload's Pods are refused.
+  - {apiGroups: [""], resources: [events, limitranges, serviceaccounts], verbs: [get, list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   # The report warns of a quota that Trimtab's budgets fill.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   # For the report's section on Flux.
@@ -101,6 +105,22 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [rollouts]
     verbs: [get, list, watch, patch]
+---
+# Source: trimtab/templates/rbac.yaml
+# Bind this to the teams that are to run `trimtab explain` and `trimtab plan` in their own namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trimtab-view
+  labels:
+    app.kubernetes.io/name: trimtab
+    app.kubernetes.io/instance: "trimtab"
+rules:
+  - apiGroups: [trimtab.dev]
+    resources: [metadatapolicies, budgetpolicies, drainpolicies, nodepolicies, podpolicies]
+    verbs: [get, list, watch]
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 ---
 # Source: trimtab/templates/rbac.yaml
 # Kubernetes fills in its rules.

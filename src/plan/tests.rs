@@ -54,6 +54,12 @@ fn a_workload_with_no_status_gets_its_labels_and_its_budget() {
         "web: set label team",
         "web: set annotation example.com/runbook",
         "web: set budget web-trimtab",
+        "cache-0: set label cost-center",
+        "cache-0: set label team",
+        "cache-0: set annotation example.com/runbook",
+        "web-xxxxx-xxxxx: set label cost-center",
+        "web-xxxxx-xxxxx: set label team",
+        "web-xxxxx-xxxxx: set annotation example.com/runbook",
         "cache: set label cost-center",
         "cache: set annotation example.com/runbook",
     ];
@@ -135,7 +141,7 @@ fn a_resource_without_its_group_is_pointed_out() {
     let policy = policy("MetadataPolicy", "{match: {resources: [deployments, statefulsets.apps]}, labels: {a: b}}");
     assert_eq!(
         plan(&policy, SHOP)["warnings"],
-        json!(["MetadataPolicy/p names deployments, which is not deployments.apps"])
+        json!(["MetadataPolicy/p: there is no resource deployments; did you mean deployments.apps?"])
     );
 }
 
@@ -219,5 +225,33 @@ fn what_the_crd_would_refuse_is_refused() {
     ] {
         let error = error(&policy(kind, spec), SHOP);
         assert!(error.starts_with(&format!("p.yaml:1: {field}")), "{error}");
+    }
+}
+
+#[test]
+fn a_deployment_without_replicas_has_those_of_its_autoscaler() {
+    let autoscaler = "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: a, namespace: shop},
+        spec: {minReplicas: 2, scaleTargetRef: {kind: Deployment, name: web}}}";
+    let has_a_budget = |objects: &str| changes(&plan(POLICIES, objects)).iter().any(|it| it.contains("budget"));
+    let unscaled = SHOP.replace("  replicas: 3\n", "");
+    assert_eq!([has_a_budget(&unscaled), has_a_budget(&format!("{unscaled}---\n{autoscaler}"))], [false, true]);
+}
+
+#[test]
+fn each_kind_of_workload_shows_the_pod_that_it_would_create() {
+    let defaults = policy("PodPolicy", "{containers: [{env: [{name: OWNER, value: '{{ workload.kind }}'}]}]}");
+    let template = "{metadata: {labels: {a: b}}, spec: {containers: [{name: app, image: app}]}}";
+    let spec = format!("{{selector: {{matchLabels: {{a: b}}}}, template: {template}}}");
+    for (version, kind, spec, owner) in [
+        ("apps/v1", "Deployment", spec.clone(), "Deployment"),
+        ("apps/v1", "StatefulSet", spec.clone(), "StatefulSet"),
+        ("apps/v1", "DaemonSet", spec, "DaemonSet"),
+        ("batch/v1", "Job", format!("{{template: {template}}}"), "Job"),
+        ("batch/v1", "CronJob", format!("{{jobTemplate: {{spec: {{template: {template}}}}}}}"), "Job"),
+    ] {
+        let found =
+            plan(&defaults, &format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: a}}, spec: {spec}}}"));
+        let pod = found["objects"].as_array().unwrap().iter().find(|it| it["kind"] == "Pod");
+        assert_eq!(pod.map(|pod| &pod["changes"][0]["to"]["value"]), Some(&json!(owner)), "{found}");
     }
 }

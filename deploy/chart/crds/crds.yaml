@@ -77,6 +77,58 @@ spec:
                 description: Annotations to set, with values as for labels.
                 maxProperties: 256
                 type: object
+              copyAnnotations:
+                description: Annotations to copy from related objects.
+                nullable: true
+                properties:
+                  namespace:
+                    description: The keys to copy from the object's Namespace.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                  node:
+                    description: The keys to copy from a Pod's Node, once the Pod is bound.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                  workload:
+                    description: The keys to copy from a Pod's workload. They win over those of the other two.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+              copyLabels:
+                description: Labels to copy from related objects.
+                nullable: true
+                properties:
+                  namespace:
+                    description: The keys to copy from the object's Namespace.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                  node:
+                    description: The keys to copy from a Pod's Node, once the Pod is bound.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                  workload:
+                    description: The keys to copy from a Pod's workload. They win over those of the other two.
+                    items:
+                      maxLength: 320
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               deletionPolicy:
                 default: Keep
                 description: |-
@@ -91,17 +143,155 @@ spec:
                 default: false
                 description: Change nothing and win nothing; count in the status what would change.
                 type: boolean
+              exclude:
+                description: The policy leaves alone the objects that meet all of these fields.
+                nullable: true
+                properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  namespaceSelector:
+                    description: Selects by the labels of the object's Namespace; a Namespace by its own.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  selector:
+                    description: Selects by the object's labels.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                type: object
               labels:
                 additionalProperties:
                   type: string
                 description: |-
-                  Labels to set. A value is a literal, or a Jinja template that sees `object`, `namespace`
-                  and, for a Pod, `workload`.
+                  Labels to set. A value is a literal, or a Jinja template that sees `object`, `namespace`,
+                  `cluster`, `user` and, for a Pod, `workload`, `cronJob` and `node`.
                 maxProperties: 256
                 type: object
               match:
                 description: Which objects the policy applies to.
                 properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
                   createdAfter:
                     description: An RFC 3339 time. Objects created before it are left alone.
                     format: date-time
@@ -113,6 +303,20 @@ spec:
                       Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
                       own, and those in --system-namespaces. The webhook is not called for them.
                     type: boolean
+                  inheritIgnore:
+                    description: |-
+                      If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
+                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                    nullable: true
+                    type: boolean
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
                   namespaceSelector:
                     description: |-
                       Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
@@ -160,6 +364,25 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   percent:
                     description: |-
                       Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
@@ -651,6 +874,136 @@ spec:
                 default: false
                 description: Change nothing and win nothing; count in the status what would change.
                 type: boolean
+              exclude:
+                description: The policy leaves alone the objects that meet all of these fields.
+                nullable: true
+                properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  namespaceSelector:
+                    description: Selects by the labels of the object's Namespace; a Namespace by its own.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  selector:
+                    description: Selects by the object's labels.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                type: object
               generate:
                 default: true
                 description: If false, the workloads that this policy wins get no budget from Trimtab.
@@ -672,6 +1025,14 @@ spec:
                   - statefulsets.apps
                 description: Which workloads the policy applies to.
                 properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
                   createdAfter:
                     description: An RFC 3339 time. Objects created before it are left alone.
                     format: date-time
@@ -683,6 +1044,20 @@ spec:
                       Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
                       own, and those in --system-namespaces. The webhook is not called for them.
                     type: boolean
+                  inheritIgnore:
+                    description: |-
+                      If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
+                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                    nullable: true
+                    type: boolean
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
                   namespaceSelector:
                     description: |-
                       Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
@@ -730,6 +1105,25 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   percent:
                     description: |-
                       Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
@@ -1195,6 +1589,136 @@ spec:
                   Delay no eviction and win nothing; count in the status which Deployments would
                   be surged.
                 type: boolean
+              exclude:
+                description: The policy leaves alone the objects that meet all of these fields.
+                nullable: true
+                properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  namespaceSelector:
+                    description: Selects by the labels of the object's Namespace; a Namespace by its own.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  selector:
+                    description: Selects by the object's labels.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                type: object
               match:
                 default:
                   includeSystemNamespaces: false
@@ -1202,6 +1726,14 @@ spec:
                   Which Deployments the policy applies to. It cannot include the system
                   namespaces.
                 properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
                   createdAfter:
                     description: An RFC 3339 time. Objects created before it are left alone.
                     format: date-time
@@ -1213,6 +1745,20 @@ spec:
                       Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
                       own, and those in --system-namespaces. The webhook is not called for them.
                     type: boolean
+                  inheritIgnore:
+                    description: |-
+                      If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
+                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                    nullable: true
+                    type: boolean
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
                   namespaceSelector:
                     description: |-
                       Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
@@ -1260,6 +1806,25 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   percent:
                     description: |-
                       Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
@@ -1710,6 +2275,136 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              exclude:
+                description: The policy leaves alone the objects that meet all of these fields.
+                nullable: true
+                properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  namespaceSelector:
+                    description: Selects by the labels of the object's Namespace; a Namespace by its own.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  selector:
+                    description: Selects by the object's labels.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                type: object
               labels:
                 additionalProperties:
                   type: string
@@ -1723,6 +2418,14 @@ spec:
                   includeSystemNamespaces: false
                 description: Which Nodes the policy applies to. Absent, all.
                 properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
                   createdAfter:
                     description: An RFC 3339 time. Objects created before it are left alone.
                     format: date-time
@@ -1734,6 +2437,20 @@ spec:
                       Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
                       own, and those in --system-namespaces. The webhook is not called for them.
                     type: boolean
+                  inheritIgnore:
+                    description: |-
+                      If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
+                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                    nullable: true
+                    type: boolean
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
                   namespaceSelector:
                     description: |-
                       Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
@@ -1781,6 +2498,25 @@ spec:
                         nullable: true
                         type: object
                     type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   percent:
                     description: |-
                       Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
@@ -2181,6 +2917,1478 @@ spec:
         required:
         - spec
         title: NodePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podpolicies.trimtab.dev
+spec:
+  group: trimtab.dev
+  names:
+    categories:
+    - trimtab
+    kind: PodPolicy
+    plural: podpolicies
+    singular: podpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.matched
+      name: Matched
+      type: integer
+    - jsonPath: .status.pending
+      name: Pending
+      type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
+    - jsonPath: .status.unresolved
+      name: Unresolved
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.priority
+      name: Priority
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Defaults that Trimtab adds to a Pod as it is created, unless Kubernetes would
+          then refuse the Pod.
+        properties:
+          spec:
+            description: The defaults, and the Pods that get them.
+            properties:
+              containers:
+                description: Defaults for containers and init containers. Of two entries, the earlier wins.
+                items:
+                  properties:
+                    besideEnvFrom:
+                      description: >-
+                        Whether to add a variable to a container that has envFrom, although it would
+                        hide one from there.
+                      type: boolean
+                    env:
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          value:
+                            type: string
+                          valueFrom:
+                            maxProperties: 1
+                            minProperties: 1
+                            properties:
+                              configMapKeyRef:
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                properties:
+                                  fieldPath:
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                properties:
+                                  divisor:
+                                    nullable: true
+                                    x-kubernetes-int-or-string: true
+                                  resource:
+                                    enum:
+                                    - limits.cpu
+                                    - limits.memory
+                                    - requests.cpu
+                                    - requests.memory
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    envFrom:
+                      items:
+                        properties:
+                          configMapRef:
+                            properties:
+                              name:
+                                type: string
+                              optional:
+                                type: boolean
+                            required:
+                            - name
+                            type: object
+                          prefix:
+                            type: string
+                          secretRef:
+                            properties:
+                              name:
+                                type: string
+                              optional:
+                                type: boolean
+                            required:
+                            - name
+                            type: object
+                        type: object
+                      type: array
+                    images:
+                      description: Globs for the container's image. Absent, all.
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                    lifecycle:
+                      properties:
+                        preStop:
+                          maxProperties: 1
+                          minProperties: 1
+                          properties:
+                            exec:
+                              properties:
+                                command:
+                                  items:
+                                    type: string
+                                  minItems: 1
+                                  type: array
+                              required:
+                              - command
+                              type: object
+                            sleep:
+                              properties:
+                                seconds:
+                                  maximum: 2147483647.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - seconds
+                              type: object
+                          type: object
+                      type: object
+                    names:
+                      description: Globs for the container's name. Absent, all.
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                    resources:
+                      properties:
+                        limits:
+                          properties:
+                            cpu:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            ephemeral-storage:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        requests:
+                          properties:
+                            cpu:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            ephemeral-storage:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      type: object
+                    securityContext:
+                      properties:
+                        allowPrivilegeEscalation:
+                          type: boolean
+                        appArmorProfile:
+                          properties:
+                            localhostProfile:
+                              type: string
+                            type:
+                              enum:
+                              - RuntimeDefault
+                              - Localhost
+                              - Unconfined
+                              type: string
+                          required:
+                          - type
+                          type: object
+                        capabilities:
+                          properties:
+                            add:
+                              items:
+                                type: string
+                              minItems: 1
+                              type: array
+                            drop:
+                              items:
+                                type: string
+                              minItems: 1
+                              type: array
+                          type: object
+                        privileged:
+                          type: boolean
+                        readOnlyRootFilesystem:
+                          type: boolean
+                        runAsGroup:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        runAsNonRoot:
+                          type: boolean
+                        runAsUser:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        seLinuxOptions:
+                          properties:
+                            level:
+                              type: string
+                            role:
+                              type: string
+                            type:
+                              type: string
+                            user:
+                              type: string
+                          type: object
+                        seccompProfile:
+                          properties:
+                            localhostProfile:
+                              type: string
+                            type:
+                              enum:
+                              - RuntimeDefault
+                              - Localhost
+                              - Unconfined
+                              type: string
+                          required:
+                          - type
+                          type: object
+                      type: object
+                    volumeMounts:
+                      items:
+                        properties:
+                          mountPath:
+                            type: string
+                          name:
+                            type: string
+                          readOnly:
+                            type: boolean
+                          subPath:
+                            type: string
+                        required:
+                        - mountPath
+                        - name
+                        type: object
+                      type: array
+                  type: object
+                maxItems: 64
+                type: array
+              dryRun:
+                default: false
+                description: >-
+                  Change nothing and win nothing; count in the status the Pods that the policy
+                  matches.
+                type: boolean
+              exclude:
+                description: The policy leaves alone the objects that meet all of these fields.
+                nullable: true
+                properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  namespaceSelector:
+                    description: Selects by the labels of the object's Namespace; a Namespace by its own.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  selector:
+                    description: Selects by the object's labels.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                type: object
+              images:
+                description: >-
+                  Registries and repositories to replace in images. The first entry that matches
+                  applies.
+                items:
+                  description: One replacement.
+                  properties:
+                    from:
+                      description: |-
+                        A registry, with any number of whole path segments, such as docker.io or ghcr.io/example.
+                        * stands for any registry.
+                      type: string
+                    to:
+                      description: What takes its place, such as mirror.example.com/hub. It may be a template.
+                      type: string
+                  required:
+                  - from
+                  - to
+                  type: object
+                maxItems: 64
+                type: array
+              match:
+                default:
+                  includeSystemNamespaces: false
+                description: |-
+                  Which Pods the policy applies to. It cannot include the system namespaces. A Pod that an
+                  operator controls is matched only if ownerKinds names the operator's kind.
+                properties:
+                  condition:
+                    description: >-
+                      An expression in the templates' language, without braces, such as
+                      object.spec.replicas > 1.
+                    maxLength: 4000
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  createdAfter:
+                    description: An RFC 3339 time. Objects created before it are left alone.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  includeSystemNamespaces:
+                    default: false
+                    description: |-
+                      Whether repairs also cover the system namespaces: kube-system, kube-node-lease, Trimtab's
+                      own, and those in --system-namespaces. The webhook is not called for them.
+                    type: boolean
+                  inheritIgnore:
+                    description: |-
+                      If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
+                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                    nullable: true
+                    type: boolean
+                  names:
+                    description: Globs for the object's name. A Pod also goes by its workload's name.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  namespaceSelector:
+                    description: |-
+                      Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+                      all. It has no effect on other cluster-scoped objects.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                  namespaces:
+                    description: Globs for the name of the object's Namespace.
+                    items:
+                      maxLength: 254
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  ownerKinds:
+                    description: |-
+                      Kinds of the object's controller, as Kind or Kind.group, or None for no controller. A Pod
+                      also counts as its Deployment's, Rollout's or CronJob's.
+                    items:
+                      maxLength: 317
+                      pattern: ^[A-Z][A-Za-z0-9]*([.][-a-z0-9]+)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  percent:
+                    description: |-
+                      Matches only this share of the objects, chosen by namespace and name. A Pod goes with its
+                      workload, and raising the share only adds objects.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  selector:
+                    description: Selects by the object's labels. Absent, it matches all.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must hold.
+                        items:
+                          description: A requirement on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have these values.
+                        nullable: true
+                        type: object
+                    type: object
+                type: object
+              maxChanges:
+                description: |-
+                  A new generation for which more running Pods than this are pending changes nothing until
+                  the policy is annotated with trimtab.dev/approve and that generation.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              pod:
+                description: >-
+                  Defaults for the Pod's spec, under Kubernetes' own names. A text may be a Jinja
+                  template.
+                properties:
+                  affinity:
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            - Gt
+                                            - Lt
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      minItems: 1
+                                      type: array
+                                  required:
+                                  - matchExpressions
+                                  type: object
+                                weight:
+                                  maximum: 100.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            - Gt
+                                            - Lt
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      minItems: 1
+                                      type: array
+                                  required:
+                                  - matchExpressions
+                                  type: object
+                                minItems: 1
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        Absent, it selects the Pods of the same controller, which for a Deployment are
+                                        those of one revision.
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                - Exists
+                                                - DoesNotExist
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  maximum: 100.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  description: >-
+                                    Absent, it selects the Pods of the same controller, which for a Deployment are
+                                    those of one revision.
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            minItems: 1
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        Absent, it selects the Pods of the same controller, which for a Deployment are
+                                        those of one revision.
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                enum:
+                                                - In
+                                                - NotIn
+                                                - Exists
+                                                - DoesNotExist
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  maximum: 100.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  description: >-
+                                    Absent, it selects the Pods of the same controller, which for a Deployment are
+                                    those of one revision.
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            minItems: 1
+                            type: array
+                        type: object
+                    type: object
+                  dnsConfig:
+                    properties:
+                      nameservers:
+                        items:
+                          type: string
+                        type: array
+                      options:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      searches:
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  imagePullSecrets:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  priorityClassName:
+                    type: string
+                  runtimeClassName:
+                    type: string
+                  securityContext:
+                    properties:
+                      appArmorProfile:
+                        properties:
+                          localhostProfile:
+                            type: string
+                          type:
+                            enum:
+                            - RuntimeDefault
+                            - Localhost
+                            - Unconfined
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      fsGroup:
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        type: integer
+                      fsGroupChangePolicy:
+                        enum:
+                        - Always
+                        - OnRootMismatch
+                        type: string
+                      runAsGroup:
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        type: integer
+                      runAsNonRoot:
+                        type: boolean
+                      runAsUser:
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        type: integer
+                      seLinuxOptions:
+                        properties:
+                          level:
+                            type: string
+                          role:
+                            type: string
+                          type:
+                            type: string
+                          user:
+                            type: string
+                        type: object
+                      seccompProfile:
+                        properties:
+                          localhostProfile:
+                            type: string
+                          type:
+                            enum:
+                            - RuntimeDefault
+                            - Localhost
+                            - Unconfined
+                            type: string
+                        required:
+                        - type
+                        type: object
+                      supplementalGroups:
+                        items:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        minItems: 1
+                        type: array
+                    type: object
+                  tolerations:
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                        tolerationSeconds:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                  topologySpreadConstraints:
+                    description: A constraint has a maxSkew of 1 and is ScheduleAnyway, unless it says otherwise.
+                    items:
+                      properties:
+                        labelSelector:
+                          description: >-
+                            Absent, it selects the Pods of the same controller, which for a Deployment are
+                            those of one revision.
+                          properties:
+                            matchExpressions:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        matchLabelKeys:
+                          items:
+                            type: string
+                          type: array
+                        maxSkew:
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          type: integer
+                        minDomains:
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          type: integer
+                        nodeAffinityPolicy:
+                          enum:
+                          - Honor
+                          - Ignore
+                          type: string
+                        nodeTaintsPolicy:
+                          enum:
+                          - Honor
+                          - Ignore
+                          type: string
+                        topologyKey:
+                          type: string
+                        whenUnsatisfiable:
+                          enum:
+                          - ScheduleAnyway
+                          - DoNotSchedule
+                          type: string
+                      required:
+                      - topologyKey
+                      type: object
+                    type: array
+                  volumes:
+                    items:
+                      properties:
+                        configMap:
+                          properties:
+                            defaultMode:
+                              maximum: 511.0
+                              minimum: 0.0
+                              type: integer
+                            items:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  mode:
+                                    maximum: 511.0
+                                    minimum: 0.0
+                                    type: integer
+                                  path:
+                                    type: string
+                                required:
+                                - key
+                                - path
+                                type: object
+                              type: array
+                            name:
+                              type: string
+                            optional:
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                        emptyDir:
+                          properties:
+                            medium:
+                              enum:
+                              - Memory
+                              type: string
+                            sizeLimit:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        hostPath:
+                          properties:
+                            path:
+                              type: string
+                            type:
+                              enum:
+                              - Directory
+                              - DirectoryOrCreate
+                              - File
+                              - FileOrCreate
+                              - Socket
+                              type: string
+                          required:
+                          - path
+                          type: object
+                        name:
+                          type: string
+                        secret:
+                          properties:
+                            defaultMode:
+                              maximum: 511.0
+                              minimum: 0.0
+                              type: integer
+                            items:
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  mode:
+                                    maximum: 511.0
+                                    minimum: 0.0
+                                    type: integer
+                                  path:
+                                    type: string
+                                required:
+                                - key
+                                - path
+                                type: object
+                              type: array
+                            optional:
+                              type: boolean
+                            secretName:
+                              type: string
+                          required:
+                          - secretName
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    type: array
+                type: object
+              priority:
+                default: 0
+                description: Of two policies, the higher wins a field; then the name that sorts first.
+                format: int32
+                type: integer
+              suspend:
+                default: false
+                description: Change nothing.
+                type: boolean
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What Trimtab has made of the policy.
+            nullable: true
+            properties:
+              approvedGeneration:
+                description: The last generation that was approved, or was found to be within maxChanges.
+                format: int64
+                type: integer
+              conditions:
+                default: []
+                description: "Ready: the policy is in force at admission. Stalled: a person must act."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              contested:
+                default: 0
+                description: >-
+                  Objects on which another controller keeps reverting a change, so that Trimtab
+                  backs off.
+                format: int64
+                type: integer
+              examples:
+                default: {}
+                description: A few of the objects behind each count.
+                properties:
+                  contested:
+                    description: Some of the contested objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  matched:
+                    description: Some of the matched objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  overridden:
+                    description: Some of the overridden objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  pending:
+                    description: Some of the pending objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                  unresolved:
+                    description: Some of the unresolved objects.
+                    items:
+                      description: One object.
+                      properties:
+                        message:
+                          description: What is the matter with it.
+                          type: string
+                        object:
+                          description: The object, as resource/namespace/name.
+                          type: string
+                      required:
+                      - object
+                      type: object
+                    type: array
+                type: object
+              held:
+                description: Objects on which a change that the policy wants is held back.
+                format: int64
+                type: integer
+              holds:
+                description: Why changes are held back, and the way out.
+                items:
+                  description: The changes that are held back for one cause.
+                  properties:
+                    cause:
+                      description: Why the changes are held back, such as Service, Refused or Approval.
+                      type: string
+                    examples:
+                      description: A few of those objects.
+                      items:
+                        description: One object.
+                        properties:
+                          message:
+                            description: What is the matter with it.
+                            type: string
+                          object:
+                            description: The object, as resource/namespace/name.
+                            type: string
+                        required:
+                        - object
+                        type: object
+                      type: array
+                    objects:
+                      description: How many objects have such a change.
+                      format: int64
+                      type: integer
+                    wayOut:
+                      description: What ends the hold.
+                      type: string
+                  required:
+                  - cause
+                  - examples
+                  - objects
+                  - wayOut
+                  type: object
+                type: array
+              matched:
+                default: 0
+                description: Objects that the policy matches.
+                format: int64
+                type: integer
+              missingResources:
+                default: []
+                description: Resources that the policy names and the cluster does not have.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the policy that this status describes.
+                format: int64
+                type: integer
+              overridden:
+                default: 0
+                description: Objects on which another policy wins something that this one asks for.
+                format: int64
+                type: integer
+              pending:
+                default: 0
+                description: Objects that are yet to be changed, or would be but for dryRun or suspend.
+                format: int64
+                type: integer
+              refusals:
+                description: The keys that the webhook does not add, because a repair of them was refused.
+                items:
+                  description: A key that a validator refuses on one resource in one namespace.
+                  properties:
+                    generation:
+                      description: The generation of the policy under which the key was last refused.
+                      format: int64
+                      type: integer
+                    key:
+                      description: The key, such as `label team`, or * for all of them.
+                      type: string
+                    namespace:
+                      description: The namespace, or * for all of them. It is empty for a cluster-scoped resource.
+                      type: string
+                    resource:
+                      description: The resource, as plural[.group].
+                      type: string
+                    until:
+                      description: >-
+                        No repair is being refused any more, and the webhook adds the key again from
+                        this time on.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - generation
+                  - key
+                  - namespace
+                  - resource
+                  type: object
+                type: array
+              unresolved:
+                default: 0
+                description: >-
+                  Objects for which something that the policy asks for cannot be worked out or
+                  applied.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: PodPolicy
         type: object
     served: true
     storage: true

@@ -149,15 +149,17 @@ fn add_needs<'a>(needs: &mut Needs, resources: impl IntoIterator<Item = &'a Reso
     needs.add(ResourceName::REPLICA_SETS, &Paths::default(), &[]);
 }
 
+const NOT_A_DURATION: &str = "it is not a duration such as 90s, 15m or 1h30m";
+
 /// Repeats the CRD's validation rule, which a policy from a file has not been through.
 fn parse_ttl_strictly(text: &str) -> Result<Option<Duration>, String> {
     let is_plain = Regex::new("^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$").is_ok_and(|plain| plain.is_match(text));
-    parse_ttl(if is_plain { text } else { "" })
+    if is_plain { parse_ttl(text) } else { Err(NOT_A_DURATION.into()) }
 }
 
 /// Parses a duration in Go's syntax. Zero means that there is no limit, and gives `None`.
 pub fn parse_ttl(text: &str) -> Result<Option<Duration>, String> {
-    let ttl = parse_duration(text.trim()).ok_or("it is not a duration such as 90s, 15m or 1h30m")?;
+    let ttl = parse_duration(text.trim()).ok_or(NOT_A_DURATION)?;
     Ok(Some(ttl).filter(|ttl| !ttl.is_zero()))
 }
 

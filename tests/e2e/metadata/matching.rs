@@ -102,3 +102,60 @@ fn a_name_that_means_something_in_a_url_is_repaired_like_any_other() {
 
     cluster.await_label("PodDisruptionBudget/a%3Fb%23c%20d", "team", "blue");
 }
+
+#[test]
+fn names_and_conditions_choose_the_same_objects_at_admission_and_in_repairs() {
+    let cluster = Cluster::running();
+    let objects = [("web-a", "on", true), ("web-b", "off", false), ("web-test", "on", false), ("api", "on", false)];
+    let create = |name: &str, mode: &str| cluster.create(&format!("ConfigMap/{name}"), json!({"data": {"mode": mode}}));
+    objects.iter().for_each(|(name, mode, _)| drop(create(name, mode)));
+    cluster.policy(
+        POLICY,
+        "{match: {resources: [configmaps], names: [web-*], namespaces: [test-*], condition: object.data.mode == 'on'},
+        exclude: {names: ['*-test*']}, labels: {team: blue}}",
+    );
+    cluster.await_label("ConfigMap/web-a", "team", "blue");
+    cluster.settle();
+    for (name, mode, is_matched) in objects {
+        let (old, new) = (cluster.get(&format!("ConfigMap/{name}")), create(&format!("{name}2"), mode));
+        assert_eq!([&old, &new].map(|it| label(it, "team") == "blue"), [is_matched; 2], "{name}");
+    }
+
+    cluster.patch_unseen("ConfigMap/web-a", json!({"data": {"mode": "off"}}));
+    cluster.await_label("ConfigMap/web-a", "team", NULL);
+}
+
+#[test]
+fn a_namespace_that_opts_out_covers_its_objects_only_if_the_policy_says_so() {
+    let cluster = Cluster::running();
+    let namespace = format!("Namespace/{}", cluster.namespace);
+    cluster.policy(POLICY, "{match: {resources: [configmaps]}, labels: {team: blue}}");
+    cluster.policy("MetadataPolicy/q", "{match: {resources: [configmaps], inheritIgnore: true}, labels: {tier: gold}}");
+    assert_eq!(label(&cluster.create(NOTES, json!({})), "tier"), "gold");
+
+    cluster.patch(&namespace, annotated(json!({"trimtab.dev/ignore": "true"})));
+
+    assert_eq!(label(&cluster.await_label(NOTES, "tier", NULL), "team"), "blue");
+}
+
+#[test]
+fn a_budget_goes_only_to_the_workloads_that_meet_the_condition() {
+    let cluster = Cluster::running();
+    cluster
+        .policy("BudgetPolicy/b", "{match: {condition: object.spec.minReadySeconds > 0}, exclude: {names: [batch]}}");
+    for (app, seconds) in [("api", 0), ("batch", 1), ("web", 1)] {
+        let body = with(workload(2, json!({"app": app})), json!({"spec": {"minReadySeconds": seconds}}));
+        cluster.deploy(&format!("Deployment/{app}"), body);
+    }
+    until(|| cluster.get("PodDisruptionBudget/web-trimtab"), Value::is_object);
+    cluster.settle();
+    assert_eq!(cluster.list("PodDisruptionBudget").len(), 1);
+}
+
+#[test]
+fn a_resource_without_its_group_gets_a_suggestion() {
+    let cluster = Cluster::running();
+    let ready = condition(&cluster.policy(POLICY, "{match: {resources: [deployments]}, labels: {a: b}}"), "Ready");
+    assert_eq!(ready["status"], "False");
+    assert_mentions(&ready["message"], &["did you mean deployments.apps"]);
+}

@@ -76,3 +76,61 @@ fn a_template_that_reads_more_makes_the_cache_keep_more() {
         },
     );
 }
+
+#[test]
+fn the_creator_is_recorded_once() {
+    let mut cluster = Cluster::stopped();
+    let flags = ["run".into(), format!("--webhook-listen=:{}", cluster.webhook_port), "--cluster-value=name=eu".into()];
+    cluster.replica = Some(Replica::spawn(&cluster.plane, &flags).await_ready());
+    cluster.create("ConfigMap/old", json!({}));
+    cluster.policy(POLICY, &for_config_maps("labels: {creator: '{{ user.username }}', cluster: '{{ cluster.name }}'}"));
+    assert_eq!(cluster.create(NOTES, json!({}))["metadata"]["labels"], json!({"creator": "admin", "cluster": "eu"}));
+
+    let as_another = "--as=someone --as-group=system:masters";
+    cluster.kubectl(&format!("{as_another} annotate configmap notes old edited=yes"), &NULL);
+    cluster.kubectl(&format!("{as_another} replace -f -"), &manifest(NOTES, json!({})));
+
+    cluster.settle();
+    assert_eq!(label(&cluster.get(NOTES), "creator"), "admin");
+    assert_eq!(cluster.get("ConfigMap/old")["metadata"]["labels"], json!({"cluster": "eu"}));
+}
+
+#[test]
+fn a_pod_gets_values_from_its_cron_job_and_its_node_which_are_cached_only_then() {
+    let cluster = Cluster::running();
+    let is_cached = |resource: &str| cluster.replica().admin("/metrics").contains(&format!("resource=\"{resource}\""));
+    cluster.policy(POLICY, "{match: {resources: [pods]}, labels: {team: blue}}");
+    assert!(is_cached("pods") && !is_cached("nodes") && !is_cached("cronjobs.batch"));
+
+    let labels = "{schedule: '{{ cronJob.metadata.name }}', host: '{{ node.metadata.name }}'}";
+    cluster.policy(POLICY, &format!("{{match: {{resources: [pods], ownerKinds: [CronJob]}}, labels: {labels}}}"));
+    let template = with(pod(json!({})), json!({"spec": {"restartPolicy": "Never"}}));
+    let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": {"spec": {"template": template}}});
+    cluster.apply("CronJob/nightly", json!({"spec": spec}));
+    cluster.kubectl("create job once --from=cronjob/nightly", &NULL);
+
+    let pods = until(|| cluster.list("Pod"), |pods| pods.iter().any(|pod| label(pod, "host").is_string()));
+    assert_eq!(
+        [&label(&pods[0], "host"), &label(&pods[0], "schedule")],
+        [&pods[0]["spec"]["nodeName"], &json!("nightly")]
+    );
+}
+
+#[test]
+fn copied_keys_follow_their_source_and_are_withdrawn_with_the_policy() {
+    let cluster = Cluster::running();
+    let namespace = format!("Namespace/{}", cluster.namespace);
+    let labels = json!({"cost/a": "1", "cost/b": "2", "cost/secret": "3", "app.kubernetes.io/instance": "x"});
+    cluster.patch(&namespace, json!({"metadata": {"labels": labels, "annotations": {"cost/note": "hello"}}}));
+    let copies = "copyLabels: {namespace: ['*', '!test', '!*/secret']}, copyAnnotations: {namespace: [cost/*]}";
+    cluster.policy(POLICY, &for_config_maps(&format!("{copies}, deletionPolicy: Withdraw")));
+    let notes = cluster.create(NOTES, labelled(json!({"cost/own": "mine"})));
+    assert_eq!(notes["metadata"]["labels"], json!({"cost/a": "1", "cost/b": "2", "cost/own": "mine"}));
+    assert_eq!(annotation(&notes, "cost/note"), "hello");
+
+    let labels = || cluster.get(NOTES)["metadata"]["labels"].take();
+    cluster.patch(&namespace, labelled(json!({"cost/a": null, "cost/c": "4"})));
+    eventually(labels, json!({"cost/b": "2", "cost/c": "4", "cost/own": "mine"}));
+    cluster.delete(POLICY);
+    eventually(labels, json!({"cost/own": "mine"}));
+}

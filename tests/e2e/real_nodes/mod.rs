@@ -3,6 +3,8 @@
 mod chart;
 mod container;
 mod drain;
+mod pod;
+mod traffic;
 
 use std::{env, ops::Deref, path::PathBuf, time::Instant};
 
