@@ -57,12 +57,12 @@ fn a_taken_port_and_missing_crds_say_what_to_do() {
     let listen = [format!("--webhook-listen={}", taken.local_addr().unwrap())];
     assert_mentions(failure_on(&cluster, &listen), &["cannot listen on", "--webhook-listen"]);
 
-    cluster.kubectl("delete crd budgetpolicies.trimtab.dev", &NULL);
+    cluster.kubectl("delete crd --all", &NULL);
 
     // Discovery goes on listing the resource for a moment.
     assert_mentions(
         until(|| failure_on(&cluster, &listen), |failure| !failure.contains("cannot listen on")),
-        &["no CRD budgetpolicies.trimtab.dev", "trimtab crds | kubectl apply"],
+        &["no CRD metadatapolicies.trimtab.dev", "trimtab crds | kubectl apply"],
     );
 }
 
@@ -90,7 +90,9 @@ fn flags_come_from_the_environment_and_a_missing_namespace_is_created() {
 #[test]
 fn every_field_is_explained() {
     fn check(path: &str, schema: &Value) {
-        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        // Below these are a Pod's own fields, which `kubectl explain pod` describes.
+        let is_of_a_pod = path.ends_with(".spec.pod") || path.ends_with(".spec.containers");
+        for (name, field) in schema["properties"].as_object().into_iter().flatten().filter(|_| !is_of_a_pod) {
             assert!(field["description"].is_string() || name == "spec", "{path}.{name} has no description");
             check(&format!("{path}.{name}"), field.get("items").unwrap_or(field));
         }
@@ -103,9 +105,9 @@ fn every_field_is_explained() {
         [
             "metadatapolicies.trimtab.dev",
             "budgetpolicies.trimtab.dev",
-            "podpolicies.trimtab.dev",
             "drainpolicies.trimtab.dev",
             "nodepolicies.trimtab.dev",
+            "podpolicies.trimtab.dev",
             "nodefacts.trimtab.dev",
             "trimtabreports.trimtab.dev"
         ]

@@ -39,7 +39,6 @@ fn a_tenant_sees_which_policy_did_what_and_with_the_view_role_also_why() {
     let binding = format!("{}-view", cluster.namespace);
     cluster.kubectl(&format!("create clusterrolebinding {binding} --clusterrole=trimtab-view {account}"), &NULL);
     let (_, text) = until(|| as_tenant("explain", "deployment/web"), |(_, text)| !text.contains("That is not known"));
-    println!("{text}");
     assert_mentions(words(&text), &records);
     assert_mentions(text, &["MetadataPolicy/other", "its name is not among match.names"]);
     let (has_worked, text) = as_tenant("plan", "deployment/web");

@@ -51,7 +51,7 @@ fn namespaces(cluster: &Cluster, parts: &Value) -> Vec<(Api, Option<&'static str
     let kinds =
         LEVELS.into_iter().flat_map(|level| parts["limits"].as_array().unwrap().iter().map(move |it| (level, it)));
     let create = |(number, (level, limits)): (usize, (Option<&'static str>, &Value))| {
-        let labels = json!({"pod-security.kubernetes.io/enforce": level, "pool": "general"});
+        let labels = with(json!({"pool": "general"}), json!({"pod-security.kubernetes.io/enforce": level}));
         let api = cluster.create_namespace(&format!("{}-{number}", cluster.namespace), labels);
         api.apply("LimitRange/limits", json!({"spec": {"limits": limits}}));
         api.apply("ServiceAccount/strict", parts["strictAccount"].clone());

@@ -80,7 +80,7 @@ fn a_workload_whose_pods_are_refused_is_named_until_it_has_a_pod() {
     assert_mentions(cluster.await_hold(POLICY, "PodsRefused", 1), &["/web-", "not here"]);
     until(|| cluster.replica().metric("trimtab_refused_workloads"), |refused| *refused == 1.0);
     cluster.permit(&validator);
-    cluster.await_status(POLICY, "held", 0);
+    eventually(|| cluster.get(POLICY)["status"]["holds"].take(), NULL);
 }
 
 #[test]
