@@ -228,6 +228,10 @@ impl Merger<'_> {
             (Current::Same, None, _) if *adopt => self.adopt(key, value, policy),
             // The value is someone else's, but the slot can be recorded only in an entry.
             (Current::Same, None, Mode::Enforce) if slot.is_some() => self.set(key, value, policy, Origin::Shared),
+            // Only an entry lets a later update have the creator's value put back.
+            (Current::Same, None, Mode::Enforce) if keys.policy.reads_user && self.draft.object.created.is_none() => {
+                self.set(key, value, policy, Origin::Shared)
+            }
             (Current::Same, ..) | (Current::Other, None, Mode::Default) => {}
             (Current::Other, None, Mode::Enforce) => self.set(key, value, policy, Origin::Shared),
             (Current::Other, Some(origin), _) => self.set(key, value, policy, origin),

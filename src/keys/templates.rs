@@ -62,6 +62,11 @@ impl KeyTemplates {
         let values = match result {
             MatchResult::Differs(_) => return None,
             MatchResult::Unknown => self.templates.iter().map(|(key, _)| (key, DesiredValue::Unknown)).collect(),
+            MatchResult::Fails => self
+                .templates
+                .iter()
+                .map(|(key, _)| (key, DesiredValue::Unresolved(MatchResult::FAILURE.into())))
+                .collect(),
             MatchResult::Matches => self.render(round.variables),
         };
         Some(DesiredKeys::new(policy, self.mode, result == MatchResult::Matches, values))

@@ -97,6 +97,7 @@ impl Note {
     pub fn of_match(policy: &PolicyMeta, object: &Object, result: MatchResult) -> Option<Self> {
         match result {
             MatchResult::Unknown => Some(Self::of_unknown_namespace(policy, object)),
+            MatchResult::Fails => Some(Self::new(Topic::Problem, &policy.id, MatchResult::FAILURE)),
             MatchResult::Matches => None,
             MatchResult::Differs(why) => Some(Self::new(Topic::Unmatched, &policy.id, why)),
         }

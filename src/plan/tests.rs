@@ -255,3 +255,10 @@ fn each_kind_of_workload_shows_the_pod_that_it_would_create() {
         assert_eq!(pod.map(|pod| &pod["changes"][0]["to"]["value"]), Some(&json!(owner)), "{found}");
     }
 }
+
+#[test]
+fn any_document_with_items_is_a_list() {
+    let bundle = format!("{{apiVersion: v1, kind: Bundle, items: [{}]}}", service("{name: a}"));
+    let labels = policy("MetadataPolicy", "{match: {resources: [services]}, labels: {a: b}}");
+    assert_eq!(changes(&plan(&labels, &format!("# A bundle.\n{bundle}"))), ["a: set label a"]);
+}

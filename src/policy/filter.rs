@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde_json::Value;
+
 use super::{
     api::{FilterSpec, Invalid},
     target::{Related, Target},
@@ -20,10 +22,12 @@ pub enum MatchResult {
     Differs(&'static str),
     /// The result depends on a related object, or on a generated name, that is not known.
     Unknown,
+    /// A condition gives an error. Nothing is added or removed because of that.
+    Fails,
 }
 
 impl MatchResult {
-    pub const CONDITION_FAILS: Self = Self::Differs("a condition cannot be evaluated for it");
+    pub const FAILURE: &str = "a condition of the policy cannot be evaluated for it";
 
     pub fn may_match(self) -> bool {
         !matches!(self, Self::Differs(_))
@@ -39,7 +43,7 @@ impl MatchResult {
         match self {
             Self::Matches => next(),
             Self::Differs(_) => self,
-            Self::Unknown => Some(next()).filter(|next| !next.may_match()).unwrap_or(Self::Unknown),
+            Self::Unknown | Self::Fails => Some(next()).filter(|next| !next.may_match()).unwrap_or(self),
         }
     }
 }
@@ -82,7 +86,7 @@ impl Filter {
         if !self.namespace_selector.is_empty() {
             needs.add(ResourceName::NAMESPACES, &Paths::default(), &[]);
         }
-        if *resource == ResourceName::PODS && self.names_owner("CronJob", "batch") {
+        if *resource == ResourceName::PODS && (self.names_owner("CronJob", "batch") || !self.names.is_empty()) {
             needs.add(ResourceName::JOBS, &Paths::default(), &[]);
         }
         self.condition.iter().for_each(|condition| condition.add_needs(needs, resource));
@@ -103,14 +107,13 @@ impl Filter {
 
     /// Matches all but the condition. `selects` says whether a selector matches the object's own labels.
     pub(super) fn evaluate(&self, target: &Target, selects: &dyn Fn(&Selector) -> bool) -> MatchResult {
-        let (object, of) = (target.object, MatchResult::of);
-        let namespace = target.namespace_name();
+        let (namespace, of) = (target.namespace_name(), MatchResult::of);
         of(Some(selects(&self.selector)), "the selector does not match it")
             .and(|| {
                 let is_named = self.namespaces.is_empty() || namespace.is_empty() || self.namespaces.matches(namespace);
                 of(Some(is_named), "its namespace is not among match.namespaces")
             })
-            .and(|| of(self.has_name(object), "its name is not among match.names"))
+            .and(|| of(self.has_name(target), "its name is not among match.names"))
             .and(|| of(self.has_owner(target), "its controller is not among match.ownerKinds"))
             .and(|| {
                 let is_selected = match &target.namespace {
@@ -129,20 +132,32 @@ impl Filter {
             None | Some(Ok(Some(_))) => MatchResult::Matches,
             Some(Ok(None)) => MatchResult::Differs("it does not meet match.condition"),
             Some(Err(NoValue::Unknown)) => MatchResult::Unknown,
-            Some(Err(NoValue::Unresolved(_))) => MatchResult::CONDITION_FAILS,
+            Some(Err(NoValue::Unresolved(_))) => MatchResult::Fails,
         }
     }
 
-    fn has_name(&self, object: &Object) -> Option<bool> {
+    fn has_name(&self, target: &Target) -> Option<bool> {
+        let object = target.object;
         let own = Some(Cow::from(&*object.id.name)).filter(|name| !name.is_empty());
-        match pods_controller(object) {
+        match (pods_controller(object), &target.controller) {
             _ if self.names.is_empty() => Some(true),
-            // A controller's Pod is about to get a name that starts like this.
-            Some(controller) => {
+            (Some(controller), job) => {
+                let cron_job = match job {
+                    _ if !controller.is("batch", "Job") => None,
+                    Related::Known(job) => job.controller().filter(|owner| owner.is("batch", "CronJob")),
+                    _ => return None,
+                };
+                // A controller's Pod is about to get a name that starts like this.
                 let own = own.unwrap_or_else(|| format!("{}-", controller.name).into());
-                Some(self.names.matches_any(&[&*own, workload_name(object)]))
+                let workload = workload_name(object);
+                Some(self.names.matches_any(&[&*own, workload, cron_job.map_or(workload, |it| &it.name)]))
             }
-            None => Some(self.names.matches(&own?)),
+            // Only a Pod's spec cannot wait for the whole name, so only a PodPolicy has its prefix kept.
+            (None, _) => {
+                let prefix =
+                    || Some(object.fields::<Value>().ok()?["metadata"]["generateName"].as_str()?.to_owned().into());
+                Some(self.names.matches(&own.or_else(prefix)?))
+            }
         }
     }
 

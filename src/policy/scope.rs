@@ -114,7 +114,7 @@ impl Scope {
                 self.exclude.as_ref().filter(|it| !it.selects_namespaces() || !target.namespace_name().is_empty());
             match exclude.map(|it| it.evaluate(target, selects).and(|| it.evaluate_condition(variables))) {
                 Some(MatchResult::Matches) => MatchResult::Differs("the policy excludes it"),
-                Some(result @ (MatchResult::Unknown | MatchResult::CONDITION_FAILS)) => result,
+                Some(result @ (MatchResult::Unknown | MatchResult::Fails)) => result,
                 Some(MatchResult::Differs(_)) | None => MatchResult::Matches,
             }
         })

@@ -37,7 +37,7 @@ impl<'a> Winner<'a> {
         for (policy, rules) in policies.of::<BudgetRules>().filter(|(policy, _)| counts(policy)) {
             match rules.evaluate(policy, workload) {
                 MatchResult::Matches => return Self::Policy(policy, rules),
-                MatchResult::Unknown => return Self::Unknown,
+                MatchResult::Unknown | MatchResult::Fails => return Self::Unknown,
                 MatchResult::Differs(_) => {}
             }
         }

@@ -25,6 +25,10 @@ pub fn of_pod(pod: &Object, policies: &Policies, objects: &dyn Objects, now: Tim
         // If a condition reads what is not cached, only the record shows that the Pod has matched.
         match (evaluate(policy, &target, &Edits::new()), outcome) {
             (MatchResult::Matches, _) | (MatchResult::Unknown, Some(_)) => add(Category::Matched, String::new()),
+            (MatchResult::Fails, _) => {
+                add(Category::Unresolved, MatchResult::FAILURE.into());
+                continue;
+            }
             _ => continue,
         }
         match outcome.filter(|outcome| outcome.defaults == rules.digest) {

@@ -73,7 +73,7 @@ impl Rules for PodRules {
             containers: spec.containers.iter().enumerate().map(compile_container).collect::<Result<_, _>>()?,
             images: spec.images.iter().enumerate().map(compile_image).collect::<Result<_, _>>()?,
             digest: Digest::of(&json!([spec.pod, spec.containers, spec.images]).to_string()).to_string(),
-            reads: Paths::of(&["spec"]),
+            reads: Paths::of(&["metadata.generateName", "spec"]),
         };
         let (needs, pods) = (&mut meta.needs, ResourceName::from(ResourceName::PODS));
         meta.scope.add_needs(needs, &pods);

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     decide::{Decision, NewPod, decide},
+    record::Record,
     rules::{PRIORITY_CLASSES, PodRules, RUNTIME_CLASSES, TOLERATION_WHITELIST},
 };
 use crate::{
@@ -108,7 +109,14 @@ fn nothing_picks_a_node_for_a_pod_that_has_one() {
     let policy =
         "pod: {nodeSelector: {pool: a}, runtimeClassName: sandbox, topologySpreadConstraints: [{topologyKey: zone}]}";
     let of_a_daemon_set = json!({"metadata": {"ownerReferences": controlled_by(&controller("DaemonSet"))}});
-    for pod in ["spec: {nodeName: a}", &of_a_daemon_set.to_string()] {
+    let by_field = "spec: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+        {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [a]}]}]}}}}";
+    for pod in [
+        "spec: {nodeName: a}",
+        "spec: {nodeSelector: {kubernetes.io/hostname: a}}",
+        by_field,
+        &of_a_daemon_set.to_string(),
+    ] {
         assert_eq!(decision(&[policy], pod).1.operations, [], "{pod}");
     }
 }
@@ -133,6 +141,18 @@ fn a_default_that_would_keep_the_pod_from_running_is_left_out_with_a_reason() {
         ),
         ("pod: {nodeSelector: {pool: '{{ namespace.metadata.labels.pool }}'}}", "{}", "undefined"),
         ("containers: [{volumeMounts: [{name: a, mountPath: /a}]}]", "{}", "no volume a"),
+        ("pod: {tolerations: [{key: spot}], nodeSelector: {pool: spot}}", &whitelist, "toleration is left out"),
+        ("images: [{from: docker.io, to: m.example.com}]", "container: {imagePullPolicy: Never}", "never pulls"),
+        (
+            "containers: [{volumeMounts: [{name: a, mountPath: /etc/ssl/more}]}]",
+            "{spec: {volumes: [{name: a}]}, container: {volumeMounts: [{name: a, mountPath: /etc/ssl, readOnly: true}]}}",
+            "nested",
+        ),
+        (
+            "pod: {tolerations: [{key: spot}]}",
+            "{metadata: {ownerReferences: null, managedFields: [{operation: Apply}]}, spec: {tolerations: [{key: own}]}}",
+            "applying the Pod's manifest again",
+        ),
         ("containers: [{lifecycle: {preStop: {sleep: {seconds: 30}}}}]", "{}", "grace period"),
     ] {
         let Decision { operations, record, .. } = decision(&[policy], pod).1;
@@ -180,4 +200,29 @@ fn a_policy_that_no_pod_could_take_is_invalid() {
         };
         assert!(invalid.to_string().contains(cause), "{invalid}");
     }
+}
+
+#[test]
+fn a_toleration_is_added_beside_one_for_another_value_and_names_its_operator() {
+    let spec = defaulted(
+        &["pod: {tolerations: [{key: pool, value: spot}]}"],
+        "spec: {tolerations: [{key: pool, value: own}]}",
+    );
+    assert_eq!(spec["tolerations"], yaml("[{key: pool, value: own}, {key: pool, operator: Equal, value: spot}]"));
+}
+
+#[test]
+fn a_policys_rule_for_a_container_wins_over_its_default_for_all() {
+    let policy = "{pod: {securityContext: {runAsUser: 1}}, containers: [{securityContext: {runAsUser: 2}}]}";
+    let spec = defaulted(&[policy], "{}");
+    assert_eq!([&spec, &spec["containers"][0]].map(|it| it["securityContext"]["runAsUser"].clone()), [1, 2]);
+}
+
+#[test]
+fn a_second_call_does_not_match_a_rewritten_image_anew() {
+    let policy =
+        "{images: [{from: docker.io, to: m.example.com}], containers: [{images: ['!nginx'], env: [{name: A}]}]}";
+    let Decision { spec, record, .. } = decision(&[policy], "{}").1;
+    let pod = json!({"metadata": {"annotations": {Record::ANNOTATION: json!(record).to_string()}}, "spec": spec});
+    assert_eq!(decision(&[policy], &pod.to_string()).1.operations, []);
 }

@@ -32,6 +32,7 @@ pub struct Managers {
     /// This is true if Trimtab created the object, or wrote some of it as its own.
     pub includes_trimtab: bool,
     pub includes_controller_manager: bool,
+    pub includes_an_apply: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,6 +97,7 @@ impl From<Vec<Entry<'_>>> for Managers {
             entries: entries.len(),
             includes_trimtab: entries.iter().any(|entry| entry.manager == CONTROLLER_MANAGER),
             includes_controller_manager: entries.iter().any(|entry| entry.manager == "kube-controller-manager"),
+            includes_an_apply: entries.iter().any(|it| it.operation == "Apply"),
         }
     }
 }

@@ -98,6 +98,13 @@ impl Object {
         Ok(object)
     }
 
+    /// Whether the object comes from a manifest that kubectl, Helm or a GitOps tool may apply again.
+    pub fn is_applied(&self) -> bool {
+        self.last_applied_bytes > 0
+            || self.managers.includes_an_apply
+            || self.labels().get("app.kubernetes.io/managed-by") == Some("Helm")
+    }
+
     /// Reads an object with all of its annotations but [`LAST_APPLIED`].
     pub fn of(manifest: &Manifest, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
         let metadata = &manifest.metadata;

@@ -118,6 +118,8 @@ impl<'a> Reader<'a> {
 /// of a typed list, such as a PodList, so they get it from the list.
 fn unpack(location: Location, mut document: Value, manifests: &mut Vec<(Location, Value)>) {
     let item_kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(String::from);
+    // kubectl takes any document that has a list of items for a List.
+    let item_kind = item_kind.or_else(|| document["items"].is_array().then(String::new));
     match (item_kind, document.get_mut("items")) {
         (Some(kind), Some(items @ (Value::Array(_) | Value::Null))) => {
             let items = items.as_array_mut().map(std::mem::take).unwrap_or_default();

@@ -14,8 +14,8 @@ use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, Spa
 pub const MAX_FILE_BYTES: usize = 256 * 1024 * 1024;
 /// The nesting limit for a document. A CRD that contains a Pod template is about 30 levels deep.
 const MAX_DEPTH: usize = 100;
-/// A document is parsed again for each commit hash that looks like a huge number, at most this many times.
-const MAX_REPARSES: usize = 1000;
+/// A document is parsed again for each commit hash that looks like a huge number, until this much is parsed.
+const MAX_REPARSED_BYTES: usize = 32 * 1024 * 1024;
 
 /// A mistake, with its line in the text that was given.
 pub struct Mistake {
@@ -41,7 +41,7 @@ pub fn split(text: &str) -> Result<Vec<Range<usize>>, Mistake> {
 
 /// Parses one of the documents that [`split`] has found. One that is empty gives null.
 pub fn parse(text: &str) -> Result<Value, Mistake> {
-    let (mut text, mut reparses) = (Cow::from(text), 0..MAX_REPARSES);
+    let (mut text, mut reparses) = (Cow::from(text), 0..=MAX_REPARSED_BYTES / text.len().max(1));
     let mut documents = loop {
         let error = match documents::<Node>(&text, NonFiniteFloatPolicy::Reject) {
             Ok(documents) => break documents.into_iter(),

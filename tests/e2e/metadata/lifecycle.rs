@@ -178,7 +178,7 @@ fn a_deleted_or_damaged_ledger_is_restored_and_nothing_is_lost() {
     assert_eq!(cluster.ledger(), ledger);
 }
 
-/// A refused value is not tried again for minutes, unless a change to a policy queues its object.
+/// After its second attempt, a refused value is not tried again for 15 s, unless something queues its object.
 #[test]
 fn an_edit_requeues_only_the_objects_that_the_policy_can_match() {
     let cluster = Cluster::running();
@@ -200,6 +200,9 @@ fn an_edit_requeues_only_the_objects_that_the_policy_can_match() {
             .filter(|it| it.is_write() && it.name == "stuck" && it.namespace == cluster.namespace)
             .count()
     };
+    let first = attempts();
+    until(attempts, |attempts| *attempts > first);
+    cluster.settle();
     let before = attempts();
 
     cluster.policy(POLICY, &for_app("api", "labels: {team: green}"));
@@ -207,7 +210,4 @@ fn an_edit_requeues_only_the_objects_that_the_policy_can_match() {
     cluster.await_label("Pod/web", "team", NULL);
     cluster.settle();
     assert_eq!(attempts(), before);
-
-    cluster.policy("MetadataPolicy/refused", &for_app("stuck", &format!("priority: 1, {refused}")));
-    until(attempts, |attempts| *attempts > before);
 }

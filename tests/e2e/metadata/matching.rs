@@ -159,3 +159,19 @@ fn a_resource_without_its_group_gets_a_suggestion() {
     assert_eq!(ready["status"], "False");
     assert_mentions(&ready["message"], &["did you mean deployments.apps"]);
 }
+
+#[test]
+fn a_condition_that_fails_withdraws_nothing() {
+    let cluster = Cluster::running();
+    cluster.policy(
+        POLICY,
+        "{match: {resources: [configmaps], condition: object.data.tier | int < 3, names: [notes]}, labels: {a: b}}",
+    );
+    assert_eq!(label(&cluster.create(NOTES, json!({"data": {"tier": "1"}})), "a"), "b");
+
+    cluster.patch(NOTES, json!({"data": {"tier": "one"}}));
+
+    assert_mentions(cluster.await_status(POLICY, "unresolved", 1), &["cannot be evaluated"]);
+    cluster.settle();
+    assert_eq!(label(&cluster.get(NOTES), "a"), "b");
+}

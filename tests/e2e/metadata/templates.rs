@@ -93,6 +93,10 @@ fn the_creator_is_recorded_once() {
     cluster.settle();
     assert_eq!(label(&cluster.get(NOTES), "creator"), "admin");
     assert_eq!(cluster.get("ConfigMap/old")["metadata"]["labels"], json!({"cluster": "eu"}));
+
+    cluster.policy(POLICY, &for_config_maps("mode: Enforce, labels: {creator: '{{ user.username }}'}"));
+    cluster.create("ConfigMap/honest", labelled(json!({"creator": "admin"})));
+    assert_eq!(label(&cluster.patch("ConfigMap/honest", labelled(json!({"creator": "other"}))), "creator"), "admin");
 }
 
 #[test]
@@ -103,7 +107,10 @@ fn a_pod_gets_values_from_its_cron_job_and_its_node_which_are_cached_only_then()
     assert!(is_cached("pods") && !is_cached("nodes") && !is_cached("cronjobs.batch"));
 
     let labels = "{schedule: '{{ cronJob.metadata.name }}', host: '{{ node.metadata.name }}'}";
-    cluster.policy(POLICY, &format!("{{match: {{resources: [pods], ownerKinds: [CronJob]}}, labels: {labels}}}"));
+    cluster.policy(
+        POLICY,
+        &format!("{{match: {{resources: [pods], ownerKinds: [CronJob], names: [nightly]}}, labels: {labels}}}"),
+    );
     let template = with(pod(json!({})), json!({"spec": {"restartPolicy": "Never"}}));
     let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": {"spec": {"template": template}}});
     cluster.apply("CronJob/nightly", json!({"spec": spec}));

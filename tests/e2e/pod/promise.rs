@@ -65,6 +65,8 @@ fn namespaces(cluster: &Cluster, parts: &Value) -> Vec<(Api, Option<&'static str
 /// Returns the part of a stored Pod's spec that no policy may change.
 fn own_fields(pod: &Value) -> Value {
     let mut spec = with(pod["spec"].clone(), json!({"priority": null, "preemptionPolicy": null}));
+    // RuntimeClass admission drops a toleration that the class's own one covers.
+    spec["tolerations"].as_array_mut().unwrap().retain(|toleration| toleration["key"] != "sandbox");
     for list in ["containers", "initContainers"] {
         for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
             container.as_object_mut().unwrap().remove("image");

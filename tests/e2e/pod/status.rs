@@ -130,3 +130,24 @@ fn a_container_that_a_later_webhook_adds_gets_its_defaults_too() {
     assert_mentions(annotation(&pod, DEFAULTS), &["containers[app].image", "containers[proxy].image"]);
     cluster.delete("MutatingWebhookConfiguration/z-injector");
 }
+
+#[test]
+fn a_pod_without_a_name_goes_by_its_prefix() {
+    let cluster = Cluster::running();
+    cluster.policy(POLICY, &format!("{{exclude: {{names: [backup-*]}}, {ZONE}}}"));
+    let create =
+        |prefix: &str| cluster.create("Pod/", with(pod(json!({})), json!({"metadata": {"generateName": prefix}})));
+    assert_eq!(["backup-", "build-"].map(|prefix| is_defaulted(&create(prefix))), [false, true]);
+}
+
+#[test]
+fn a_bare_pod_can_be_applied_again() {
+    let cluster = Cluster::running();
+    cluster.policy(POLICY, &format!("{{pod: {{tolerations: [{{key: spot}}]}}, {ZONE}}}"));
+    for (name, apply) in [("a", "apply -f -"), ("b", "apply --server-side -f -")] {
+        let own = manifest(&format!("Pod/{name}"), with(pod(json!({})), yaml("spec: {tolerations: [{key: own}]}")));
+        cluster.kubectl(apply, &own);
+        cluster.kubectl(apply, &own);
+        assert!(is_defaulted(&cluster.get(&format!("Pod/{name}"))));
+    }
+}

@@ -128,6 +128,7 @@ fn why_unmatched(workload: &Object, context: &Context) -> String {
         let id = &policy.id;
         match rules.evaluate(policy, &target) {
             MatchResult::Matches if !policy.is_active() => (0, format!("{id} matches it, but is not in force")),
+            MatchResult::Fails => (1, format!("{id}: {}", MatchResult::FAILURE)),
             MatchResult::Matches | MatchResult::Unknown => (1, format!("{id} has yet to decide on it")),
             MatchResult::Differs(why) if policy.scope.exempts(workload) => (2, why.into()),
             MatchResult::Differs(why) => (3, format!("{id} does not match it: {why}")),

@@ -42,6 +42,8 @@ pub struct Container {
 
 pub struct Draft<'a, 'f> {
     pub pod: &'a Target<'a>,
+    /// The spec as it has arrived.
+    pub original: &'a Value,
     pub spec: Value,
     pub annotations: BTreeMap<&'a str, &'a str>,
     /// The `limits` of all LimitRanges in the namespace, if they are known.
@@ -55,7 +57,7 @@ pub struct Draft<'a, 'f> {
 impl<'a, 'f> Draft<'a, 'f> {
     pub fn new(
         pod: &'a Target<'a>,
-        spec: Value,
+        original: &'a Value,
         annotations: BTreeMap<&'a str, &'a str>,
         limit_ranges: Option<&[Arc<Object>]>,
         find: Find<'f>,
@@ -64,7 +66,8 @@ impl<'a, 'f> Draft<'a, 'f> {
             Vec::from_iter(items(&range.fields::<Value>().unwrap_or_default()["spec"]["limits"]).cloned())
         };
         let limits = limit_ranges.map(|ranges| ranges.iter().flat_map(limits_of).collect());
-        Self { pod, spec, annotations, limits, operations: Vec::new(), has_more_to_try: false, find }
+        let spec = original.clone();
+        Self { pod, original, spec, annotations, limits, operations: Vec::new(), has_more_to_try: false, find }
     }
 
     pub fn find(&mut self, id: &ObjectId) -> Option<Arc<Object>> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    super::defaults::{FieldDefault, Merge, natural_key},
+    super::defaults::{FieldDefault, Merge, REQUIRED, natural_key},
     draft::{Container, Draft, Skip},
 };
 use crate::k8s::{items, text};
@@ -20,6 +20,8 @@ pub struct Change<'a> {
     pub container: Option<Container>,
     /// The container has an `envFrom` of its own, and the policy does not allow variables beside that.
     pub would_hide_env_from: bool,
+    /// One of the policy's tolerations has been left out, and the Nodes that the policy chooses may need it.
+    pub lacks_toleration: bool,
     /// The policy's own volumes.
     pub volumes: &'a [Value],
 }
@@ -50,6 +52,12 @@ impl Draft<'_, '_> {
             _ => Skip::needless_if(self.has(default, container))?,
         }
         let value = self.fit_scheduling(&path, value)?;
+        let chooses_nodes = matches!(path[..], ["nodeSelector", _] | [_, "nodeAffinity", REQUIRED]);
+        Skip::left_out_if(chooses_nodes && change.lacks_toleration, "the policy's toleration is left out")?;
+        Skip::left_out_if(
+            default.merge == Merge::Item && self.would_break_an_apply(container, &path),
+            "applying the Pod's manifest again would take it out of the list, which Kubernetes refuses",
+        )?;
         self.check_security(container, &path, &value)?;
         self.check_references(field, &value, change)?;
         self.check_limits(container, field, &value)?;
@@ -61,6 +69,16 @@ impl Draft<'_, '_> {
             _ => self.set(container, &path, value.clone()),
         }
         Ok(value)
+    }
+
+    /// An apply replaces these lists as a whole, if the manifest has them.
+    pub fn would_break_an_apply(&self, container: Option<Container>, path: &[&str]) -> bool {
+        let own = container.map_or(self.original, |it| &self.original[it.list][it.index]);
+        let mut own = items(path.iter().fold(own, |value, step| &value[step]));
+        matches!(path[0], "tolerations" | "envFrom" | "dnsConfig" | "affinity")
+            && self.pod.object.is_applied()
+            && self.pod.object.controller().is_none()
+            && own.any(|item| !text(&item["key"]).starts_with("node.kubernetes.io/"))
     }
 
     fn check_limits(&self, container: Option<Container>, field: &str, value: &Value) -> Result<(), Skip> {
@@ -93,7 +111,9 @@ fn is_same_item(field: &str, own: &Value, default: &Value) -> bool {
         "tolerations" => {
             let effects = [own, default].map(|toleration| text(&toleration["effect"]));
             let covers_all_keys = own_key.is_empty() && (effects[0].is_empty() || effects[0] == effects[1]);
-            covers_all_keys || own_key == key && (effects[0] == effects[1] || effects.contains(&""))
+            let covers_value = own["operator"] == "Exists"
+                || default["operator"] != "Exists" && text(&own["value"]) == text(&default["value"]);
+            covers_all_keys || own_key == key && covers_value && (effects[0] == effects[1] || effects.contains(&""))
         }
         "volumeMounts" => own_key.trim_end_matches('/') == key.trim_end_matches('/'),
         "envFrom" => own_key == key && own["secretRef"].is_null() == default["secretRef"].is_null(),

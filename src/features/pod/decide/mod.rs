@@ -20,6 +20,7 @@ pub use self::draft::Find;
 use self::{
     draft::{Container, Draft, Skip},
     merge::Change,
+    scheduling::with_operator,
 };
 use super::{
     defaults::{FieldDefault, Merge, render},
@@ -84,10 +85,12 @@ fn keys<'a>(pod: &'a Object, edits: &'a Edits, field: Field) -> Vec<(&'a str, &'
 /// `policies` are those that match the Pod, with the highest rank first.
 pub fn decide(pod: &NewPod, policies: &[(&PolicyMeta, &PodRules)], find: Find) -> Decision {
     let annotations = keys(pod.target.object, pod.edits, Field::Annotation);
-    let draft = Draft::new(&pod.target, pod.spec.clone(), annotations.into_iter().collect(), pod.limit_ranges, find);
+    let draft = Draft::new(&pod.target, pod.spec, annotations.into_iter().collect(), pod.limit_ranges, find);
     let outcome = |rules: &PodRules| Outcome { defaults: rules.digest.clone(), ..Outcome::default() };
     let outcomes = policies.iter().map(|(policy, rules)| (policy.id.name().into(), outcome(rules))).collect();
-    let mut decider = Decider { pod, draft, changes: Vec::new(), outcomes };
+    // The API server calls again if another webhook changes the Pod, and by then the earlier defaults are present.
+    let earlier = Record::of(pod.target.object).map(|record| record.policies).unwrap_or_default();
+    let mut decider = Decider { pod, draft, changes: Vec::new(), outcomes, earlier };
     decider.rewrite_images(policies);
     // One default can make room for an earlier one, as a volume does for its mount.
     loop {
@@ -98,11 +101,8 @@ pub fn decide(pod: &NewPod, policies: &[(&PolicyMeta, &PodRules)], find: Find) -
             break;
         }
     }
-    decider.draft.keep_spreading_over_hosts(pod.spec);
-    let Decider { draft: Draft { spec, operations, .. }, changes, mut outcomes, .. } = decider;
-
-    // The API server calls again if another webhook changes the Pod, and by then the earlier defaults are present.
-    let mut earlier = Record::of(pod.target.object).map(|record| record.policies).unwrap_or_default();
+    decider.draft.keep_spreading_over_hosts();
+    let Decider { draft: Draft { spec, operations, .. }, changes, mut outcomes, mut earlier, .. } = decider;
     for (name, outcome) in &mut outcomes {
         match earlier.remove(name).filter(|earlier| earlier.defaults == outcome.defaults) {
             Some(earlier) if outcome.set.is_empty() => *outcome = earlier,
@@ -117,6 +117,8 @@ struct Decider<'a, 'f> {
     draft: Draft<'a, 'f>,
     changes: Vec<Applied>,
     outcomes: BTreeMap<String, Outcome>,
+    /// What the policies have done in an earlier call.
+    earlier: BTreeMap<String, Outcome>,
 }
 
 impl Decider<'_, '_> {
@@ -143,36 +145,64 @@ impl Decider<'_, '_> {
                 rules.iter().find_map(|(policy, from, to)| Some((policy, format!("{to}{}", after(&image, from)?))));
             // A whole repository cannot be replaced by a registry alone.
             if let Some((policy, new)) = rewrite.filter(|(_, new)| new.contains('/')) {
-                self.draft.set(Some(container), &["image"], new.clone().into());
-                let field = format!("{}.image", self.draft.describe(container));
-                self.note(policy, field, Ok((Some(own), new.into())));
+                let never_pulls = self.draft.container(container)["imagePullPolicy"] == "Never";
+                let result = Skip::left_out_if(never_pulls, "the container never pulls its image").map(|()| {
+                    self.draft.set(Some(container), &["image"], new.clone().into());
+                    (Some(own), new.into())
+                });
+                self.note(policy, format!("{}.image", self.draft.describe(container)), result);
             }
         }
     }
 
     fn apply_policy(&mut self, policy: &PolicyMeta, rules: &PodRules) {
-        let NewPod { target, edits, spec: original, .. } = self.pod;
+        let NewPod { target, edits, .. } = self.pod;
         let own_keys = |field| keys(target.object, edits, field);
         let variables = Variables::new(target, &own_keys);
-        rules.pod.iter().for_each(|default| self.apply(policy, default, Change::default(), &variables));
+        // A container's own rule is more specific than a security context for all, which would make it needless.
+        let (last, first): (Vec<_>, Vec<_>) = rules.pod.iter().partition(|it| it.field.starts_with("securityContext"));
+        let mut tolerations = rules.pod.iter().filter(|it| it.field == "tolerations");
+        let lacks_toleration = tolerations.any(|default| match default.render(&variables) {
+            Ok(toleration) => {
+                toleration.is_some_and(|it| self.draft.check_toleration(&with_operator(&it)).is_err())
+                    || self.draft.would_break_an_apply(None, &["tolerations"])
+            }
+            Err(_) => true,
+        });
+        let change = Change { lacks_toleration, ..Change::default() };
+        first.into_iter().for_each(|default| self.apply(policy, default, change, &variables));
+        self.apply_container_rules(policy, rules, &variables);
+        last.into_iter().for_each(|default| self.apply(policy, default, change, &variables));
+    }
+
+    fn apply_container_rules(&mut self, policy: &PolicyMeta, rules: &PodRules, variables: &Variables) {
+        let NewPod { target, edits, spec: original, .. } = self.pod;
         let volumes =
-            rules.pod.iter().filter(|it| it.field == "volumes").filter_map(|it| it.render(&variables).ok().flatten());
+            rules.pod.iter().filter(|it| it.field == "volumes").filter_map(|it| it.render(variables).ok().flatten());
         let volumes = Vec::from_iter(volumes.map(|volume| volume.into_owned()));
 
         for container in self.draft.containers().into_iter().filter(|_| !rules.containers.is_empty()) {
             let (own, now) = (&original[container.list][container.index], self.draft.container(container));
             let (name, image) = (text(&own["name"]), text(&now["image"]).to_owned());
             let images = [text(&own["image"]).into(), qualified(text(&own["image"])), image.clone()];
+            // After an earlier call has rewritten the image, the name that the rules have gone by is lost.
+            let field = format!("{}.image", self.draft.describe(container));
+            let was_rewritten = own["image"] == now["image"] && self.earlier.values().any(|it| it.set.contains(&field));
             let mut target = target.clone();
             target.variables.insert("container", context! { name, image });
             let own_keys = |field| keys(target.object, edits, field);
             let variables = Variables::new(&target, &own_keys);
             for rule in &rules.containers {
                 if (rule.names.is_empty() || rule.names.matches(name))
-                    && (rule.images.is_empty() || rule.images.matches_any(&images))
+                    && (rule.images.is_empty() || !was_rewritten && rule.images.matches_any(&images))
                 {
                     let would_hide_env_from = own["envFrom"][0].is_object() && !rule.beside_env_from;
-                    let change = Change { container: Some(container), would_hide_env_from, volumes: &volumes };
+                    let change = Change {
+                        container: Some(container),
+                        would_hide_env_from,
+                        volumes: &volumes,
+                        ..Change::default()
+                    };
                     rule.defaults.iter().for_each(|default| self.apply(policy, default, change, &variables));
                 }
             }

@@ -1,5 +1,7 @@
 //! Checks the defaults that refer to something else: a mount to its volume, and anything to a Secret.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::{
@@ -55,10 +57,25 @@ impl Draft<'_, '_> {
             volume["image"].is_object() && mount["subPath"].is_string(),
             "an image volume may not allow a subPath",
         )?;
+        let mut own = items(&self.container(container)["volumeMounts"]);
+        Skip::left_out_if(
+            own.any(|own| self.has_no_room_for(own, mount) || self.has_no_room_for(mount, own)),
+            "it and another mount would be nested, and the outer one is read-only",
+        )?;
         let is_in_the_way =
             |device: &Value| device["name"] == mount["name"] || device["devicePath"] == mount["mountPath"];
         let has_device = items(&self.container(container)["volumeDevices"]).any(is_in_the_way);
         Skip::left_out_if(has_device, "the container has a device of that volume or at that path")
+    }
+
+    /// The container runtime cannot create a mount point inside a read-only mount.
+    fn has_no_room_for(&self, outer: &Value, inner: &Value) -> bool {
+        let is_generated = |volume: &Value| {
+            ["configMap", "downwardAPI", "projected", "secret"].iter().any(|it| volume[it].is_object())
+        };
+        let is_read_only = outer["readOnly"] == true
+            || items(&self.spec["volumes"]).any(|volume| volume["name"] == outer["name"] && is_generated(volume));
+        is_read_only && Path::new(text(&inner["mountPath"])).starts_with(text(&outer["mountPath"]))
     }
 }
 

@@ -27,7 +27,10 @@ impl Draft<'_, '_> {
         let mut value = value.clone();
         match *path {
             ["nodeSelector", key] => self.check_node_label(key, text(&value))?,
-            ["tolerations"] => self.check_toleration(&value)?,
+            ["tolerations"] => {
+                value = with_operator(&value);
+                self.check_toleration(&value)?;
+            }
             [SPREAD] => {
                 self.select_own_pods(&mut value)?;
                 let selector = Selector::deserialize(&value["labelSelector"]).unwrap_or_default();
@@ -57,9 +60,9 @@ impl Draft<'_, '_> {
     }
 
     /// Any constraint turns off the scheduler's own spreading, so a Pod that had none gets one for hosts.
-    pub fn keep_spreading_over_hosts(&mut self, original: &Value) {
+    pub fn keep_spreading_over_hosts(&mut self) {
         let constraints = &self.spec[SPREAD];
-        if original[SPREAD][0].is_null()
+        if self.original[SPREAD][0].is_null()
             && constraints[0].is_object()
             && items(constraints).all(|it| it["topologyKey"] != HOSTNAME)
         {
@@ -122,11 +125,13 @@ impl Draft<'_, '_> {
             let is_any_value = allowed["operator"] == "Exists";
             let seconds = |it: &Value| it["tolerationSeconds"].as_i64().unwrap_or(i64::MAX);
             (is_same("key") || is_any_value && text(&allowed["key"]).is_empty())
-                && (is_any_value || is_same("value") && toleration["operator"] != "Exists")
+                && (is_any_value || is_same("value") && toleration["operator"] == "Equal")
                 && (is_same("effect") || text(&allowed["effect"]).is_empty())
                 && seconds(toleration) <= seconds(allowed)
         };
-        let is_refused = whitelist.is_some_and(|whitelist| !whitelist.is_empty() && !whitelist.iter().any(allows));
+        let is_refused = whitelist.is_some_and(|whitelist| {
+            !whitelist.is_empty() && !whitelist.iter().any(|it| it == toleration || allows(it))
+        });
         Skip::left_out_if(
             is_refused,
             format_args!("the Namespace's whitelist lacks the toleration {}", toleration["key"]),
@@ -140,7 +145,10 @@ impl Draft<'_, '_> {
 
     /// Whether the Pod's Node has been chosen, so that a further demand could only keep it from running there.
     fn has_its_node(&self) -> bool {
+        let mut terms = items(&self.spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
         !text(&self.spec["nodeName"]).is_empty()
+            || self.spec["nodeSelector"][HOSTNAME].is_string()
+            || terms.any(|term| items(&term["matchFields"]).any(|field| field["operator"] == "In"))
             || self.pod.object.controller().is_some_and(|it| it.is("apps", "DaemonSet"))
     }
 
@@ -180,6 +188,13 @@ impl Draft<'_, '_> {
         let of_a_job = || Some(json!({"matchLabels": {"job-name": self.pod.object.labels().get("job-name")?}}));
         selector.filter(|it| Selector::deserialize(it).is_ok_and(|it| it.check().is_ok())).or_else(of_a_job)
     }
+}
+
+/// A Namespace's whitelist does not take a missing operator for `Equal`, although the scheduler does.
+pub fn with_operator(toleration: &Value) -> Value {
+    let mut spelt_out = json!({"operator": "Equal"});
+    json_patch::merge(&mut spelt_out, toleration);
+    spelt_out
 }
 
 /// Whether a Node that has these labels could meet one of the terms. `label` gives `None` where any value would do.
