@@ -8,11 +8,15 @@ classes:
     overhead: {podFixed: {cpu: 100m, memory: 50Mi}}
     scheduling: {nodeSelector: {pool: sandbox}, tolerations: [{key: sandbox, operator: Exists}]}
 
-limits:
-  - []
-  - [{type: Container, max: {cpu: 500m}, min: {memory: 32Mi}, default: {cpu: 200m}, defaultRequest: {cpu: 100m}}]
-  - [{type: Pod, max: {memory: 300Mi}}, {type: Container, maxLimitRequestRatio: {memory: 4}, default: {memory: 128Mi}}]
-  - [{type: Pod, min: {cpu: 10m}}]
+# Each of these has a LimitRange's limits, and what a Pod needs in order to be accepted under them.
+ranges:
+  - {limits: [], pod: {}}
+  - limits: [{type: Container, max: {cpu: 500m}, min: {memory: 32Mi}, default: {cpu: 200m}, defaultRequest: {cpu: 100m}}]
+    pod: {}
+  - limits: [{type: Pod, max: {memory: 300Mi}, min: {cpu: 10m}}]
+    pod: {container: {resources: {requests: {cpu: 10m}, limits: {memory: 250Mi}}}}
+  - limits: [{type: Pod, maxLimitRequestRatio: {cpu: 4, memory: 2}}]
+    pod: {container: {resources: {limits: {cpu: 100m, memory: 100Mi}}}}
 
 strictAccount:
   metadata: {annotations: {kubernetes.io/enforce-mountable-secrets: "true"}}

@@ -11,8 +11,8 @@ use proptest::{
 
 use super::*;
 
-const ROUNDS: usize = 14;
-const PODS_PER_NAMESPACE: usize = 5;
+const ROUNDS: usize = 16;
+const PODS_PER_NAMESPACE: usize = 3;
 const LEVELS: [Option<&str>; 4] = [None, Some("privileged"), Some("baseline"), Some("restricted")];
 
 fn below(bound: usize, random: &mut TestRng) -> usize {
@@ -31,33 +31,40 @@ fn random_policy(parts: &Value, random: &mut TestRng) -> String {
     with(spec, json!({"containers": Vec::from_iter(container)})).to_string()
 }
 
-fn random_pod(parts: &Value, level: Option<&str>, owner: &Value, random: &mut TestRng) -> Value {
-    let base =
-        with(parts["base"].clone(), parts[if level == Some("restricted") { "hardened" } else { "base" }].clone());
+/// A namespace, with what its Pods start from and the controller that they may have.
+struct Namespace {
+    api: Api,
+    base: Value,
+    owner: Value,
+}
+
+fn random_pod(parts: &Value, Namespace { base, owner, .. }: &Namespace, random: &mut TestRng) -> Value {
     let count = below(6, random);
-    let mut pod = pick(&parts["pods"], count, base, random);
+    let mut pod = pick(&parts["pods"], count, base.clone(), random);
     let container = pod.as_object_mut().unwrap().remove("container").unwrap();
     let other = |name: &str, more: Value| {
         with(json!({"name": name, "image": "ghcr.io/team/tool", "securityContext": container["securityContext"]}), more)
     };
     let others = [other("setup", json!({})), other("sidecar", json!({"restartPolicy": "Always"}))];
-    pod["spec"]["initContainers"] = Value::from_iter(others.into_iter().filter(|_| below(4, random) == 0));
+    pod["spec"]["initContainers"] = Value::from_iter(others.into_iter().filter(|_| below(3, random) == 0));
     pod["spec"]["containers"] = json!([container]);
     with(pod, json!({"metadata": {"ownerReferences": (below(3, random) > 0).then(|| json!([owner]))}}))
 }
 
-/// Creates a namespace for each Pod Security level and each LimitRange, and returns it with a controller in it.
-fn namespaces(cluster: &Cluster, parts: &Value) -> Vec<(Api, Option<&'static str>, Value)> {
-    let kinds =
-        LEVELS.into_iter().flat_map(|level| parts["limits"].as_array().unwrap().iter().map(move |it| (level, it)));
-    let create = |(number, (level, limits)): (usize, (Option<&'static str>, &Value))| {
+/// Creates a namespace for each Pod Security level and each LimitRange.
+fn namespaces(cluster: &Cluster, parts: &Value) -> Vec<Namespace> {
+    let ranges = parts["ranges"].as_array().unwrap();
+    let kinds = LEVELS.into_iter().flat_map(|level| ranges.iter().map(move |range| (level, range)));
+    let create = |(number, (level, range)): (usize, (Option<&str>, &Value))| {
         let labels = with(json!({"pool": "general"}), json!({"pod-security.kubernetes.io/enforce": level}));
         let api = cluster.create_namespace(&format!("{}-{number}", cluster.namespace), labels);
-        api.apply("LimitRange/limits", json!({"spec": {"limits": limits}}));
+        api.apply("LimitRange/limits", json!({"spec": {"limits": range["limits"]}}));
         api.apply("ServiceAccount/strict", parts["strictAccount"].clone());
         let set = api.apply("ReplicaSet/web", workload(0, json!({"app": "web"})));
         let owner = yaml("{apiVersion: apps/v1, kind: ReplicaSet, name: web, controller: true}");
-        (api, level, with(owner, json!({"uid": set["metadata"]["uid"]})))
+        let security = if level == Some("restricted") { parts["hardened"].clone() } else { json!({}) };
+        let base = [security, range["pod"].clone()].into_iter().fold(parts["base"].clone(), with);
+        Namespace { api, base, owner: with(owner, json!({"uid": set["metadata"]["uid"]})) }
     };
     kinds.enumerate().map(create).collect()
 }
@@ -91,8 +98,8 @@ fn a_pod_that_is_accepted_without_a_policy_is_accepted_with_it() {
         for (policy, spec) in &specs {
             assert_eq!(condition(&cluster.policy(policy, spec), "Ready")["status"], "True", "{spec}");
         }
-        for (api, level, owner) in namespaces.iter().flat_map(|it| [it; PODS_PER_NAMESPACE]) {
-            let pod = random_pod(&parts, *level, owner, &mut random);
+        for namespace @ Namespace { api, .. } in namespaces.iter().flat_map(|it| [it; PODS_PER_NAMESPACE]) {
+            let pod = random_pod(&parts, namespace, &mut random);
             let Ok(plain) = dry_run(api, pod.clone()) else { continue };
             let case = format!("in {}\npod: {pod}\npolicies: {specs:?}", api.namespace);
 
@@ -115,4 +122,5 @@ fn a_pod_that_is_accepted_without_a_policy_is_accepted_with_it() {
     }
     println!("{accepted} Pods were accepted, {} fields were set, and these were left out: {reasons:#?}", set.len());
     assert!(accepted > 400 && set.len() > 60 && reasons.len() > 15, "the cases reach too little");
+    assert_mentions(json!(reasons), &["LimitRange's max would", "LimitRange's maxLimitRequestRatio", "Pod Security"]);
 }
