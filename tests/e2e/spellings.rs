@@ -60,7 +60,7 @@ fn spellings() -> Vec<String> {
         format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: a}}\nspec: {{containers: [{{name: a, image: a}}], volumes: {volumes}}}")
     });
     let separators = ["---\n", "---# Source: x\n", "--- # x\n", "---", "--- \r\n", "...\n---\n", "----\n"];
-    let kinds = ["NAMESPACE", "configmap"].map(|kind| config_map("a", "{}").replace("ConfigMap", kind));
+    let kinds = ["NAMESPACE", "configmap", "ConfigMap."].map(|kind| config_map("a", "{}").replace("ConfigMap", kind));
     let values = values.map(|value| config_map("a", &format!("\n    x: {value}")));
     [&values[..], &labels.map(|labels| config_map("a", labels)), &modes, &separators.map(parted_by), &kinds].concat()
 }

@@ -42,6 +42,8 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, seri
     }
     if let Some((meant, _)) = built_in(kind).filter(|(meant, _)| is_built_in(group) && meant != kind) {
         return Err(Invalid::new("kind", format!("there is no kind {kind}; write {meant}")));
+    } else if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(Invalid::new("kind", format!("there is no kind {kind:.100?}; a kind has only letters and digits")));
     }
     let KindInfo { resource, is_namespaced, schema } = known.unwrap_or_else(|| KindInfo::guess(group, version, kind));
     let kind = Arc::new(Kind::new(resource, version, kind));

@@ -78,10 +78,7 @@ impl Drains {
     /// Returns the cluster with a DrainPolicy that has this spec.
     fn with_policy(spec: &str) -> Self {
         let mut cluster = Self(Cluster::stopped());
-        let rendered = chart::render(&cluster.plane, &json!({"drains": {"enabled": true}}));
-        let role = rendered.into_iter().find(|it| it["kind"] == "ClusterRole" && name(it) == "trimtab-drains").unwrap();
-        cluster.apply("ClusterRole/trimtab-drains", role);
-        cluster.bind_to_trimtab("trimtab-drains");
+        cluster.permit_drains();
         cluster.start();
         cluster.submit(POLICY, spec);
         until(|| cluster.get(POLICY), |policy| condition(policy, "Ready")["status"] == "True");

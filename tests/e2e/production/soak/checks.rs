@@ -10,7 +10,8 @@ use crate::{fixture::*, plane::AuditEvent};
 impl Soak {
     /// Runs the checks that need nothing to have settled.
     pub fn violations(&self) -> Vec<String> {
-        [self.refusals(), self.foreign_changes(), self.restarts(), self.lost_endpoints(), self.withdrawals()].concat()
+        let disruptions = [self.restarts(), self.lost_endpoints(), self.drains.outages.clone()].concat();
+        [self.refusals(), self.foreign_changes(), disruptions, self.withdrawals()].concat()
     }
 
     /// The users write nothing that the validator forbids, so without Trimtab no write would be refused.
@@ -71,9 +72,11 @@ impl Soak {
     pub fn differences_from_plan(&self) -> Vec<String> {
         let plan = yaml(&self.production.plan("--placement -o json", &[]));
         let each = |list: &str| plan[list].as_array().unwrap().iter();
-        // Only a write can show what a neighbour does with it.
+        // Only a write can show what a neighbour does with it, and only a new Pod can get its defaults.
         let is_held = |object: &Value, change: &Value| {
-            object["name"] == LEGACY || object["resource"] == "services" && change.to_string().contains(FORBIDDEN)
+            change["what"] == "default"
+                || object["name"] == LEGACY
+                || object["resource"] == "services" && change.to_string().contains(FORBIDDEN)
         };
         let objects =
             each("objects").filter(|it| it["changes"].as_array().unwrap().iter().any(|change| !is_held(it, change)));

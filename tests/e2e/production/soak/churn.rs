@@ -56,7 +56,7 @@ impl Churn {
     fn step(&mut self) {
         let (few, app) = (self.random.u8(..4), format!("app-{}", self.random.u8(..10)));
         let (number, tier) = (self.random.u8(..8), self.pick(&["gold", "tin"]));
-        match self.random.u8(..30) {
+        match self.random.u8(..33) {
             0..6 => {
                 let own = if self.random.bool() {
                     json!({"tier": tier, "size": few.to_string()})
@@ -106,8 +106,13 @@ impl Churn {
                 self.policy(&format!("MetadataPolicy/m-{few}"), &spec);
             }
             21 => {
-                let policy =
-                    self.pick(&["MetadataPolicy/m-0", "MetadataPolicy/m-1", "MetadataPolicy/role", "NodePolicy/n"]);
+                let policy = self.pick(&[
+                    "MetadataPolicy/m-0",
+                    "MetadataPolicy/m-1",
+                    "MetadataPolicy/role",
+                    "NodePolicy/n",
+                    "PodPolicy/p",
+                ]);
                 self.delete(policy);
             }
             22 => {
@@ -123,6 +128,21 @@ impl Churn {
             28 => {
                 let spec = format!("{{match: {{resources: [pods]}}, mode: Enforce, labels: {{role: r{few}}}}}");
                 self.policy("MetadataPolicy/role", &spec);
+            }
+            29 => {
+                let spec = self.pick(&[
+                    "containers: [{resources: {requests: {cpu: 10m}}, env: [{name: A, value: a}]}]",
+                    "pod: {topologySpreadConstraints: [{topologyKey: kubernetes.io/hostname}], priorityClassName: missing}",
+                    "containers: [{lifecycle: {preStop: {sleep: {seconds: 5}}}}]",
+                    "images: [{from: docker.io, to: mirror.example.com}]",
+                ]);
+                self.policy("PodPolicy/p", spec);
+            }
+            30 | 31 => {
+                let spec =
+                    json!({"containers": [{"name": "app", "image": "app", "resources": {"limits": {"cpu": "5m"}}}]});
+                let body = manifest("Pod/trial", with(pod(json!({})), json!({"spec": spec})));
+                self.write("POST", "Pod?dryRun=All", "json", &body);
             }
             _ => {
                 let spec = json!({

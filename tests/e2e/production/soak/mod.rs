@@ -2,6 +2,7 @@
 
 mod checks;
 mod churn;
+mod drains;
 mod neighbours;
 
 use std::{
@@ -15,6 +16,7 @@ use fastrand::Rng;
 
 use self::{
     churn::Churn,
+    drains::{DETACHED, Drains},
     neighbours::{FORBIDDEN, LASTING, Neighbours, STEADY},
 };
 use super::{Pods, Production};
@@ -35,21 +37,25 @@ enum Fault {
     HangNetwork,
     RestartApiServer,
     SilenceWatches,
+    /// A Node is drained, and meanwhile a replica is killed or terminated.
+    Drain,
 }
 
 impl Fault {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Kill,
         Self::Terminate,
         Self::PauseLeader,
         Self::HangNetwork,
         Self::RestartApiServer,
         Self::SilenceWatches,
+        Self::Drain,
     ];
 }
 
 struct Soak {
     churn: Churn,
+    drains: Drains,
     neighbours: Neighbours,
     /// The memory of the replica that is never restarted, sampled before and after each fault.
     resident_mib: Vec<f64>,
@@ -63,14 +69,19 @@ impl Soak {
         let mut cluster = Cluster::stopped();
         cluster.discard_afterwards();
         cluster.install_placement();
+        cluster.permit_drains();
         let earlier_requests = cluster.requests().len();
-        let values = json!({"placement": {"enabled": true}, "extraArgs": ["--certificate-lifetime=30s", "--report-interval=10s"]});
+        let values = json!({
+            "drains": {"enabled": true}, "placement": {"enabled": true},
+            "extraArgs": ["--certificate-lifetime=30s", "--report-interval=10s"],
+        });
         let mut production = Production::on(cluster, values);
         // Faults end only the Pod at index 1, so the Pod at index 0 lasts the whole run. The leader is ended first.
         let leader = production.pods.leader();
         production.pods.running.swap(leader, 1);
         let neighbours = Neighbours::install(&production);
         Self {
+            drains: Drains::install(&production),
             churn: Churn::start(&production, seed),
             neighbours,
             resident_mib: Vec::new(),
@@ -80,7 +91,7 @@ impl Soak {
     }
 
     fn run(&mut self, length: Duration, mut random: Rng) {
-        let (Self { churn, resident_mib, production, .. }, is_over) = (self, &AtomicBool::new(false));
+        let (Self { churn, drains, resident_mib, production, .. }, is_over) = (self, &AtomicBool::new(false));
         let (began, mut deck, mut faults) = (Instant::now(), Vec::new(), 0);
         thread::scope(|scope| {
             // The writer has a deadline of its own, because `is_over` is never set if a fault panics.
@@ -99,7 +110,7 @@ impl Soak {
                 sample(production);
                 let fault = deck.remove(0);
                 println!("{:4}s {fault:?}", began.elapsed().as_secs());
-                production.suffer(fault, &mut random);
+                production.suffer(fault, drains, &mut random);
                 sample(production);
             }
             is_over.store(true, Relaxed);
@@ -108,15 +119,12 @@ impl Soak {
 }
 
 impl Production {
-    fn suffer(&mut self, fault: Fault, random: &mut Rng) {
+    fn suffer(&mut self, fault: Fault, drains: &mut Drains, random: &mut Rng) {
         match fault {
-            Fault::Kill | Fault::Terminate => {
-                let mut pod = self.pods.running.remove(1);
-                match fault {
-                    Fault::Kill => pod.replica.process.kill(),
-                    _ => assert!(pod.replica.process.terminate().unwrap().success()),
-                }
-                self.pods.add(&self.cluster);
+            Fault::Kill | Fault::Terminate => self.replace_a_replica(fault),
+            Fault::Drain => {
+                let fault = if random.bool() { Fault::Kill } else { Fault::Terminate };
+                drains.drain(random, || self.replace_a_replica(fault));
             }
             Fault::PauseLeader => {
                 let leader = self.pods.leader();
@@ -129,6 +137,15 @@ impl Production {
             Fault::RestartApiServer => self.cluster.plane.restart_api_server().unwrap(),
             Fault::SilenceWatches => self.lead_with_silent_watches(random),
         }
+    }
+
+    fn replace_a_replica(&mut self, fault: Fault) {
+        let mut pod = self.pods.running.remove(1);
+        match fault {
+            Fault::Kill => pod.replica.process.kill(),
+            _ => assert!(pod.replica.process.terminate().unwrap().success()),
+        }
+        self.pods.add(&self.cluster);
     }
 
     /// Makes a replica take over that has never heard of a policy which is in force.
@@ -167,6 +184,7 @@ fn churn_and_faults_break_no_promise() {
     println!("seed {seed}: {} writes by users, {repairs} by Trimtab", soak.churn.writes);
     println!("resident MiB: {:.0?}", soak.resident_mib);
     until(|| soak.differences_from_plan(), Vec::is_empty);
+    until(|| soak.drains.detached(), Vec::is_empty);
     until(|| certificate(&soak), |now| *now != first);
     assert_eq!([soak.violations(), checks::growth(&soak.resident_mib)].concat(), [""; 0]);
 }
@@ -203,6 +221,13 @@ fn each_check_can_fail() {
         || soak.withdrawals().concat(),
         |found| found.contains("withdrew lasting") && found.contains("deleted steady"),
     );
+
+    // With no replica running, an eviction passes at once.
+    soak.drains.drain(&mut Rng::with_seed(0), || {});
+    assert_mentions(soak.violations().concat(), &["had no ready Pod"]);
+    let pod = soak.drains.await_calm().remove(0);
+    soak.drains.api.patch(&format!("Pod/{}", name(&pod)), annotated(json!({DETACHED: "{}"})));
+    assert_eq!(soak.drains.detached().len(), 1);
 
     // This webhook does what admission without a difference would do.
     let forbidden = json!([{"op": "add", "path": "/metadata/labels/audit", "value": format!("{FORBIDDEN}0")}]);
