@@ -41,5 +41,5 @@ fn a_defaulted_pod_starts_from_its_mirror_and_loses_no_request_in_a_rolling_upda
         "graceful-shutdown",
         with(example("graceful-shutdown")["spec"].take(), json!({"match": {"ownerKinds": null}})),
     );
-    assert_eq!(nodes.failures("the same with the preStop default", server.clone(), roll_out), 0);
+    assert_eq!(nodes.failures("the same with a preStop default of 15 s", server.clone(), roll_out), 0);
 }
