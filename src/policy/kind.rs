@@ -1,9 +1,14 @@
 //! How a feature declares its kind of policy.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    any::TypeId,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use kube::{CustomResourceExt, Resource};
+use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -131,7 +136,7 @@ fn compile<R: Rules>(object: &Object, namespaces: &SystemNamespaces) -> Policy {
     };
     let spec = spec.map_err(|error| Invalid::new("spec", error));
     let rules = spec.and_then(|spec| R::compile(&spec, &mut meta, namespaces));
-    match rules.and_then(|rules| check_schema(object, &R::Api::crd()).map(|()| rules)) {
+    match rules.and_then(|rules| check_schema::<R>(object).map(|()| rules)) {
         Ok(rules) => Policy { meta, rules: Some(Box::new(rules)) },
         Err(why) => Policy { meta: PolicyMeta { state: State::Invalid(why), sets_keys: false, ..meta }, rules: None },
     }
@@ -144,12 +149,18 @@ pub(super) fn is_approved(policy: &Object) -> bool {
 }
 
 /// A newer CRD lets through fields that this release does not know. Ignoring one could make a policy match more.
-fn check_schema(policy: &Object, crd: &CustomResourceDefinition) -> Result<(), Invalid> {
+fn check_schema<R: Rules>(policy: &Object) -> Result<(), Invalid> {
+    // Generating a CRD takes far longer than compiling a policy, so it is done once for each kind.
+    static SCHEMAS: Mutex<BTreeMap<TypeId, Arc<[JSONSchemaProps]>>> = Mutex::new(BTreeMap::new());
+    let schemas = SCHEMAS.lock().entry(TypeId::of::<R>()).or_insert_with(|| spec_schemas(R::Api::crd())).clone();
     let mut spec = policy.fields::<Value>().unwrap_or_default()["spec"].take();
     drop_nulls(&mut spec);
-    let schemas = crd.spec.versions.iter().filter_map(|version| version.schema.as_ref()?.open_api_v3_schema.as_ref());
-    let mut schemas = schemas.filter_map(|schema| schema.properties.as_ref()?.get("spec"));
-    schemas.try_for_each(|schema| schema::check(&spec, schema, "spec", UnknownFields::Refused))
+    schemas.iter().try_for_each(|schema| schema::check(&spec, schema, "spec", UnknownFields::Refused))
+}
+
+fn spec_schemas(crd: CustomResourceDefinition) -> Arc<[JSONSchemaProps]> {
+    let versions = crd.spec.versions.into_iter();
+    versions.filter_map(|version| version.schema?.open_api_v3_schema?.properties?.remove("spec")).collect()
 }
 
 #[cfg(test)]

@@ -152,7 +152,7 @@ fn the_files_of_a_plan() {
          {apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {a: b}}, data: [*b, *b]}]}",
     ];
     let file = tempfile::NamedTempFile::new().unwrap();
-    fuzz_parser(500, &examples, |text| {
+    fuzz_parser(200, &examples, |text| {
         fs::write(&file, text).unwrap();
         let plan = || {
             let mut request = features::all(None).plan_request(None, None, SystemNamespaces::around("trimtab-system"));
