@@ -83,6 +83,19 @@ fn predict(cluster: &Drains) -> Outcome {
     Outcome { blocked, outages: apps(&costs["outages"]), surges: apps(&costs["surges"]), lost }
 }
 
+/// A budget remembers an evicted Pod by name for two minutes, unless its controller sees the Pod go. Here a StatefulSet
+/// can replace its Pod sooner than that controller looks, so this ends the wait for the Pods that have been replaced.
+fn expire_disruptions(cluster: &Drains, evicted: &[Value]) {
+    let is_new = |pod: &Value| evicted.iter().all(|old| old["metadata"]["uid"] != pod["metadata"]["uid"]);
+    let replacements = Vec::from_iter(cluster.staying_pods().into_iter().filter(is_new));
+    for budget in cluster.list("PodDisruptionBudget") {
+        for pod in replacements.iter().map(name).filter(|pod| budget["status"]["disruptedPods"][pod].is_string()) {
+            let patch = json!({"status": {"disruptedPods": {pod: null}}});
+            cluster.patch(&format!("PodDisruptionBudget/{}/status", name(&budget)), patch);
+        }
+    }
+}
+
 #[test]
 fn the_report_says_what_a_drain_does() {
     let seeds = std::env::var("TRIMTAB_TEST_DRAIN_SEEDS").map_or(2, |it| it.parse().unwrap());
@@ -109,7 +122,11 @@ fn the_report_says_what_a_drain_does() {
 
         // What is blocked must still be there after everything else has gone, and kubectl has asked twice more.
         let apps_left = || BTreeSet::from_iter(left().iter().map(|pod| label(pod, "app").as_str().unwrap().to_owned()));
-        until(apps_left, |left| left.is_subset(&predicted.blocked));
+        let observe = || {
+            expire_disruptions(&cluster, &evicted);
+            apps_left()
+        };
+        until(observe, |left| left.is_subset(&predicted.blocked));
         let refusals = || drain.log().matches("error when evicting").count();
         let enough = refusals() + 2 * left().len();
         until(refusals, |now| *now >= enough || left().is_empty());

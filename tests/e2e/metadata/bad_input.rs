@@ -60,15 +60,16 @@ fn a_missing_permission_stalls_with_the_rule_to_add_until_it_is_added() {
         cluster.bind_to_trimtab(&role);
     };
     let stalled = || condition(&cluster.get(POLICY), "Stalled")["message"].as_str().unwrap().to_owned();
-    cluster.policy(POLICY, "{match: {resources: [serviceaccounts, configmaps]}, labels: {team: blue}}");
-    assert_mentions(stalled(), &["may not list and watch serviceaccounts"]);
+    cluster.create("PodTemplate/old", json!({"template": pod(json!({}))}));
+    cluster.policy(POLICY, "{match: {resources: [podtemplates, configmaps]}, labels: {team: blue}}");
+    assert_mentions(stalled(), &["may not list and watch podtemplates"]);
     assert_eq!(label(&cluster.create(NOTES, json!({})), "team"), "blue");
 
-    grant(json!({"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["list", "watch"]}));
-    let message = until(stalled, |message| message.contains("may not patch serviceaccounts"));
+    grant(json!({"apiGroups": [""], "resources": ["podtemplates"], "verbs": ["list", "watch"]}));
+    let message = until(stalled, |message| message.contains("may not patch podtemplates"));
 
     grant(yaml(message.split_once("ClusterRole: ").unwrap().1));
-    cluster.await_label("ServiceAccount/default", "team", "blue");
+    cluster.await_label("PodTemplate/old", "team", "blue");
     eventually(|| condition(&cluster.get(POLICY), "Ready")["status"].take(), "True");
 }
 

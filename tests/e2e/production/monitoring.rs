@@ -24,10 +24,10 @@ fn the_dashboard_and_alerts_name_metrics_that_exist_and_each_change_is_logged() 
         let names = Vec::from_iter(words.filter(|word| word.starts_with("trimtab_")));
         assert!(names.len() > 5);
         for name in names {
-            assert!(
-                exposed.lines().any(|line| line.split(['{', ' ']).next() == Some(name)),
-                "no metric is named {name}"
-            );
+            // A gauge that has no series yet is only declared.
+            let is_declared = exposed.contains(&format!("# TYPE {name} gauge\n"));
+            let has_series = exposed.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
+            assert!(is_declared || has_series, "no metric is named {name}");
         }
     }
 
