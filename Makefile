@@ -1,5 +1,5 @@
 # The commands for developing Trimtab. .ci/run shows which of them must pass before a change lands.
-.PHONY: demo test test-nodes test-oldest test-e2e bench soak fuzz lint manifests check-alerts check-crates check-image check-package check-targets
+.PHONY: demo test test-nodes test-oldest test-e2e bench soak fuzz lint manifests check-alerts check-crates check-image check-package check-release check-targets
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
@@ -75,6 +75,9 @@ check-image:
 
 check-package:
 	tests/package.sh
+
+# Runs the slow checks that CI leaves out.
+check-release: check-package check-image test-nodes
 
 # Type-checks the binary for macOS and for arm64 Linux.
 check-targets:
