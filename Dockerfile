@@ -23,7 +23,8 @@ RUN set -eu; \
         --target "${target}" --config "target.${target}.linker='${linker}'"; \
     rm -rf target
 
-FROM ${RUNTIME_IMAGE}
+# Without the flag, some versions of buildah keep the platform of the stage before.
+FROM --platform=${TARGETPLATFORM} ${RUNTIME_IMAGE}
 COPY --from=build /out/bin/trimtab /usr/local/bin/trimtab
 # The user is numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532

@@ -44,7 +44,8 @@ stand_in builder --env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CAR
 # Its user is root, so the check of the uid depends on the Dockerfile's USER.
 mkdir "$work/runtime"
 sysroot=$(rustc --print sysroot)
-arch=${ARCH:-$(buildah info --format '{{.host.arch}}')}
+host=$(buildah info --format '{{.host.arch}}')
+arch=${ARCH:-$host}
 if [ -n "${ARCH:-}" ]; then
     [ "$ARCH" = arm64 ] || die "ARCH can only be arm64"
     mkdir "$work/runtime/lib"
@@ -64,7 +65,9 @@ stand_in runtime --user 0 --arch "$arch"
 
 timeout 600 cargo fetch --locked
 registry=${CARGO_HOME:-$HOME/.cargo}/registry
+# Some versions of buildah leave BUILDPLATFORM empty in a FROM line, so it is given.
 buildah build --pull-never --platform "linux/$arch" --tag localhost/trimtab --build-arg "PROFILE=${PROFILE:-dev}" \
+    --build-arg "BUILDPLATFORM=linux/$host" \
     --build-arg BUILD_IMAGE=localhost/builder --build-arg RUNTIME_IMAGE=localhost/runtime \
     --volume /usr:/usr:ro --volume /etc/alternatives:/etc/alternatives:ro --volume "$sysroot:/rust:ro" \
     --volume "$registry/index:/cargo/registry/index:ro" --volume "$registry/cache:/cargo/registry/cache:ro" \
