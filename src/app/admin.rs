@@ -24,7 +24,10 @@ use crate::{
     controller::{IdleAt, Inputs, SyncStatus},
     k8s::Objects,
     metrics::Gauges,
-    policy::{Category, Cause, PolicyId, api::PolicyStatus},
+    policy::{
+        Category, Cause, PolicyId,
+        api::{HoldStatus, PolicyStatus},
+    },
     webhook::serve_http,
 };
 
@@ -79,20 +82,27 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
         let count = states.iter().filter(|it| **it == state).count();
         metrics.policies.get_or_create(&[("state", state)]).set(count as i64);
     }
-    metrics.holds.set(vec![held_objects(&admin.app.inputs), refused_workloads(&admin.app.inputs)]);
+    let holds = stored_holds(&admin.app.inputs);
+    metrics.holds.set(vec![held_objects(&admin.app.inputs, &holds), refused_workloads(&holds)]);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.render())
 }
 
-/// Counts the held changes. They come from the statuses, so that every replica has them, except for deleted policies.
-fn held_objects(inputs: &Inputs) -> Gauges {
-    let (policy_set, _) = inputs.current();
-    let mut counts = Vec::new();
-    for kind in policy_set.policies.kinds() {
+/// Returns the holds in the policies' statuses.
+fn stored_holds(inputs: &Inputs) -> Vec<(PolicyId, HoldStatus)> {
+    let mut holds = Vec::new();
+    for kind in inputs.current().0.policies.kinds() {
         for policy in inputs.caches.all(&kind.resource) {
             let id = PolicyId::new(&kind.name, &policy.id.name);
-            counts.extend(PolicyStatus::of(&policy).holds.iter().map(|it| (id.clone(), it.cause, it.objects as usize)));
+            holds.extend(PolicyStatus::of(&policy).holds.into_iter().map(|hold| (id.clone(), hold)));
         }
     }
+    holds
+}
+
+/// Counts the held changes. They come from the statuses, so that every replica has them, except for deleted policies.
+fn held_objects(inputs: &Inputs, holds: &[(PolicyId, HoldStatus)]) -> Gauges {
+    let (policy_set, _) = inputs.current();
+    let mut counts = Vec::from_iter(holds.iter().map(|(id, hold)| (id.clone(), hold.cause, hold.objects as usize)));
     for id in policy_set.ledger.0.keys().filter(|id| policy_set.policies.get(id).is_none()) {
         let count =
             |cause| inputs.progress.iter().map(|it| it.borrow().findings.count(id, Category::Held(cause))).sum();
@@ -106,14 +116,12 @@ fn held_objects(inputs: &Inputs) -> Gauges {
 }
 
 /// Names the few workloads that each status gives as examples, which keeps the number of series small.
-fn refused_workloads(inputs: &Inputs) -> Gauges {
+fn refused_workloads(holds: &[(PolicyId, HoldStatus)]) -> Gauges {
     let mut gauges =
         Gauges::new("refused_workloads", "1 for a workload whose Pods are refused while a policy matches them");
-    for policy in inputs.current().0.policies.resources().flat_map(|resource| inputs.caches.all(resource)) {
-        let id = PolicyId::new(&policy.kind.api.kind, &policy.id.name);
-        let holds = PolicyStatus::of(&policy).holds.into_iter().filter(|hold| hold.cause == Cause::PodsRefused);
-        for example in holds.flat_map(|hold| hold.examples) {
-            gauges = gauges.with([("policy", id.to_string()), ("workload", example.object)], 1);
+    for (id, hold) in holds.iter().filter(|(_, hold)| hold.cause == Cause::PodsRefused) {
+        for example in &hold.examples {
+            gauges = gauges.with([("policy", id.to_string()), ("workload", example.object.clone())], 1);
         }
     }
     gauges

@@ -7,7 +7,7 @@ use kube::{Api, Client};
 
 use crate::{
     features::placement::HubMode,
-    k8s::{parse_duration, timed, validation::is_dns_subdomain},
+    k8s::{parse_duration, timed, validation::is_dns_label},
     policy::{ClusterValues, SystemNamespaces},
 };
 
@@ -91,6 +91,5 @@ pub fn duration(least: u64, most: u64) -> impl Fn(&str) -> Result<Duration, Stri
 
 /// Parses the name of a Namespace or a Service, which must be a DNS label.
 pub fn dns_label(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.len() <= 63 && !text.contains('.') && is_dns_subdomain(text);
-    is_valid.then(|| text.into()).ok_or("use 1 to 63 lowercase letters and digits, with \"-\" between them")
+    is_dns_label(text).then(|| text.into()).ok_or("use 1 to 63 lowercase letters and digits, with \"-\" between them")
 }

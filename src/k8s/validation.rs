@@ -27,6 +27,10 @@ pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= LONGEST_PREFIX && name.split('.').all(is_part)
 }
 
+pub fn is_dns_label(name: &str) -> bool {
+    name.len() <= LONGEST_NAME && !name.contains('.') && is_dns_subdomain(name)
+}
+
 pub fn check_key(key: &str) -> Result<(), String> {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
     if !prefix.is_none_or(is_dns_subdomain) {

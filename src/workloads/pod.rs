@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::k8s::{Conditions, Object};
+use crate::k8s::{Conditions, Object, items};
 
 /// The fields that [`PodState::of`] reads.
 pub const POD_PATHS: &[&str] = &["spec.nodeName", "status.phase", "status.conditions.type=Ready"];
@@ -55,11 +55,11 @@ pub const POD_TEMPLATE_PATHS: &[&str] = &["spec.template", "spec.volumeClaimTemp
 pub fn pod_spec(workload: &Object) -> Option<Value> {
     let (mut spec, IgnoredAny): (Value, _) = workload.spec_and_status();
     let mut pod = spec.pointer_mut("/template/spec").filter(|it| it.is_object())?.take();
-    let claims = spec["volumeClaimTemplates"].as_array().into_iter().flatten().map(|claim| &claim["metadata"]["name"]);
+    let claims = items(&spec["volumeClaimTemplates"]).map(|claim| &claim["metadata"]["name"]);
     let mut volumes =
         Vec::from_iter(claims.map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}})));
     if !volumes.is_empty() {
-        volumes.extend(pod["volumes"].as_array().into_iter().flatten().cloned());
+        volumes.extend(items(&pod["volumes"]).cloned());
         pod["volumes"] = volumes.into();
     }
     Some(pod)

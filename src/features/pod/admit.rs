@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use super::{
     api::PodPolicy,
-    decide::{Decision, NewPod, decide, evaluate},
+    decide::{Decision, NewPod, decide, matching},
     record::Record,
     rules::{LIMIT_RANGES, PodRules},
 };
 use crate::{
     k8s::{Field, Key, Objects, Paths, ResourceName, validation::ANNOTATION_BYTES},
-    policy::{Category, Finding, MatchResult, PolicyId, Target},
+    policy::{Category, Finding, PolicyId, Target},
     policy_set::PolicySet,
     terminal::printable,
     webhook::{Mutator, Review, Rule},
@@ -65,9 +65,7 @@ async fn decide_for(review: &mut Review<'_>) -> Option<Decision> {
     let (now, edits) = (Timestamp::now(), &review.response.edits);
     let target = review.lookup.resolve(|find| Target::gather(object, now, find)).await;
     let target = Target { user, ..target.in_cluster(&policies.cluster) };
-    let in_force = policies.of::<PodRules>().filter(|(policy, _)| policy.is_active());
-    let matching =
-        Vec::from_iter(in_force.filter(|(policy, _)| evaluate(policy, &target, edits) == MatchResult::Matches));
+    let matching = matching(policies, &target, edits);
     if matching.is_empty() {
         return None;
     }

@@ -33,14 +33,8 @@ pub fn of_pod(pod: &Object, policies: &Policies, objects: &dyn Objects, now: Tim
         }
         match outcome.filter(|outcome| outcome.defaults == rules.digest) {
             Some(outcome) => {
-                outcome
-                    .left_out
-                    .iter()
-                    .for_each(|(field, why)| add(Category::Unresolved, format!("{field} is left out: {why}")));
-                outcome
-                    .filled_by
-                    .iter()
-                    .for_each(|(field, by)| add(Category::Overridden, format!("{field} comes from {by}")));
+                outcome.describe_left_out().for_each(|message| add(Category::Unresolved, message));
+                outcome.describe_filled().for_each(|message| add(Category::Overridden, message));
             }
             // Nobody restarts a Job's Pod, and its metadata does not say whether it still runs.
             None if pod.controller().is_some_and(|owner| owner.is("batch", "Job")) => {}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     api::PodPolicy,
-    decide::{Applied, Decision, NewPod, decide, evaluate},
+    decide::{Applied, Decision, NewPod, decide, evaluate, matching},
     findings,
     rules::{LIMIT_RANGES, PodRules, has_policies},
 };
@@ -63,15 +63,11 @@ impl Planner for PodPlanner {
         if let Some(Decision { changes, record, .. }) = self.decisions.get(&object.id) {
             entry.changes.extend(changes.iter().map(change));
             for (policy, outcome) in record.policies.iter().map(|(name, it)| (PolicyId::of::<PodPolicy>(name), it)) {
-                let left_out =
-                    outcome.left_out.iter().map(|(field, why)| (Topic::Problem, format!("{field} is left out: {why}")));
-                let filled =
-                    outcome.filled_by.iter().map(|(field, by)| (Topic::Overridden, format!("{field} comes from {by}")));
-                let is_idle = outcome.set.is_empty() && outcome.left_out.is_empty();
-                let idle = is_idle.then(|| (Topic::InPlace, "it needs none of the defaults".into()));
-                entry.notes.extend(
-                    left_out.chain(filled).chain(idle).map(|(topic, message)| Note::new(topic, &policy, message)),
-                );
+                entry.notes.extend(outcome.describe_left_out().map(|it| Note::new(Topic::Problem, &policy, it)));
+                entry.notes.extend(outcome.describe_filled().map(|it| Note::new(Topic::Overridden, &policy, it)));
+                if outcome.set.is_empty() && outcome.left_out.is_empty() {
+                    entry.notes.push(Note::new(Topic::InPlace, &policy, "it needs none of the defaults"));
+                }
             }
         }
         if object.id.resource == ResourceName::PODS {
@@ -100,9 +96,9 @@ impl PodPlanner {
         let mut is_pending = false;
         for finding in findings::of_pod(pod, policies, &simulation.objects, simulation.now) {
             let is_active = policies.meta(&finding.policy).is_some_and(|policy| policy.is_active());
-            is_pending |= is_active && finding.category == Category::Pending;
             let pending = (is_active && finding.category == Category::Pending)
                 .then(|| Note::new(Topic::Declined, &finding.policy, PENDING));
+            is_pending |= pending.is_some();
             let Some(note) = pending.or_else(|| Note::of_finding(policies, &finding)) else { continue };
             let notes = self.notes.entry(workload.id.clone()).or_default();
             match notes.iter_mut().find(|(known, _)| *known == note) {
@@ -130,9 +126,7 @@ fn target<'a>(pod: &'a Object, simulation: &Simulation) -> Target<'a> {
 /// Decides for a new Pod that has the metadata of `pod`, and this spec.
 fn decide_new(pod: &Object, spec: &Value, simulation: &Simulation) -> Decision {
     let (target, edits, objects) = (target(pod, simulation), &Edits::new(), &simulation.objects);
-    let in_force = simulation.input.policy_set.policies.of::<PodRules>().filter(|(policy, _)| policy.is_active());
-    let matching =
-        Vec::from_iter(in_force.filter(|(policy, _)| evaluate(policy, &target, edits) == MatchResult::Matches));
+    let matching = matching(&simulation.input.policy_set.policies, &target, edits);
     let limit_ranges = objects.in_namespace(&LIMIT_RANGES.into(), &pod.id.namespace);
     // A class or a ServiceAccount that the files lack is taken to exist, and to ask for nothing.
     let assumed = |id: &ObjectId| {

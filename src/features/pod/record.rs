@@ -28,6 +28,16 @@ pub struct Outcome {
     pub filled_by: BTreeMap<String, String>,
 }
 
+impl Outcome {
+    pub fn describe_left_out(&self) -> impl Iterator<Item = String> {
+        self.left_out.iter().map(|(field, why)| format!("{field} is left out: {why}"))
+    }
+
+    pub fn describe_filled(&self) -> impl Iterator<Item = String> {
+        self.filled_by.iter().map(|(field, by)| format!("{field} comes from {by}"))
+    }
+}
+
 impl Record {
     pub const ANNOTATION: &str = "trimtab.dev/pod-defaults";
 

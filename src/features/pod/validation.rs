@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::k8s::{
     Quantity, Selector, items, text,
-    validation::{check_key, is_dns_subdomain, is_label_value},
+    validation::{check_key, is_dns_label, is_dns_subdomain, is_label_value},
 };
 
 type Checked = Result<(), String>;
@@ -174,12 +174,7 @@ fn node_requirement(requirement: &Value) -> Checked {
 }
 
 fn volume(value: &Value) -> Checked {
-    let own = text(&value["name"]);
-    expect(
-        is_dns_subdomain(own) && own.len() <= 63 && !own.contains('.'),
-        &value["name"],
-        "a valid name for a volume",
-    )?;
+    expect(is_dns_label(text(&value["name"])), &value["name"], "a valid name for a volume")?;
     ensure(value.as_object().is_some_and(|it| it.len() == 2), "give one of emptyDir, configMap, secret and hostPath")?;
     present(&value["emptyDir"]["sizeLimit"], quantity)?;
     present(&value["hostPath"]["path"], absolute_path)?;

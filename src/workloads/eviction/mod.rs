@@ -16,7 +16,7 @@ pub use self::{
     drain::{Drain, Surges},
 };
 use super::{budget::Budget, pod::PodState};
-use crate::k8s::{IndexKey, LabelIndex, MIRROR, Object, Owner, StringMap};
+use crate::k8s::{IndexKey, LabelIndex, MIRROR, Object, Owner, StringMap, items};
 
 /// The fields of a Pod that [`Evictions::add_pod`] reads.
 pub const EVICTION_POD_PATHS: &[&str] = &["spec.nodeName", "spec.volumes", "status.phase", "status.conditions"];
@@ -88,7 +88,7 @@ impl Evictions {
         // The eviction API ignores the budgets of a pending Pod.
         budgets.retain(|_| !state.is_pending);
         let (spec, IgnoredAny): (Value, _) = pod.spec_and_status();
-        let has_empty_dir = spec["volumes"].as_array().into_iter().flatten().any(|it| it["emptyDir"].is_object());
+        let has_empty_dir = items(&spec["volumes"]).any(|it| it["emptyDir"].is_object());
         let name = (has_empty_dir || controller.is_none()).then(|| format!("{}/{}", pod.id.namespace, pod.id.name));
         self.by_node.entry(node.into()).or_default().push(Pod {
             controller,

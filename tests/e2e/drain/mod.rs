@@ -150,8 +150,7 @@ impl Cluster {
 
     /// Returns the code and the message with which the eviction is refused.
     fn try_evict(&self, pod: &str) -> Result<(), (u16, String)> {
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.strip_prefix("Pod/")}});
+        let eviction = eviction_of(pod.trim_start_matches("Pod/"));
         self.call("POST", &format!("{pod}/eviction"), "json", &eviction).map(drop).map_err(|it| (it.code, it.message))
     }
 

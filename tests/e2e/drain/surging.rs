@@ -86,7 +86,7 @@ fn only_a_real_eviction_of_a_ready_pod_from_a_draining_node_waits() {
     cluster.kubectl("cordon node-1", &NULL);
     let before = cluster.get(&second);
     cluster.drain("node-1 --dry-run=server");
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&before)}});
+    let eviction = eviction_of(name(&before));
     cluster.call("POST", &format!("{second}/eviction?dryRun=All"), "json", &eviction).unwrap();
     assert_eq!(cluster.get(&second), before);
 

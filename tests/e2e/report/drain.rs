@@ -31,7 +31,7 @@ impl Cluster {
         let mut tried = BTreeSet::new();
         let firsts = pods.iter().map(|pod| (pod["spec"]["nodeName"].as_str().unwrap(), name(pod)));
         let refusing = firsts.filter(|(node, _)| tried.insert(*node)).filter(|(_, pod)| {
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+            let eviction = eviction_of(pod);
             let refusal = self.call("POST", &format!("Pod/{pod}/eviction"), "json", &eviction).err();
             refusal.inspect(|status| assert_mentions(status.message.to_lowercase(), &["budget"])).is_some()
         });

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::k8s::Object;
+use crate::k8s::{Object, items};
 
 const KARPENTERS_TAINT: &str = "karpenter.sh/disrupted";
 const AUTOSCALERS_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
@@ -21,7 +21,7 @@ impl NodeState {
     /// A Node that is not known counts as in service.
     pub fn of(node: Option<&Object>) -> Self {
         let (spec, IgnoredAny): (Value, _) = node.map(Object::spec_and_status).unwrap_or_default();
-        let has_taint = |key: &str| spec["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key);
+        let has_taint = |key: &str| items(&spec["taints"]).any(|taint| taint["key"] == key);
         if has_taint(AUTOSCALERS_TAINT) {
             Self::ScalingDown
         } else if has_taint(KARPENTERS_TAINT) || spec["unschedulable"] == true {

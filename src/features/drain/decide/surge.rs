@@ -16,7 +16,7 @@ use super::{
     context::{Context, Pod, after},
 };
 use crate::{
-    k8s::{Object, ResourceName, Rounding, Selector, scaled},
+    k8s::{Object, ResourceName, Rounding, Selector, items, scaled, text},
     policy::{MatchResult, PolicyMeta},
     workloads::{Budget, PodState, Workload},
 };
@@ -134,9 +134,9 @@ impl<'a> Surge<'a> {
         check_budgets(deployment, rules.when, context)?;
         let (spec, IgnoredAny): (Spec, _) = deployment.object.spec_and_status();
         let max_surge = max_surge(&spec.strategy, deployment.replicas)?;
-        let list = |field: &str| spec.template["spec"][field].as_array().into_iter().flatten();
+        let list = |field: &str| items(&spec.template["spec"][field]);
         if let Some(volume) = list("volumes").find(|volume| !is_shareable(volume, deployment, context)) {
-            return Err(NoSurge::Volume(volume["name"].as_str().unwrap_or_default().into()));
+            return Err(NoSurge::Volume(text(&volume["name"]).into()));
         } else if !list("topologySpreadConstraints").all(|spread| stays_balanced(spread, deployment, context)) {
             return Err(NoSurge::HardSpread);
         } else if spec.template["spec"]["nodeName"].as_str().is_some_and(|name| !name.is_empty()) {

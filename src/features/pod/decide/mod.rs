@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     k8s::{Edits, Field, Key, Object, text},
-    policy::{MatchResult, PolicyId, PolicyMeta, Target, Variables},
+    policy::{MatchResult, Policies, PolicyId, PolicyMeta, Target, Variables},
 };
 
 /// A reason in the Pod's annotation is cut to this many characters.
@@ -73,6 +73,12 @@ pub fn evaluate(policy: &PolicyMeta, pod: &Target, edits: &Edits) -> MatchResult
     let label =
         |name: &str| edits.get(&Key::label(name)).map_or_else(|| pod.object.labels().get(name), Option::as_deref);
     policy.scope.evaluate_with(pod, &label, &Variables::new(pod, &|field| keys(pod.object, edits, field)))
+}
+
+/// Returns the policies in force that match a new Pod, with the highest rank first.
+pub fn matching<'a>(policies: &'a Policies, pod: &Target, edits: &Edits) -> Vec<(&'a PolicyMeta, &'a PodRules)> {
+    let in_force = policies.of::<PodRules>().filter(|(policy, _)| policy.is_active());
+    in_force.filter(|(policy, _)| evaluate(policy, pod, edits) == MatchResult::Matches).collect()
 }
 
 /// Lists the Pod's labels or annotations as they are about to be.

@@ -32,7 +32,7 @@ impl Drains {
         let evict_all = || {
             let pods = self.api.list(&format!("Pod?fieldSelector=spec.nodeName={node}"));
             for pod in pods.iter().map(name) {
-                let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+                let eviction = eviction_of(pod);
                 _ = self.api.call("POST", &format!("Pod/{pod}/eviction"), "json", &eviction);
             }
             pods.len()
