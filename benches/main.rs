@@ -10,32 +10,47 @@ mod plane;
 
 mod admission;
 mod cluster;
-mod fixed_patch;
+mod drain;
 mod measure;
 mod objects;
 mod placement;
+mod plan;
 mod replicas;
 
-use self::objects::Size;
+use self::{admission::fixed_patch, cluster::Bench, objects::Size};
 
-const BENCHMARKS: [(&str, fn()); 8] = [
-    ("throughput", admission::throughput),
-    ("latency", admission::latency),
-    ("cluster", || cluster::run(Size { deployments: 5000, namespaces: 100, nodes: 1000 })),
-    ("cluster-tenth", || cluster::run(Size { deployments: 500, namespaces: 10, nodes: 100 })),
-    ("cluster-one-namespace", || cluster::run(Size { deployments: 5000, namespaces: 1, nodes: 1000 })),
+const LARGE: Size = Size { deployments: 5000, namespaces: 100, nodes: 1000 };
+/// Kubernetes supports up to 150,000 Pods and 5,000 Nodes.
+const LIMITS: Size = Size { deployments: 15_000, namespaces: 300, nodes: 5000 };
+
+const BENCHMARKS: [(&str, fn()); 16] = [
+    ("throughput", admission::throughput::run),
+    ("latency", admission::latency::run),
+    ("budgets", || Bench::of(LARGE).cold_start()),
+    ("budgets-tenth", || Bench::of(LARGE.tenth()).cold_start()),
+    ("budgets-one-namespace", || Bench::of(Size { namespaces: 1, ..LARGE }).cold_start()),
+    ("sweep", || Bench::of(LARGE).repairs()),
+    ("sweep-tenth", || Bench::of(LARGE.tenth()).repairs()),
+    ("pods", || Bench::of(LARGE).among_pods()),
+    ("pods-tenth", || Bench::of(LARGE.tenth()).among_pods()),
+    ("limits", || Bench::of(LIMITS).among_pods()),
+    ("limits-tenth", || Bench::of(LIMITS.tenth()).among_pods()),
+    ("plan", plan::run),
     ("placement", || placement::run(1000)),
     ("placement-tenth", || placement::run(100)),
+    ("drain", drain::run),
     ("replicas", replicas::run),
 ];
 
 fn main() {
     // Cargo adds --bench.
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|argument| argument != "--bench"));
-    if let [role, port, dir] = &arguments[..]
-        && role == fixed_patch::ROLE
-    {
-        return fixed_patch::serve(port.parse().unwrap(), dir.as_ref());
+    match &arguments[..] {
+        [role, port, dir] if role == fixed_patch::ROLE => {
+            return fixed_patch::serve(port.parse().unwrap(), dir.as_ref());
+        }
+        [role, workloads] if role == plan::ROLE => return plan::print_usage(workloads.as_ref()),
+        _ => {}
     }
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(arguments.iter().all(|argument| names.contains(&&**argument)), "the benchmarks are {names:?}");

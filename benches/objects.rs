@@ -1,8 +1,11 @@
 //! Generates a large cluster.
 //! The controllers are stopped, so this module also writes the objects and statuses that they would have written.
 
+use std::{fs, path::Path};
+
 use axum::http::Request;
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 
 use crate::{fixture::*, plane::User};
 
@@ -48,6 +51,17 @@ impl Loader {
         self.0.request_text(request.body(body.to_string().into()).unwrap()).await.unwrap()
     }
 
+    /// Lists a collection in pages of 500, as kubectl does, and reads nothing of a page but its continue token.
+    pub async fn list(&self, collection: &str) {
+        let mut token = String::new();
+        loop {
+            let page = self.send("GET", &format!("{collection}?limit=500&continue={token}"), &NULL).await;
+            let head = &page[..page.find(r#""items":"#).unwrap()];
+            let Some((_, rest)) = head.split_once(r#""continue":""#) else { return };
+            token = rest.split('"').next().unwrap().into();
+        }
+    }
+
     async fn create(&self, collection: &str, object: &str, body: Value, status: Option<Value>) -> Value {
         let mut created: Value =
             serde_json::from_str(&self.send("POST", collection, &manifest(object, body)).await).unwrap();
@@ -65,6 +79,27 @@ fn owned_by(owner: &Value) -> Value {
     json!({"metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": name(owner), "uid": uid, "controller": true}]}})
 }
 
+pub fn replica_set_of(deployment: &Value, hash: &str) -> Value {
+    let hash = labelled(json!({"pod-template-hash": hash}));
+    let set = with(realistic_deployment(name(deployment)), json!({"spec": {"template": hash}}));
+    with(with(set, hash), owned_by(deployment))
+}
+
+pub fn pod_of(set: &Value) -> Value {
+    with(set["spec"]["template"].clone(), owned_by(set))
+}
+
+/// Returns the objects of one kind in a directory of `examples`.
+pub fn examples(directory: &str, kind: &str) -> Vec<Value> {
+    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(directory)).unwrap();
+    files.map(|file| yaml(&fs::read_to_string(file.unwrap().path()).unwrap())).filter(|it| it["kind"] == kind).collect()
+}
+
+/// Returns a MetadataPolicy that labels the objects of this resource with the name of their Namespace.
+pub fn team_label(resource: &str) -> Value {
+    json!({"spec": {"match": {"resources": [resource]}, "labels": {"team": "{{ namespace.metadata.name }}"}}})
+}
+
 pub fn node(name: &str) -> Value {
     let labels = json!({
         "kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
@@ -76,6 +111,10 @@ pub fn node(name: &str) -> Value {
 }
 
 impl Size {
+    pub fn tenth(self) -> Self {
+        Self { deployments: self.deployments / 10, namespaces: self.namespaces / 10, nodes: self.nodes / 10 }
+    }
+
     pub fn namespace_of(self, number: usize) -> String {
         format!("team-{}", number % self.namespaces)
     }
@@ -107,13 +146,13 @@ impl Size {
             let (app, namespace) = (format!("app-{number}"), self.namespace_of(number));
             let apps = format!("/apis/apps/v1/namespaces/{namespace}");
             let deployment = serde_json::from_str(&loader.send("GET", &format!("{apps}/deployments/{app}"), &NULL).await).unwrap();
-            let hash = labelled(json!({"pod-template-hash": format!("{number:010x}")}));
-            let body = with(with(realistic_deployment(&app), hash.clone()), owned_by(&deployment));
+            let body = replica_set_of(&deployment, &format!("{number:010x}"));
             let set = loader.create(&format!("{apps}/replicasets"), &format!("ReplicaSet/{app}-set"), body, None).await;
             for replica in 0..REPLICAS {
-                let placed = json!({"spec": {"nodeName": format!("worker-{}", (number * REPLICAS + replica) % self.nodes)}});
-                let pod = [hash.clone(), owned_by(&set), placed].into_iter().fold(set["spec"]["template"].clone(), with);
-                let status = json!({"phase": "Running", "qosClass": "Burstable", "conditions": [{"type": "Ready", "status": "True"}]});
+                let serial = number * REPLICAS + replica;
+                let pod = with(pod_of(&set), json!({"spec": {"nodeName": format!("worker-{}", serial % self.nodes)}}));
+                let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": Timestamp::from_second(serial as i64).unwrap()});
+                let status = json!({"phase": "Running", "qosClass": "Burstable", "conditions": [ready]});
                 let pods = format!("/api/v1/namespaces/{namespace}/pods");
                 loader.create(&pods, &format!("Pod/{app}-{number:010x}-{replica:05}"), pod, Some(status)).await;
             }

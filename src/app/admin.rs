@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use axum::{
@@ -16,13 +17,13 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::state::AppState;
 use crate::{
     controller::{IdleAt, Inputs, SyncStatus},
-    k8s::Objects,
+    k8s::{Installation, Objects},
     metrics::Gauges,
     policy::{
         Category, Cause, PolicyId,
@@ -33,31 +34,43 @@ use crate::{
 
 /// This is enough for a kubelet and a few Prometheus servers.
 const MOST_CONNECTIONS: usize = 64;
+const ASK_FOR_REPLICAS_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Admin {
     pub app: Arc<AppState>,
     pub shutdown: CancellationToken,
     /// Once true, this stays true: the list for a new policy must not take every replica out of the Service at once.
-    pub has_synced_once: AtomicBool,
+    pub is_warm_enough: AtomicBool,
 }
 
 impl Admin {
-    pub async fn serve(self, socket: TcpListener) -> anyhow::Result<Infallible> {
+    pub async fn serve(self: Arc<Self>, socket: TcpListener) -> anyhow::Result<Infallible> {
         let router = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
-            .with_state(Arc::new(self));
+            .with_state(self);
         serve_http(socket, MOST_CONNECTIONS, router, |_: &str| true, |plain| ready(Ok(plain)), pending()).await;
         anyhow::bail!("the admin server stopped")
+    }
+
+    /// Makes the replica ready before its caches are full if no other is ready, because writes then get no review at
+    /// all. Beside a ready one it waits, or a rollout would replace a replica that can surge with one that cannot yet.
+    pub async fn stand_in_while_cold(self: Arc<Self>, installation: Installation) {
+        while !self.app.inputs.has_synced() {
+            if let Ok(Some(0)) = installation.ready_replicas().await {
+                return self.is_warm_enough.store(true, Relaxed);
+            }
+            sleep(ASK_FOR_REPLICAS_EVERY).await;
+        }
     }
 }
 
 pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
-    admin.has_synced_once.fetch_or(admin.app.inputs.has_synced(), Relaxed);
+    admin.is_warm_enough.fetch_or(admin.app.inputs.has_synced(), Relaxed);
     if admin.shutdown.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-    } else if !admin.has_synced_once.load(Relaxed) {
+    } else if !admin.is_warm_enough.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "filling the caches\n")
     } else if admin.app.serving_certs.borrow().is_none() {
         (StatusCode::SERVICE_UNAVAILABLE, "waiting for the leader to issue a certificate\n")
@@ -69,6 +82,7 @@ pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &
 async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
     let Inputs { caches, metrics, .. } = &admin.app.inputs;
     caches.measure(metrics);
+    metrics.caches_synced.set(admin.app.inputs.has_synced().into());
     // Idleness is judged after the caches are measured, so it covers every event that their figures include.
     metrics.idle.set(is_idle(&admin.app).into());
     let (policy_set, _) = admin.app.inputs.current();

@@ -98,8 +98,8 @@ async fn start(
         stored_ledger: watch::Sender::default(),
     });
 
-    let admin = Admin { app: app.clone(), shutdown: shutdown.clone(), has_synced_once: false.into() };
-    tasks.spawn(admin.serve(bind(admin_listen, "--admin-listen").await?));
+    let admin = Arc::new(Admin { app: app.clone(), shutdown: shutdown.clone(), is_warm_enough: false.into() });
+    tasks.spawn(admin.clone().serve(bind(admin_listen, "--admin-listen").await?));
 
     let events = caches.subscribe();
     caches.require(&policies.needs());
@@ -166,6 +166,7 @@ async fn start(
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;
     let socket = bind(webhook_listen, "--webhook-listen").await?;
     let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), settings.shutdown_delay));
+    tokio::spawn(admin.stand_in_while_cold(installation.clone()));
     info!(webhook = %webhook_listen, admin = %admin_listen, namespace, "started");
 
     let setup =

@@ -136,7 +136,7 @@ fn spawn(tracker: PolicyTracker, ledger: Ledger) -> mpsc::Sender<Handover> {
 }
 
 fn admin(app: &Arc<AppState>) -> Arc<Admin> {
-    Arc::new(Admin { app: app.clone(), shutdown: CancellationToken::new(), has_synced_once: false.into() })
+    Arc::new(Admin { app: app.clone(), shutdown: CancellationToken::new(), is_warm_enough: false.into() })
 }
 
 async fn readyz(admin: &Arc<Admin>) -> (u16, &'static str) {

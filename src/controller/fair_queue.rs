@@ -12,7 +12,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::queue::Priority;
+use super::{concurrency::ConcurrencyLimit, queue::Priority};
 use crate::{
     k8s::{ObjectId, ResourceName},
     policy::PolicyId,
@@ -54,12 +54,19 @@ impl Flow {
     }
 }
 
+struct Running {
+    id: ObjectId,
+    flow: Flow,
+    since: Instant,
+}
+
 #[derive(Default)]
 pub struct FairQueue {
     /// Groups take turns, and so do the namespaces of a group. An entry that disagrees with `waiting` is skipped.
     queues: RoundRobin<Group, RoundRobin<Arc<str>, VecDeque<ObjectId>>>,
     waiting: HashMap<ObjectId, Priority>,
-    running: Vec<Flow>,
+    running: Vec<Running>,
+    resync_limit: ConcurrencyLimit,
     /// This has the end of the current second, and the number of retries that have failed in it.
     failed_retries: Option<(Instant, u32)>,
 }
@@ -80,10 +87,12 @@ impl FairQueue {
             return None;
         }
         self.failed_retries.take_if(|(end, _)| *end <= Instant::now());
-        let (running, may_retry) = (&self.running, self.retries_resume_at().is_none());
+        let [may_retry, may_resync] = [self.retries_resume_at(), self.resync_resumes_at()].map(|at| at.is_none());
+        let running = &self.running;
         loop {
             let (id, flow) = self.queues.serve(|group, namespaces| {
-                if group.is_retry && !may_retry || !has_slot(running, group, None) {
+                let is_paused = group.is_retry && !may_retry || group.priority == Priority::Low && !may_resync;
+                if is_paused || !has_slot(running, group, None) {
                     return None;
                 }
                 let next = namespaces.serve(|namespace, ids| {
@@ -99,13 +108,14 @@ impl FairQueue {
         }
     }
 
-    pub fn start(&mut self, flow: &Flow) {
-        self.running.push(flow.clone());
+    pub fn start(&mut self, id: ObjectId, flow: Flow) {
+        self.running.push(Running { id, flow, since: Instant::now() });
     }
 
-    pub fn finish(&mut self, flow: &Flow, has_succeeded: bool) {
-        if let Some(place) = self.running.iter().position(|it| it == flow) {
-            self.running.swap_remove(place);
+    pub fn finish(&mut self, id: &ObjectId, has_succeeded: bool) {
+        let Some(Running { flow, since, .. }) = self.running.extract_if(.., |it| it.id == *id).next() else { return };
+        if has_succeeded {
+            self.resync_limit.observe(since.elapsed());
         }
         if flow.group.is_retry && !has_succeeded {
             let now = Instant::now();
@@ -114,10 +124,20 @@ impl FairQueue {
         }
     }
 
+    /// Returns the next time at which a waiting write may get a slot although no other has ended.
+    pub fn resumes_at(&self) -> Option<Instant> {
+        self.retries_resume_at().into_iter().chain(self.resync_resumes_at()).min().filter(|_| !self.is_empty())
+    }
+
     /// Returns the time until which retries wait, if too many have just failed.
-    pub fn retries_resume_at(&self) -> Option<Instant> {
+    fn retries_resume_at(&self) -> Option<Instant> {
         let (end, count) = self.failed_retries?;
-        (count >= FAILED_RETRIES_PER_SECOND && !self.is_empty()).then_some(end)
+        (count >= FAILED_RETRIES_PER_SECOND).then_some(end)
+    }
+
+    fn resync_resumes_at(&self) -> Option<Instant> {
+        let of_resync = self.running.iter().filter(|it| it.flow.priority() == Priority::Low);
+        self.resync_limit.full_until(of_resync.map(|it| it.since))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -130,7 +150,7 @@ impl FairQueue {
 }
 
 /// Whether a write may start. With no namespace, it answers for a namespace that has no write running.
-fn has_slot(running: &[Flow], group: &Group, namespace: Option<&str>) -> bool {
+fn has_slot(running: &[Running], group: &Group, namespace: Option<&str>) -> bool {
     // A running write counts a half for the same namespace, and a quarter each for the same resource and policy.
     let quarters = |other: &Flow| {
         2 * usize::from(namespace == Some(&*other.namespace))
@@ -138,7 +158,7 @@ fn has_slot(running: &[Flow], group: &Group, namespace: Option<&str>) -> bool {
             + usize::from(other.group.policy == group.policy)
     };
     let fits = |slots: usize, shares_them: fn(&Group) -> bool| {
-        let others = running.iter().filter(|other| shares_them(&other.group));
+        let others = running.iter().map(|it| &it.flow).filter(|other| shares_them(&other.group));
         !shares_them(group) || others.clone().map(quarters).sum::<usize>() < 4 * slots.saturating_sub(others.count())
     };
     fits(SLOTS, |_| true)

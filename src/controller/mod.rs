@@ -1,6 +1,7 @@
 //! What runs in the background: controllers with their work queues, retries and expectations, and leader
 //! election.
 
+mod concurrency;
 mod contention;
 mod fair_queue;
 mod inputs;

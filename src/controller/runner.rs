@@ -50,7 +50,7 @@ pub struct Controller<R: Reconciler> {
     to_reconcile: WorkQueue,
     /// These objects need a write, and wait for a free slot.
     to_write: FairQueue,
-    writes: JoinSet<(ObjectId, Flow, Span, WriteResult<R::Outcome>)>,
+    writes: JoinSet<(ObjectId, Priority, Span, WriteResult<R::Outcome>)>,
     tracker: WriteTracker,
     timers: DelayQueue<ObjectId>,
     timer_keys: HashMap<ObjectId, delay_queue::Key>,
@@ -109,7 +109,7 @@ impl<R: Reconciler> Controller<R> {
             let may_have_more_writes = self.start_writes(*leadership.borrow());
             self.publish_progress();
             let has_work = may_have_more_writes || !self.to_reconcile.is_empty();
-            let retries_resume = self.to_write.retries_resume_at();
+            let writes_resume = self.to_write.resumes_at();
             tokio::select! {
                 Some(event) = self.events.next() => self.on_event(&event),
                 changed = policy_sets.changed() => changed?,
@@ -119,7 +119,7 @@ impl<R: Reconciler> Controller<R> {
                     self.timer_keys.remove(timer.get_ref());
                     self.to_reconcile.push(timer.into_inner(), Priority::High);
                 }
-                () = sleep_until(retries_resume.unwrap_or_else(Instant::now)), if retries_resume.is_some() => {}
+                () = sleep_until(writes_resume.unwrap_or_else(Instant::now)), if writes_resume.is_some() => {}
                 now = expire.tick() => self.reconciler.expire(now),
                 () = tokio::task::yield_now(), if has_work => {}
             }
@@ -207,8 +207,9 @@ impl<R: Reconciler> Controller<R> {
             if let Some(DueWrite { write, span, .. }) = self.reconcile(&id).filter(|_| leadership.is_held()) {
                 let result = WhenPaused::WaitAndFail.during(self.reconciler.write(write)).instrument(span.clone());
                 self.tracker.start(&id);
-                self.to_write.start(&flow);
-                self.writes.spawn(async move { (id, flow, span, result.await) });
+                let priority = flow.priority();
+                self.to_write.start(id.clone(), flow);
+                self.writes.spawn(async move { (id, priority, span, result.await) });
             }
         }
         true
@@ -248,7 +249,7 @@ impl<R: Reconciler> Controller<R> {
         }
     }
 
-    fn finish(&mut self, (id, flow, span, written): (ObjectId, Flow, Span, WriteResult<R::Outcome>)) {
+    fn finish(&mut self, (id, priority, span, written): (ObjectId, Priority, Span, WriteResult<R::Outcome>)) {
         let _entered = span.enter();
         let counter = match written.result {
             Ok(()) => &self.metrics.written,
@@ -259,8 +260,8 @@ impl<R: Reconciler> Controller<R> {
         };
         counter.inc();
         written.outcome.into_iter().for_each(|outcome| self.reconciler.after_write(&id, outcome));
-        self.to_write.finish(&flow, written.result.is_ok());
-        self.tracker.finish(&id, flow.priority(), written.result, written.expectation);
+        self.to_write.finish(&id, written.result.is_ok());
+        self.tracker.finish(&id, priority, written.result, written.expectation);
         self.to_reconcile.push(id, Priority::High);
     }
 }

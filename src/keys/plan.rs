@@ -1,6 +1,7 @@
 //! The part of `plan` that sets and withdraws keys, and says why a policy leaves a key as it is.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
@@ -12,12 +13,12 @@ use super::{
     input::Input,
     merge::Decision,
     record::owners,
-    selection,
+    selection::Selections,
 };
 use crate::{
     k8s::{Field, Key, Needs, Object, ObjectId, Objects, ResourceName, is_glob, patch},
     ledger::Ledger,
-    plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
+    plan::{Action, Change, Entry, JsonText, Note, Planner, Simulation, Topic, with_progress},
     policy::{PolicyId, PolicyMeta, Related, Target},
     policy_set::PolicySet,
 };
@@ -26,12 +27,14 @@ pub struct KeyPlanner {
     sources: KeySources,
     /// This has the policy that last wrote each key of each object.
     authors: HashMap<ObjectId, BTreeMap<Key, PolicyId>>,
+    /// This is built from the end of the simulation, if a Pod's labels have changed.
+    selections: OnceCell<Selections>,
 }
 
 impl Planner for KeyPlanner {
     fn optional_needs(&self, policy_set: &PolicySet) -> Needs {
         let changes_pod_labels = policy_set.watches.reads(&ResourceName::PODS.into(), &ResourceName::SERVICES.into());
-        if changes_pod_labels { selection::needs() } else { Needs::default() }
+        if changes_pod_labels { Selections::needs() } else { Needs::default() }
     }
 
     fn add_to_ledger(&self, object: &Arc<Object>, ledger: &mut Ledger) {
@@ -46,7 +49,8 @@ impl Planner for KeyPlanner {
         let mut resources = Vec::from_iter(policy_set.watches.keyed.keys());
         // Namespaces go first and Pods last, so that an object is written before the decisions that read it.
         resources.sort_by_key(|it| (**it != ResourceName::NAMESPACES, **it == ResourceName::PODS));
-        for object in Vec::from_iter(resources.into_iter().flat_map(|resource| simulation.objects.all(resource))) {
+        let objects = Vec::from_iter(resources.into_iter().flat_map(|resource| simulation.objects.all(resource)));
+        for object in with_progress("planning keys", objects) {
             let (_, Decision { edits, authors, .. }) = self.decide(simulation, &object);
             if !edits.is_empty() {
                 simulation.patch(&object.id, &object, &patch::operations(&object, &edits))?;
@@ -69,7 +73,8 @@ impl Planner for KeyPlanner {
             if let Some(before) =
                 before.filter(|it| it.id.resource == ResourceName::PODS && it.labels() != object.labels())
             {
-                let changes = selection::changes(&before, object, &end.objects).into_iter();
+                let changes =
+                    self.selections.get_or_init(|| Selections::of(&end.objects)).changes(&before, object).into_iter();
                 entry.notes.extend(changes.map(|change| Note::general(Topic::Warning, change)));
             }
         }
@@ -78,7 +83,7 @@ impl Planner for KeyPlanner {
 
 impl KeyPlanner {
     pub fn new(sources: KeySources) -> Self {
-        Self { sources, authors: HashMap::new() }
+        Self { sources, authors: HashMap::new(), selections: OnceCell::new() }
     }
 
     fn decide<'a>(&self, simulation: &Simulation, object: &'a Object) -> (Input<'a>, Decision) {
@@ -132,8 +137,8 @@ fn changes(authors: &BTreeMap<Key, PolicyId>, before: Option<&Object>, after: &O
             action,
             what: key.field.singular(),
             name: key.name.clone(),
-            from: from.map(Into::into),
-            to: to.map(Into::into),
+            from: from.map(JsonText::of),
+            to: to.map(JsonText::of),
             policy: new_owner.or(authors.get(key)).or(old_owner).cloned(),
             reason: reason.into(),
             lines: None,

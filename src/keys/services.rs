@@ -6,7 +6,10 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::input::Disruption;
 use crate::{
-    k8s::{CacheEvent, Edits, Field, Key, Object, ObjectId, Objects, Paths, ResourceName, StringMap},
+    k8s::{
+        CacheEvent, Edits, Field, Key, Object, ObjectId, Objects, Operator, Paths, Requirement, ResourceName, Selector,
+        StringMap,
+    },
     policy::Cause,
 };
 
@@ -24,6 +27,12 @@ pub struct ServiceSelector {
 impl ServiceSelector {
     pub fn of(service: &Object) -> Self {
         service.spec_and_status::<Self, IgnoredAny>().0
+    }
+
+    /// Returns `None` for a Service without a selector.
+    pub fn to_selector(&self) -> Option<Selector> {
+        let required = self.selector.iter().map(|(key, value)| Requirement::new(key, Operator::In, [value]));
+        Some(Selector::from_iter(required)).filter(|selector| !selector.is_empty())
     }
 
     /// A Service without a selector selects nothing.

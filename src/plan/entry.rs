@@ -3,8 +3,8 @@
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
-use serde_json::Value;
 
+use super::json_text::JsonText;
 use crate::{
     k8s::{Object, ResourceName},
     policy::{Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta, State},
@@ -30,14 +30,14 @@ pub struct Change {
     pub what: &'static str,
     pub name: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub from: Option<Value>,
+    pub from: Option<JsonText>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub to: Option<Value>,
+    pub to: Option<JsonText>,
     pub policy: Option<PolicyId>,
     pub reason: String,
     /// The old and new lines of a whole object. The text output shows their difference instead of `from` and `to`.
     #[serde(skip)]
-    pub lines: Option<[BTreeSet<String>; 2]>,
+    pub lines: Option<Box<[BTreeSet<String>; 2]>>,
 }
 
 /// What a note is about, from the most to the least important. Only a verbose plan shows the last two beside an

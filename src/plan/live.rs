@@ -138,7 +138,7 @@ async fn read_objects(
             Some(&*id.namespace).filter(|namespace| !namespace.is_empty())
         }
     };
-    let (mut objects, mut progress) = (Snapshot::default(), ProgressLine::start());
+    let (mut objects, mut count, mut progress) = (Snapshot::default(), 0, ProgressLine::start());
     // Events are only of use to statuses.
     needs
         .0
@@ -155,7 +155,8 @@ async fn read_objects(
         let listing = Listing { resource: resource.clone(), keep: need.paths, namespace, labels: None };
         let take = |object| {
             objects.insert(Arc::new(object));
-            progress.count_one(&resource);
+            count += 1;
+            progress.show(format_args!("reading {resource}: {count} objects so far"));
         };
         let is_named = policy_set.policies.metas().any(|policy| policy.resources.contains(&resource));
         match listing.each(client, take).await {

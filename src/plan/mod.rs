@@ -7,6 +7,7 @@
 mod entry;
 mod files;
 mod input;
+mod json_text;
 mod kind_and_name;
 mod live;
 mod planner;
@@ -22,8 +23,10 @@ mod verify;
 pub use self::{
     entry::{Action, Change, Entry, Note, Topic},
     input::PlanInput,
+    json_text::JsonText,
     kind_and_name::KindAndName,
     planner::{PlanSection, Planner, SectionCounts, Verbosity},
+    progress::with_progress,
     request::PlanRequest,
     result::Plan,
     simulation::Simulation,

@@ -1,4 +1,4 @@
-//! Shows the progress of a long read on standard error. A read that ends quickly prints nothing.
+//! Shows the progress of long work on standard error. Work that ends quickly prints nothing.
 
 use std::{
     fmt::Display,
@@ -8,37 +8,32 @@ use std::{
 
 use crate::terminal::printable;
 
-const QUIET_START: Duration = Duration::from_secs(1);
-const REDRAW_EVERY: Duration = Duration::from_millis(100);
+const REDRAW_EVERY: Duration = Duration::from_millis(200);
 /// The interval if standard error is not a terminal. It is longer because each report then adds a line.
 const LOG_EVERY: Duration = Duration::from_secs(5);
 const ERASE_LINE: &str = "\r\x1b[K";
+const BAR_WIDTH: usize = 30;
 
 pub struct ProgressLine {
-    objects: usize,
-    next_report: Instant,
+    is_terminal: bool,
+    last_report: Instant,
     /// Whether the terminal shows a line that must be erased at the end.
     has_drawn: bool,
 }
 
 impl ProgressLine {
     pub fn start() -> Self {
-        Self { objects: 0, next_report: Instant::now() + QUIET_START, has_drawn: false }
+        Self { is_terminal: stderr().is_terminal(), last_report: Instant::now(), has_drawn: false }
     }
 
-    pub fn count_one(&mut self, source: impl Display) {
-        self.objects += 1;
-        if Instant::now() < self.next_report {
+    /// Shows this text, unless the last one was shown a moment ago.
+    pub fn show(&mut self, text: impl Display) {
+        if self.last_report.elapsed() < if self.is_terminal { REDRAW_EVERY } else { LOG_EVERY } {
             return;
         }
-        let report = printable(&format!("reading {source}: {} objects so far", self.objects));
-        self.has_drawn = stderr().is_terminal();
-        if self.has_drawn {
-            eprint!("{ERASE_LINE}{report}");
-        } else {
-            eprintln!("{report}");
-        }
-        self.next_report = Instant::now() + if self.has_drawn { REDRAW_EVERY } else { LOG_EVERY };
+        let text = printable(&text.to_string());
+        (self.has_drawn, self.last_report) = (self.is_terminal, Instant::now());
+        if self.is_terminal { eprint!("{ERASE_LINE}{text}") } else { eprintln!("{text}") }
     }
 }
 
@@ -48,4 +43,17 @@ impl Drop for ProgressLine {
             eprint!("{ERASE_LINE}");
         }
     }
+}
+
+/// Yields the items, and shows a bar of how many have been taken.
+pub fn with_progress<T>(
+    what: &'static str,
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+) -> impl Iterator<Item = T> {
+    let (items, mut line) = (items.into_iter(), ProgressLine::start());
+    let total = items.len();
+    items.enumerate().map(move |(done, item)| {
+        line.show(format_args!("{what} [{:BAR_WIDTH$}] {done} of {total}", "#".repeat(BAR_WIDTH * done / total)));
+        item
+    })
 }

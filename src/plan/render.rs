@@ -72,7 +72,7 @@ fn show_change(screen: &mut Screen, Change { action, what, name, from, to, polic
     };
     screen.put(style, format_args!("  {sign} {what} {name}{values}"));
     screen.line(ASIDE, format_args!("  ({}{reason})", policy_prefix(policy.as_ref())));
-    if let Some([old, new]) = lines {
+    if let Some([old, new]) = lines.as_deref() {
         old.difference(new).for_each(|line| screen.line(BAD, format_args!("      - {line}")));
         new.difference(old).for_each(|line| screen.line(GOOD, format_args!("      + {line}")));
     }

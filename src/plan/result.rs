@@ -11,6 +11,7 @@ use super::{
     entry::{Action, Entry, Note, Topic},
     input::{Focus, PlanInput},
     planner::{PlanSection, Planner, SectionCounts},
+    progress::with_progress,
     simulation::{PlannedWrite, Simulation},
 };
 use crate::{
@@ -83,7 +84,8 @@ impl Plan {
             .iter()
             .chain(deleted)
             .filter(|it| input.focus.includes(&it.id) && !input.hidden.contains(&it.id));
-        let entries = in_focus.map(|object| describe(&end, object, planners));
+        let entries =
+            with_progress("explaining", Vec::from_iter(in_focus)).map(|object| describe(&end, object, planners));
         let objects = Vec::from_iter(entries.filter(|entry| !entry.is_empty()));
 
         let mut policies = Vec::new();
@@ -152,6 +154,7 @@ fn describe(end: &Simulation, object: &Arc<Object>, planners: &[Box<dyn Planner>
     }
     entry.notes.sort();
     entry.notes.dedup();
+    entry.changes.shrink_to_fit();
     entry
 }
 

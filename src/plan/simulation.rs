@@ -6,7 +6,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use json_patch::PatchOperation;
 
-use super::input::PlanInput;
+use super::{input::PlanInput, json_text::JsonText};
 use crate::k8s::{Kind, Object, ObjectId, Objects, Paths, Snapshot};
 
 pub struct Simulation<'a> {
@@ -32,7 +32,8 @@ pub(super) struct PlannedWrite {
 pub(super) enum WriteRequest {
     /// This has the manifest as JSON.
     Create(String),
-    Patch(Vec<PatchOperation>),
+    /// This has the operations.
+    Patch(Vec<JsonText>),
     Delete,
 }
 
@@ -81,7 +82,7 @@ impl<'a> Simulation<'a> {
         let first =
             PlannedWrite { entry: entry.clone(), object: object.clone(), request: WriteRequest::Patch(Vec::new()) };
         if let WriteRequest::Patch(all) = &mut self.writes.entry(object.id.clone()).or_insert(first).request {
-            all.extend_from_slice(operations);
+            all.extend(operations.iter().map(JsonText::of));
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use kube::Client;
 
 use super::{
     entry::{Note, Topic},
+    json_text::JsonText,
     result::Plan,
     simulation::{PlannedWrite, WriteRequest},
 };
@@ -62,7 +63,9 @@ impl Plan {
 async fn try_write(client: &Client, PlannedWrite { object, request, .. }: &PlannedWrite) -> Result<bool, Error> {
     match request {
         WriteRequest::Create(manifest) => dry_run::create(client, object, manifest).await.map(|()| false),
-        WriteRequest::Patch(operations) => dry_run::restarts_pods(client, object, operations.clone()).await,
+        WriteRequest::Patch(operations) => {
+            dry_run::restarts_pods(client, object, operations.iter().flat_map(JsonText::parse).collect()).await
+        }
         WriteRequest::Delete => dry_run::delete(client, object).await.map(|()| false),
     }
 }

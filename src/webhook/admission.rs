@@ -13,7 +13,7 @@ use super::{
     review::{AdmissionReview, Request},
 };
 use crate::{
-    k8s::{Caches, MIRROR, Manifest, ResourceName, patch},
+    k8s::{Caches, MIRROR, Manifest, Paths, ResourceName, patch},
     metrics::ReviewOutcome,
     policy::{log_changes, record_policies},
     policy_set::PolicySet,
@@ -53,11 +53,7 @@ impl Admission {
         let (policy_set, resource) = (self.policy_sets.borrow().clone(), request.resource());
         let (mutators, paths): (Vec<_>, Vec<_>) =
             self.mutators.iter().filter_map(|mutator| Some((mutator, mutator.reads(&resource, &policy_set)?))).unzip();
-        let keep = paths.into_iter().reduce(|mut all, more| {
-            Arc::make_mut(&mut all).extend(&more);
-            all
-        });
-        let keep = keep.filter(|_| request.is_someone_elses_write())?;
+        let keep = paths.into_iter().reduce(Paths::union).filter(|_| request.is_someone_elses_write())?;
         let (object, stored) = request.objects(&keep).inspect_err(|error| log_unreadable(&resource, error)).ok()?;
         if !span.is_disabled() {
             span.record("object", object.id.to_string());

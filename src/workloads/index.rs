@@ -31,6 +31,17 @@ pub struct Index {
     own_budget_index: LabelIndex<Budget>,
 }
 
+/// The workloads that an update affects, or `None` if nobody asks. Where many share a selector, finding them is slow.
+struct Affected(Option<Vec<ObjectId>>);
+
+impl Affected {
+    fn add<Ids: IntoIterator<Item = ObjectId>>(&mut self, find: impl FnOnce() -> Ids) {
+        if let Some(ids) = &mut self.0 {
+            ids.extend(find());
+        }
+    }
+}
+
 fn uid(uid: &str) -> IndexKey {
     IndexKey::of(("uid", uid))
 }
@@ -47,24 +58,40 @@ impl Index {
     pub fn of(objects: impl IntoIterator<Item = Arc<Object>>) -> Self {
         let mut index = Self::default();
         for object in objects {
-            index.update(&object.id.clone(), Some(object));
+            index.put(&object.id.clone(), Some(object));
         }
         index
     }
 
-    /// Stores an object's new state, or with `None` its deletion, and returns the workloads whose budgets that may
-    /// affect.
+    /// Stores an object's new state, or with `None` its deletion.
+    pub fn put(&mut self, id: &ObjectId, object: Option<Arc<Object>>) {
+        self.apply(id, object, &mut Affected(None));
+    }
+
+    /// Does what [`Self::put`] does, and returns the workloads whose budgets that may affect.
     pub fn update(&mut self, id: &ObjectId, object: Option<Arc<Object>>) -> Vec<ObjectId> {
+        let mut affected = Affected(Some(Vec::new()));
+        self.apply(id, object, &mut affected);
+        affected.0.unwrap_or_default()
+    }
+
+    fn apply(&mut self, id: &ObjectId, object: Option<Arc<Object>>, affected: &mut Affected) {
         match (id.resource.as_str(), WorkloadKind::of(&id.resource)) {
-            (_, Some(kind)) => self.update_workload(id, kind, object),
-            (ResourceName::PODS, _) => self.update_pod(id, object),
-            (ResourceName::REPLICA_SETS, _) => self.update_replica_set(id, object),
-            (ResourceName::BUDGETS, _) => self.update_budget(id, object),
-            _ => Vec::new(),
+            (_, Some(kind)) => self.update_workload(id, kind, object, affected),
+            (ResourceName::PODS, _) => self.update_pod(id, object, affected),
+            (ResourceName::REPLICA_SETS, _) => self.update_replica_set(id, object, affected),
+            (ResourceName::BUDGETS, _) => self.update_budget(id, object, affected),
+            _ => {}
         }
     }
 
-    fn update_workload(&mut self, id: &ObjectId, kind: WorkloadKind, object: Option<Arc<Object>>) -> Vec<ObjectId> {
+    fn update_workload(
+        &mut self,
+        id: &ObjectId,
+        kind: WorkloadKind,
+        object: Option<Arc<Object>>,
+        affected: &mut Affected,
+    ) {
         let keys = |workload: &Workload| {
             let hash = hashed_as(&id.namespace, &parent_hash(&workload.object));
             [uid(&workload.object.uid), hash].into_iter().chain(workload.reference.as_ref().map(IndexKey::of))
@@ -72,7 +99,7 @@ impl Index {
         let find = |id: &ObjectId| self.workloads.get(id).map(|workload| workload.object.clone());
         let mut new = object.map(|object| Workload::read(&object, kind, find));
         let old = self.workloads.remove(id);
-        let mut affected = vec![id.clone()];
+        affected.add(|| [id.clone()]);
         if let Some(old) = &old {
             self.workload_index.remove(keys(old), old);
             if let Some(selector) = &old.selector {
@@ -85,8 +112,8 @@ impl Index {
                 new.template = old.template.clone();
             }
             (old, new) => {
-                old.iter().for_each(|old| self.remove_group(&old.template, &mut affected));
-                new.iter().for_each(|new| self.insert_group(&new.template, &mut affected));
+                old.iter().for_each(|old| self.remove_group(&old.template, affected));
+                new.iter().for_each(|new| self.insert_group(&new.template, affected));
             }
         }
         if let Some(new) = new.map(Arc::new) {
@@ -96,23 +123,21 @@ impl Index {
             }
             self.workloads.insert(id.clone(), new);
         }
-        affected.extend(self.under_unadopted_budgets_of(id));
+        affected.add(|| self.under_unadopted_budgets_of(id));
         let referrers: Vec<_> = self.workload_index.get([IndexKey::of(id)]).cloned().collect();
         for rollout in referrers {
-            affected.extend(self.update_workload(rollout.id(), rollout.kind, Some(rollout.object.clone())));
+            self.update_workload(rollout.id(), rollout.kind, Some(rollout.object.clone()), affected);
         }
-        affected
     }
 
-    fn update_pod(&mut self, id: &ObjectId, pod: Option<Arc<Object>>) -> Vec<ObjectId> {
-        let mut affected = Vec::new();
+    fn update_pod(&mut self, id: &ObjectId, pod: Option<Arc<Object>>, affected: &mut Affected) {
         // The eviction API and the disruption controller both ignore a Pod that is terminating.
         let old = match pod.filter(|pod| !pod.deleting) {
             Some(pod) => {
                 let entry = self.group_sizes.entry(Arc::new(PodGroup::of(&pod)));
                 let group = entry.key().clone();
                 if *entry.and_modify(|size| *size += 1).or_insert(1) == 1 {
-                    self.insert_group(&group, &mut affected);
+                    self.insert_group(&group, affected);
                 }
                 self.pods.insert(id.clone(), group)
             }
@@ -124,23 +149,22 @@ impl Index {
             *size.get_mut() -= 1;
             if *size.get() == 0 {
                 size.remove();
-                self.remove_group(&old, &mut affected);
+                self.remove_group(&old, affected);
             }
         }
-        affected
     }
 
-    fn insert_group(&mut self, group: &Arc<PodGroup>, affected: &mut Vec<ObjectId>) {
+    fn insert_group(&mut self, group: &Arc<PodGroup>, affected: &mut Affected) {
         self.group_index.insert(group_keys(group), group);
-        affected.extend(self.affected_by(group));
+        affected.add(|| self.affected_by(group));
     }
 
-    fn remove_group(&mut self, group: &Arc<PodGroup>, affected: &mut Vec<ObjectId>) {
+    fn remove_group(&mut self, group: &Arc<PodGroup>, affected: &mut Affected) {
         self.group_index.remove(group_keys(group), group);
-        affected.extend(self.affected_by(group));
+        affected.add(|| self.affected_by(group));
     }
 
-    fn update_replica_set(&mut self, id: &ObjectId, new: Option<Arc<Object>>) -> Vec<ObjectId> {
+    fn update_replica_set(&mut self, id: &ObjectId, new: Option<Arc<Object>>, affected: &mut Affected) {
         let keys = |set: &Object| set.controller().map(|it| controlled_by(&it.uid)).into_iter().chain([uid(&set.uid)]);
         let old = self.replica_sets.remove(id);
         old.iter().for_each(|old| self.replica_set_index.remove(keys(old), old));
@@ -149,13 +173,13 @@ impl Index {
             self.replica_sets.insert(id.clone(), new.clone());
         }
         if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| keys(old).eq(keys(new))) {
-            return Vec::new();
+            return;
         }
         let groups = self.group_index.get(old.iter().chain(&new).map(|set| controlled_by(&set.uid)));
-        groups.flat_map(|group| self.affected_by(group)).collect()
+        affected.add(|| groups.flat_map(|group| self.affected_by(group)));
     }
 
-    fn update_budget(&mut self, id: &ObjectId, object: Option<Arc<Object>>) -> Vec<ObjectId> {
+    fn update_budget(&mut self, id: &ObjectId, object: Option<Arc<Object>>, affected: &mut Affected) {
         let old = self.budgets.remove(id);
         let new = object.map(|object| Arc::new(Budget::read(object)));
         if let Some(old) = &old {
@@ -171,17 +195,15 @@ impl Index {
             }
             self.budgets.insert(id.clone(), new.clone());
         }
-        let mut affected = Vec::new();
         for workload in old.iter().chain(&new).filter_map(|budget| budget.workload()) {
-            affected.push(workload.clone());
-            affected.extend(self.under_unadopted_budgets_of(workload));
+            affected.add(|| [workload.clone()]);
+            affected.add(|| self.under_unadopted_budgets_of(workload));
         }
         let [old, new] = [&old, &new].map(|budget| budget.as_ref().map(|it| (it.is_ours(), &it.spec)));
         if old != new {
             let selectors = old.into_iter().chain(new).flat_map(|(_, spec)| &spec.selector);
-            affected.extend(selectors.flat_map(|selector| self.affected_by_selector(&id.namespace, selector)));
+            affected.add(|| selectors.flat_map(|selector| self.affected_by_selector(&id.namespace, selector)));
         }
-        affected
     }
 
     /// Lists the workloads that are affected by a budget which pdb-controller made for `workload`. They must yield

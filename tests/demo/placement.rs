@@ -12,7 +12,8 @@ const SELECTED: &str = "get placementdecision placement-0001-decision-1 -o jsonp
 pub fn place(demo: &Demo) -> Result<()> {
     println!("\n7. A Placement takes the three largest of six clusters, then spreads over three regions");
     let fleet = Fleet { namespace: "shop", clusters: 6, placements: 1, clusters_each: 3 };
-    tokio::runtime::Runtime::new()?.block_on(async { fleet.create(&demo.plane.client(User::Admin).await?).await })?;
+    let create = async { fleet.create(&demo.plane.client(User::Admin).await?, &serde_json::json!({})).await };
+    tokio::runtime::Runtime::new()?.block_on(create)?;
     for (number, region) in (1..).zip(["us", "us", "eu", "eu", "ap", "ap"]) {
         demo.kubectl(&format!("label managedcluster cluster-{number:04} --overwrite region={region}"))?;
     }

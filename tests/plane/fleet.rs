@@ -23,24 +23,28 @@ pub struct Fleet<'a> {
 }
 
 impl Fleet<'_> {
-    pub async fn create(&self, client: &Client) -> Result<()> {
+    /// `more` is merged into each Placement.
+    pub async fn create(&self, client: &Client, more: &Value) -> Result<()> {
         let within = format!("namespaces/{}/", self.namespace);
         create(client, "v1beta2", "", "ManagedClusterSet", json!({"metadata": {"name": SET}})).await?;
         let binding = json!({"metadata": {"name": SET}, "spec": {"clusterSet": SET}});
         create(client, "v1beta2", &within, "ManagedClusterSetBinding", binding).await?;
         each(self.clusters, |number| create_cluster(client, number)).await?;
-        each(self.placements, |number| create(client, "v1beta1", &within, "Placement", self.placement(number))).await
+        each(self.placements, |number| create(client, "v1beta1", &within, "Placement", self.placement(number, more)))
+            .await
     }
 
-    fn placement(&self, number: usize) -> Value {
-        json!({
+    fn placement(&self, number: usize, more: &Value) -> Value {
+        let mut placement = json!({
             "metadata": {"name": format!("placement-{number:04}")},
             "spec": {
                 "numberOfClusters": self.clusters_each,
                 "predicates": [{"requiredClusterSelector": {"labelSelector": {"matchLabels": {"tier": "production"}}}}],
                 "prioritizerPolicy": {"configurations": [{"scoreCoordinate": {"builtIn": "ResourceAllocatableCPU"}}]},
             },
-        })
+        });
+        json_patch::merge(&mut placement, more);
+        placement
     }
 }
 

@@ -58,6 +58,8 @@ impl<'a> Programs<'a> {
             &[
                 "--data-dir=etcd",
                 "--unsafe-no-fsync",
+                // The largest benchmark stores more than the default of 2 GiB.
+                "--quota-backend-bytes=8000000000",
                 &format!("--listen-client-urls=http://127.0.0.1:{port}"),
                 &format!("--advertise-client-urls=http://127.0.0.1:{port}"),
                 &format!("--listen-peer-urls=http://127.0.0.1:{peer_port}"),

@@ -8,12 +8,14 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
 use tracing::warn;
 
 /// New lines are dropped while this many bytes are waiting, which is about 5,000 lines.
 const CAPACITY: usize = 1 << 20;
+/// Lines gather for this long before they are written, because waking the thread for each costs more than a review.
+const GATHERING: Duration = Duration::from_millis(2);
 
 /// Each write to the queue is one line of the log, which is kept or dropped whole.
 pub struct LogQueue {
@@ -63,6 +65,7 @@ impl LogQueue {
         self.changed.notify_all();
         self.changed.wait_while(&mut state, |state| state.waiting.is_empty());
         state.is_writing = true;
+        MutexGuard::unlocked(&mut state, || thread::sleep(GATHERING));
         mem::take(&mut state.waiting)
     }
 

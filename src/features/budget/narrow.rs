@@ -1,22 +1,43 @@
 //! Narrows a selector until it matches only the Pods of one workload, or of a group that shares a budget.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use crate::{
     k8s::{Operator, Requirement, Selector, StringMap},
-    workloads::{Index, PodSource, UNKNOWN_VALUE, Workload},
+    workloads::{Index, PodGroup, PodSource, UNKNOWN_VALUE, Workload},
 };
+
+/// A selector excludes at most this many other workloads by name, if there is another way. Otherwise, among workloads
+/// that all share one selector, each budget would list all the others and be rewritten whenever one is added.
+const MOST_NEIGHBOURS: usize = 100;
 
 /// Adds requirements that exclude the Pods which are foreign to the workloads. Returns `None` if another controller
 /// has Pods that no label distinguishes from theirs.
 pub fn narrow(index: &Index, workloads: &[&Workload], selector: &Selector) -> Option<Selector> {
     let own = workloads.iter().flat_map(|workload| index.pods_of(workload).chain([&workload.template]));
     let own: Vec<&StringMap> = own.map(|group| &group.labels).collect();
-    let mut foreign = Vec::from_iter(index.selected_by(&workloads.first()?.id().namespace, selector));
-    foreign.retain(|group| match index.parent(group) {
-        Some(parent) => workloads.iter().all(|workload| parent.id() != workload.id()),
+    let (template, ids) = (&workloads.first()?.template, HashSet::<_>::from_iter(workloads.iter().map(|it| it.id())));
+    let is_foreign = |group: &&Arc<PodGroup>| match index.parent(group) {
+        Some(parent) => !ids.contains(parent.id()),
         None => !index.is_parent_unknown(group),
-    });
+    };
+    let is_crowded = |selector: &Selector, counts: &dyn Fn(&PodGroup) -> bool| {
+        let templates = index.selected_by(&template.namespace, selector).filter(|it| it.is_a_template() && counts(it));
+        templates.filter(is_foreign).nth(MOST_NEIGHBOURS).is_some()
+    };
+    let mut selector = selector.clone();
+    if is_crowded(&selector, &|_| true) {
+        let mut by_own_label = template.labels.keys().filter_map(|key| Some(selector.and([inclusion_for(&own, key)?])));
+        match by_own_label.find(|narrower| !is_crowded(narrower, &|_| true)) {
+            Some(narrower) => selector = narrower,
+            None if is_crowded(&selector, &|other| other.labels == template.labels) => return None,
+            None => {}
+        }
+    }
+    let mut foreign = Vec::from_iter(index.selected_by(&template.namespace, &selector).filter(is_foreign));
     // Templates sort first, so that the result does not change as their Pods come and go.
     foreign.sort();
     let mut exclusions = Vec::<Requirement>::new();
@@ -34,6 +55,12 @@ pub fn narrow(index: &Index, workloads: &[&Workload], selector: &Selector) -> Op
         }
     }
     Some(selector.and(merge_by_key(exclusions)))
+}
+
+/// Returns the requirement that this label has one of its values in the `own` label sets, if they all have it.
+fn inclusion_for(own: &[&StringMap], key: &str) -> Option<Requirement> {
+    let values = own.iter().map(|labels| labels.get(key).filter(|value| *value != UNKNOWN_VALUE));
+    Some(Requirement::new(key, Operator::In, values.collect::<Option<BTreeSet<_>>>()?))
 }
 
 /// Returns a requirement that all of the `own` label sets meet and the `foreign` one does not.

@@ -1,7 +1,7 @@
 //! The part of `plan` that makes and deletes budgets, and fills in defaults on users' budgets.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -15,15 +15,15 @@ use super::{
     quota::{QUOTAS, Usage},
     repair::decide_repair,
     rules::{BudgetRules, indexed_resources},
-    step::{Operation, Step},
+    step::{NoBudget, Operation, Step},
     user_budgets::{Admitted, FieldChange, admit_budget, missing_defaults},
 };
 use crate::{
     k8s::{Field, Key, Kind, Needs, Object, ObjectId, Objects, Paths, ResourceName, Selector, Strings, patch},
     keys::owners,
     ledger::Ledger,
-    plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
-    policy::PolicyMeta,
+    plan::{Action, Change, Entry, JsonText, Note, Planner, Simulation, Topic, with_progress},
+    policy::{PolicyId, PolicyMeta},
     policy_set::PolicySet,
     workloads::{Budget, Index, WorkloadKind},
 };
@@ -34,10 +34,17 @@ pub struct BudgetPlanner {
     /// How many of the simulation's writes the index has seen.
     seen: usize,
     histories: HashMap<ObjectId, History>,
-    /// The last step that was taken on each budget, by workload and then by budget.
-    steps: HashMap<ObjectId, BTreeMap<ObjectId, Step>>,
+    /// The last step that was taken on each budget, by workload.
+    steps: HashMap<ObjectId, Vec<LastStep>>,
     /// What admission or a repair would do to each user's budget.
     admissions: HashMap<ObjectId, Admitted>,
+}
+
+struct LastStep {
+    budget: ObjectId,
+    policy: Option<PolicyId>,
+    /// This is set if the step has deleted the budget.
+    why_deleted: Option<NoBudget>,
 }
 
 impl Planner for BudgetPlanner {
@@ -65,12 +72,15 @@ impl Planner for BudgetPlanner {
         }
         let indexed = indexed_resources(&simulation.input.policy_set);
         let workloads = self.index.workload_ids().filter(|id| indexed.contains(&id.resource));
-        for workload in BTreeSet::from_iter(workloads.cloned()) {
+        for workload in with_progress("planning budgets", BTreeSet::from_iter(workloads.cloned())) {
             let decision = decide(&workload, self.histories.get(&workload), &self.context(simulation, &workload));
             self.histories.insert(workload.clone(), decision.history);
-            if let Some(step) = decision.step {
-                let budget = simulate(simulation, &workload, &step.operation)?;
-                self.steps.entry(workload).or_default().insert(budget, step);
+            if let Some(Step { operation, policy, .. }) = decision.step {
+                let budget = simulate(simulation, &workload, &operation)?;
+                let why_deleted = if let Operation::Delete { why, .. } = operation { Some(why) } else { None };
+                let steps = self.steps.entry(workload).or_default();
+                steps.retain(|earlier| earlier.budget != budget);
+                steps.insert(steps.partition_point(|it| it.budget < budget), LastStep { budget, policy, why_deleted });
                 self.update_index(simulation);
             }
         }
@@ -81,8 +91,8 @@ impl Planner for BudgetPlanner {
         if end.is_deleted(object) {
             // A deleted budget is listed under its workload, unless the workload is gone too.
             let orphans = self.steps.iter().filter(|(workload, _)| end.objects.get(workload).is_none());
-            let steps = orphans.filter_map(|(_, steps)| steps.get(&object.id));
-            return entry.changes.extend(steps.filter_map(|step| budget_change(end, &object.id, step)));
+            let steps = orphans.flat_map(|(_, steps)| steps).filter(|step| step.budget == object.id);
+            return entry.changes.extend(steps.filter_map(|step| budget_change(end, step)));
         }
         if let Some((admitted, before)) = self.admissions.get(&object.id).zip(end.input.objects.get(&object.id)) {
             entry.changes.extend(admitted.fields.iter().map(|field| field_change(field, &before, object)));
@@ -102,7 +112,7 @@ impl Planner for BudgetPlanner {
             && indexed_resources(&end.input.policy_set).contains(&object.id.resource)
         {
             let steps = self.steps.get(&object.id).into_iter().flatten();
-            let changes = Vec::from_iter(steps.filter_map(|(budget, step)| budget_change(end, budget, step)));
+            let changes = Vec::from_iter(steps.filter_map(|step| budget_change(end, step)));
             entry.notes.extend(self.notes(end, object, changes.is_empty()));
             entry.changes.extend(changes);
         }
@@ -113,7 +123,7 @@ impl BudgetPlanner {
     fn update_index(&mut self, simulation: &Simulation) {
         let indexed = indexed_resources(&simulation.input.policy_set);
         for id in simulation.written[self.seen..].iter().filter(|id| indexed.contains(&id.resource)) {
-            self.index.update(id, simulation.objects.get(id));
+            self.index.put(id, simulation.objects.get(id));
         }
         self.seen = simulation.written.len();
     }
@@ -193,15 +203,15 @@ fn simulate(simulation: &mut Simulation, workload: &ObjectId, operation: &Operat
 }
 
 fn field_change(FieldChange { name: field, policy, .. }: &FieldChange, before: &Object, after: &Object) -> Change {
-    let [from, to] = [before, after].map(|budget| spec(budget).get(field).cloned());
+    let [from, to] = [before, after].map(|budget| spec(budget).get(field).map(JsonText::of));
     let (action, reason) =
         if to.is_some() { (Action::Set, "it is missing") } else { (Action::Withdraw, "minAvailable is set") };
     let (name, policy) = (format!("spec.{field}").into(), Some(policy.clone()));
     Change { action, what: "field", name, from, to, policy, reason: reason.into(), lines: None }
 }
 
-/// Describes the difference between a budget before and after the simulation. `step` is the last write to it.
-fn budget_change(end: &Simulation, id: &ObjectId, step: &Step) -> Option<Change> {
+/// Describes the difference between a budget before and after the simulation.
+fn budget_change(end: &Simulation, LastStep { budget: id, policy, why_deleted }: &LastStep) -> Option<Change> {
     let (before, after) = (end.input.objects.get(id), end.objects.get(id));
     // Labels that a MetadataPolicy owns are left out, because the budget's own entry lists them.
     let outline = |budget: &Arc<Object>| {
@@ -210,10 +220,7 @@ fn budget_change(end: &Simulation, id: &ObjectId, step: &Step) -> Option<Change>
         json!({"labels": labels, "spec": spec(budget)})
     };
     let (from, to) = (before.as_ref().map(outline), after.as_ref().map(outline));
-    let why_deleted = match &step.operation {
-        Operation::Delete { why, .. } => why.to_string(),
-        _ => step.reason.clone(),
-    };
+    let why_deleted = why_deleted.as_ref().map(NoBudget::to_string).unwrap_or_default();
     let (action, reason) = match (before, after) {
         (None, None) => return None,
         (None, Some(_)) => (Action::Set, "no budget covers the workload"),
@@ -222,9 +229,10 @@ fn budget_change(end: &Simulation, id: &ObjectId, step: &Step) -> Option<Change>
         _ if from == to => (Action::Change, "its owner or its annotations are out of date"),
         _ => (Action::Change, "it is not as the policy and the workload have it"),
     };
-    let (name, policy) = (id.name.clone(), step.policy.clone());
+    let (name, policy) = (id.name.clone(), policy.clone());
     let lines = [&from, &to].map(|it| it.as_ref().filter(|_| to.is_some()).map(budget_lines).unwrap_or_default());
-    Some(Change { action, what: "budget", lines: Some(lines), name, from, to, policy, reason: reason.into() })
+    let [from, to] = [from, to].map(|it| it.map(JsonText::of));
+    Some(Change { action, what: "budget", lines: Some(lines.into()), name, from, to, policy, reason: reason.into() })
 }
 
 fn spec(budget: &Object) -> Value {

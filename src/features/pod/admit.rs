@@ -41,11 +41,7 @@ impl Mutator for PodMutator {
     fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>> {
         let policies = (*resource == ResourceName::PODS).then(|| policy_set.policies.of::<PodRules>())?;
         let reads = policies.filter(|(policy, _)| policy.is_active()).map(|(_, rules)| rules.reads.clone());
-        let all = reads.reduce(|mut all, more| {
-            all.extend(&more);
-            all
-        });
-        all.map(Arc::new)
+        reads.reduce(Paths::union)
     }
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {

@@ -32,6 +32,8 @@ const ATOMIC_LISTS: [&str; 4] = [REQUIRED, "supplementalGroups", "add", "drop"];
 pub struct FieldDefault {
     /// The path below the Pod's spec or below a container, with dots.
     pub field: String,
+    /// The path as people are shown it.
+    short_field: String,
     pub merge: Merge,
     value: Value,
     /// These replace the texts at these places in `value`.
@@ -61,7 +63,13 @@ impl FieldDefault {
             if templates.is_empty() {
                 validation::check(&field, &value).map_err(invalid)?;
             }
-            Ok(Self { field, merge, value, templates })
+            Ok(Self {
+                short_field: field.replace("DuringSchedulingIgnoredDuringExecution", ""),
+                field,
+                merge,
+                value,
+                templates,
+            })
         };
         parts.into_iter().map(compile).collect()
     }
@@ -81,9 +89,9 @@ impl FieldDefault {
 
     /// Names the default for people, such as `env[TZ]`. `value` is the rendered one, if there is one.
     pub fn describe(&self, value: Option<&Value>) -> String {
-        let field = self.field.replace("DuringSchedulingIgnoredDuringExecution", "");
+        let field = &self.short_field;
         match &self.merge {
-            Merge::Whole => field,
+            Merge::Whole => field.clone(),
             Merge::Entry(key) => format!("{field}.{key}"),
             Merge::Item => format!("{field}[{:.100}]", text(natural_key(&self.field, value.unwrap_or(&self.value)))),
         }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     k8s::{Edits, Kind, Needs, Object, ObjectId, Objects, Paths, ResourceName},
-    plan::{Action, Change, Entry, Note, Planner, Simulation, Topic},
+    plan::{Action, Change, Entry, JsonText, Note, Planner, Simulation, Topic},
     policy::{Category, MatchResult, PolicyId, Related, Target},
     policy_set::PolicySet,
     terminal::counted,
@@ -143,6 +143,7 @@ fn change(Applied { policy, field, from, to }: &Applied) -> Change {
     } else {
         (Action::Set, "it is missing")
     };
-    let (name, from, to, policy) = (field.as_str().into(), from.clone(), Some(to.clone()), Some(policy.clone()));
+    let (name, from, to, policy) =
+        (field.as_str().into(), from.as_ref().map(JsonText::of), Some(JsonText::of(to)), Some(policy.clone()));
     Change { action, what: "default", name, from, to, policy, reason: reason.into(), lines: None }
 }

@@ -1,6 +1,6 @@
 //! Validates and compiles a PodPolicy, and says what must be cached for it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kube::Resource;
 use serde_json::{Value, json};
@@ -39,7 +39,7 @@ pub struct PodRules {
     /// This changes with the defaults, and not with the other fields of the policy.
     pub digest: String,
     /// What the policy reads of a Pod that is being created. No cache keeps it.
-    pub reads: Paths,
+    pub reads: Arc<Paths>,
 }
 
 #[derive(Debug)]
@@ -73,13 +73,13 @@ impl Rules for PodRules {
             containers: spec.containers.iter().enumerate().map(compile_container).collect::<Result<_, _>>()?,
             images: spec.images.iter().enumerate().map(compile_image).collect::<Result<_, _>>()?,
             digest: Digest::of(&json!([spec.pod, spec.containers, spec.images]).to_string()).to_string(),
-            reads: Paths::of(&["metadata.generateName", "spec"]),
+            reads: Paths::of(&["metadata.generateName", "spec"]).into(),
         };
         let (needs, pods) = (&mut meta.needs, ResourceName::from(ResourceName::PODS));
         meta.scope.add_needs(needs, &pods);
         let templates = rules.defaults().flat_map(|default| &default.templates).map(|(_, template)| template);
         templates.chain(rules.images.iter().map(|(_, to)| to)).for_each(|template| template.add_needs(needs, &pods));
-        needs.0.remove(&pods).iter().for_each(|need| rules.reads.extend(&need.paths));
+        needs.0.remove(&pods).iter().for_each(|need| Arc::make_mut(&mut rules.reads).extend(&need.paths));
         rules.add_needs(needs);
         Ok(rules)
     }

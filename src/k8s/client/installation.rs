@@ -41,6 +41,13 @@ impl Installation {
         ObjectMeta { labels, annotations, ..Default::default() }
     }
 
+    /// Counts the ready Pods of Trimtab's own Deployment, if there is one.
+    pub async fn ready_replicas(&self) -> Result<Option<i32>, Error> {
+        let Some(ObjectMeta { name: Some(name), .. }) = &self.deployment else { return Ok(None) };
+        let deployment = timed(Api::<Deployment>::namespaced(self.client.clone(), &self.namespace).get(name)).await?;
+        Ok(Some(deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0)))
+    }
+
     /// Returns whether this CRD or Trimtab's own Deployment is gone or is being deleted.
     pub async fn is_being_removed(&self, crd: &ResourceName) -> Result<bool, Error> {
         Ok(Crd::read(&self.client, crd).await?.uid().is_none() || self.is_deployment_gone().await?)

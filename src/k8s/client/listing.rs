@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use kube::{
     Client, Resource,
-    api::{DynamicObject, ListParams, ObjectList},
+    api::{DynamicObject, ListMeta, ListParams},
     core::Request,
     discovery::Scope,
 };
+use serde::Deserialize;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     connect::timed,
     discovery::{Discovered, discover},
     error::Error,
-    raw::RawObject,
+    throttle::WhenPaused,
     watching::PAGE,
 };
-use crate::k8s::object::{Kind, Object, Paths, ResourceName};
+use crate::k8s::object::{Kind, Manifest, Object, Paths, ResourceName};
 
 /// Which objects to list, and which of their paths to keep.
 pub struct Listing<'a> {
@@ -26,6 +28,14 @@ pub struct Listing<'a> {
     pub namespace: Option<&'a str>,
     /// A label selector, in the syntax of `kubectl --selector`.
     pub labels: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: ListMeta,
+    #[serde(borrow)]
+    items: Option<Vec<Manifest<'a>>>,
 }
 
 impl Listing<'_> {
@@ -43,10 +53,11 @@ impl Listing<'_> {
         let mut params = ListParams { label_selector: self.labels.map(Into::into), ..Default::default() }.limit(PAGE);
         loop {
             let request = list(&collection, &params).map_err(kube::Error::BuildRequest)?;
-            let page: ObjectList<RawObject> = timed(client.request(request)).await?;
-            for raw in page.items {
-                let unreadable = |error| Error::Unavailable(format!("cannot read {}: {error}", raw.id(&self.resource)));
-                take(Object::parse(raw.json.get(), &kind, &self.keep).map_err(unreadable)?);
+            let text = fetch(client, request).await?;
+            let unreadable = |error| Error::Unavailable(format!("cannot read the list of {}: {error}", self.resource));
+            let page: Page = serde_json::from_str(&text).map_err(unreadable)?;
+            for manifest in page.items.iter().flatten() {
+                take(Object::compact(manifest, &kind, &self.keep).map_err(unreadable)?);
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -54,6 +65,14 @@ impl Listing<'_> {
             }
         }
     }
+}
+
+/// The API server sends each object as a chunk of its own. Reading them in a task keeps the work beside the connection's,
+/// where the main thread would have to be woken for each.
+async fn fetch(client: &Client, request: axum::http::Request<Vec<u8>>) -> Result<String, Error> {
+    let client = client.clone();
+    let fetch = WhenPaused::current().during(async move { timed(client.request_text(request)).await });
+    AbortOnDropHandle::new(tokio::spawn(fetch)).await.map_err(|died| Error::Unavailable(died.to_string()))?
 }
 
 /// Returns the kind under which the cluster serves a resource.

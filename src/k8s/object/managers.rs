@@ -80,15 +80,19 @@ impl From<Vec<Entry<'_>>> for Managers {
         for entry in entries.iter().filter(|entry| !entry.is_a_repair()) {
             let Some(Fields { metadata }) = &entry.fields else { continue };
             let has_record = metadata.annotations.keys().any(|name| name.0.strip_prefix("f:") == Some(RECORD));
+            let manager = (&*entry.manager, Digest::of(&entry.manager));
             for (field, names) in [(Field::Label, &metadata.labels), (Field::Annotation, &metadata.annotations)] {
                 let names = names.keys().filter_map(|name| name.0.strip_prefix("f:"));
-                claims.extend(names.map(|name| (hash(field, name), &*entry.manager, has_record)));
+                claims.extend(names.map(|name| (hash(field, name), manager, has_record)));
             }
         }
-        claims.sort_unstable();
+        claims.sort_unstable_by_key(|(key, (manager, _), _)| (*key, *manager));
         let declared = claims.chunk_by(|a, b| a.0 == b.0).map(|claims| Declaration {
             key: claims[0].0,
-            managers: Digest::of(&Vec::from_iter(claims.iter().map(|(_, manager, _)| *manager)).join("\n")),
+            managers: match claims {
+                [(_, (_, only), _)] => *only,
+                _ => Digest::of(&Vec::from_iter(claims.iter().map(|(_, (manager, _), _)| *manager)).join("\n")),
+            },
             is_replayed: claims.iter().all(|(.., has_record)| *has_record),
         });
         Self {

@@ -1,6 +1,6 @@
 //! Which parts of an object someone reads, so that caches keep only those.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -58,6 +58,14 @@ impl Paths {
                 }
             }
         }
+    }
+
+    /// Makes a copy only if `other` adds a path.
+    pub fn union(mut self: Arc<Self>, other: Arc<Self>) -> Arc<Self> {
+        if !self.covers(&other) {
+            Arc::make_mut(&mut self).extend(&other);
+        }
+        self
     }
 
     pub fn get(&self, name: &str) -> Option<&Self> {

@@ -32,7 +32,8 @@ impl Packed {
 impl StringMap {
     pub fn get(&self, key: &str) -> Option<&str> {
         let Self(packed) = self;
-        let place = packed.entries.binary_search_by(|bounds| packed.entry(bounds).0.cmp(key)).ok()?;
+        let key_at = |[start, end, _]: &[u32; 3]| &packed.text.as_bytes()[*start as usize..*end as usize];
+        let place = packed.entries.binary_search_by(|bounds| key_at(bounds).cmp(key.as_bytes())).ok()?;
         Some(packed.entry(&packed.entries[place]).1)
     }
 

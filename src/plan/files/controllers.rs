@@ -12,21 +12,37 @@ use crate::{
 /// This takes the place of each random or hashed part of a name.
 const GENERATED: &str = "xxxxx";
 
-/// Gives each workload that has no `replicas` the `minReplicas` of its HorizontalPodAutoscaler. `namespace` is that of
-/// the manifests which name none.
-pub fn autoscale(manifests: &mut [&mut Value], namespace: &str) {
-    let id = |manifest: &Value, kind: &Value, name: &Value| {
-        format!("{}/{kind}/{name}", manifest["metadata"]["namespace"].as_str().unwrap_or(namespace))
-    };
-    let autoscalers = manifests.iter().filter(|it| it["kind"] == "HorizontalPodAutoscaler").filter_map(|it| {
-        let target = &it["spec"]["scaleTargetRef"];
-        Some((id(it, &target["kind"], &target["name"]), it["spec"]["minReplicas"].as_u64()?))
-    });
-    let least = HashMap::<_, _>::from_iter(autoscalers);
-    for manifest in manifests.iter_mut().filter(|it| it["spec"].is_object() && it["spec"]["replicas"].is_null()) {
-        if let Some(replicas) = least.get(&id(manifest, &manifest["kind"], &manifest["metadata"]["name"])) {
+/// The `minReplicas` of the HorizontalPodAutoscalers, by their targets.
+pub struct Autoscalers<'a> {
+    /// This is the namespace of the manifests that name none.
+    namespace: &'a str,
+    least: HashMap<String, u64>,
+}
+
+impl<'a> Autoscalers<'a> {
+    pub fn new(namespace: &'a str) -> Self {
+        Self { namespace, least: HashMap::new() }
+    }
+
+    pub fn add_if_autoscaler(&mut self, manifest: &Value) {
+        let (target, least) = (&manifest["spec"]["scaleTargetRef"], manifest["spec"]["minReplicas"].as_u64());
+        if let Some(least) = least.filter(|_| manifest["kind"] == "HorizontalPodAutoscaler") {
+            self.least.insert(self.id(manifest, &target["kind"], &target["name"]), least);
+        }
+    }
+
+    /// Gives a workload that has no `replicas` the `minReplicas` of its autoscaler.
+    pub fn scale(&self, manifest: &mut Value) {
+        if manifest["spec"].is_object()
+            && manifest["spec"]["replicas"].is_null()
+            && let Some(replicas) = self.least.get(&self.id(manifest, &manifest["kind"], &manifest["metadata"]["name"]))
+        {
             manifest["spec"]["replicas"] = json!(replicas);
         }
+    }
+
+    fn id(&self, manifest: &Value, kind: &Value, name: &Value) -> String {
+        format!("{}/{kind}/{name}", manifest["metadata"]["namespace"].as_str().unwrap_or(self.namespace))
     }
 }
 

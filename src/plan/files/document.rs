@@ -18,7 +18,7 @@ use super::{
     outline::Outline,
     yaml::{self, MAX_FILE_BYTES, Mistake},
 };
-use crate::policy::api::Invalid;
+use crate::{plan::with_progress, policy::api::Invalid};
 
 /// The name and the text of one input file.
 pub struct SourceFile {
@@ -76,8 +76,8 @@ impl SourceFile {
     }
 
     /// Parses the file as a stream of JSON values, or else as YAML. kubectl accepts both, and such a stream is not
-    /// valid YAML.
-    pub fn documents(self: Rc<Self>) -> anyhow::Result<Vec<(Location, Value)>> {
+    /// valid YAML. Each document is passed to `take`.
+    pub fn documents(self: Rc<Self>, mut take: impl FnMut(Location, Value)) -> anyhow::Result<()> {
         let location = |span| Location { file: self.clone(), span, path: String::new() };
         let (mut values, mut start) = (serde_json::Deserializer::from_str(&self.text).into_iter::<Value>(), 0);
         let as_json = std::iter::from_fn(|| {
@@ -85,17 +85,18 @@ impl SourceFile {
             let span = std::mem::replace(&mut start, values.byte_offset())..start;
             Some(value.map(|value| (location(span), value)))
         });
-        if let Ok(documents) = as_json.collect() {
-            return Ok(documents);
+        if let Ok(documents) = as_json.collect::<Result<Vec<_>, _>>() {
+            documents.into_iter().for_each(|(location, document)| take(location, document));
+            return Ok(());
         }
         let error = |start: usize, Mistake { line, cause }| {
             anyhow!("{}:{}: {cause}", self.name, line + self.text[..start].matches('\n').count() as u64)
         };
-        let parse = |span: Range<usize>| {
+        for span in with_progress("reading", yaml::split(&self.text).map_err(|mistake| error(0, mistake))?) {
             let document = yaml::parse(&self.text[span.clone()]).map_err(|mistake| error(span.start, mistake))?;
-            Ok((location(span), document))
-        };
-        yaml::split(&self.text).map_err(|mistake| error(0, mistake))?.into_iter().map(parse).collect()
+            take(location(span), document);
+        }
+        Ok(())
     }
 }
 

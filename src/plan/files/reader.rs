@@ -10,10 +10,10 @@ use std::{
 use anyhow::ensure;
 use serde_json::Value;
 
-use super::{SourceFile, controllers::autoscale, document::Location, kinds::Kinds, manifest};
+use super::{SourceFile, controllers::Autoscalers, document::Location, kinds::Kinds, manifest};
 use crate::{
     k8s::{Object, ObjectId, Snapshot},
-    plan::{progress::ProgressLine, request::PlanRequest},
+    plan::{JsonText, progress::with_progress, request::PlanRequest},
     policy::{State, api::Invalid},
     terminal::enumerated,
 };
@@ -78,20 +78,23 @@ impl<'a> Reader<'a> {
 
     /// Reads all objects in the files. If two manifests are of one object, the later counts, as with `kubectl apply`.
     pub(super) fn objects(&mut self, sources: Vec<SourceFile>) -> anyhow::Result<Vec<Arc<Object>>> {
-        let (mut manifests, mut progress) = (Vec::new(), ProgressLine::start());
-        for source in sources {
-            for (location, document) in Rc::new(source).documents()? {
-                unpack(location, document, &mut manifests);
-            }
+        let mut autoscalers = Autoscalers::new(self.request.namespace.as_deref().unwrap_or("default"));
+        // A CRD or an autoscaler may come last, so all manifests wait.
+        let mut manifests = Vec::new();
+        let mut add = |location, manifest: Value| {
+            self.kinds.add_if_crd(&manifest);
+            autoscalers.add_if_autoscaler(&manifest);
+            manifests.push((location, JsonText::of(manifest)));
+        };
+        for source in with_progress("reading", sources) {
+            Rc::new(source).documents(|location, document| unpack(location, document, &mut add))?;
         }
-        manifests.iter().for_each(|(_, manifest)| self.kinds.add_if_crd(manifest));
-        let namespace = self.request.namespace.as_deref().unwrap_or("default");
-        autoscale(&mut Vec::from_iter(manifests.iter_mut().map(|(_, manifest)| manifest)), namespace);
         let mut objects = BTreeMap::new();
-        for (location, manifest) in manifests {
+        for (location, text) in with_progress("checking", manifests) {
+            let mut manifest = text.parse()?;
+            autoscalers.scale(&mut manifest);
             let object = self.object(manifest).map_err(|invalid| location.error_at(invalid))?;
             let file = &location.file.name;
-            progress.count_one(file);
             if let Some(earlier) = objects.insert(object.id.clone(), object) {
                 self.warnings.push(format!("{} is there twice; the later one, in {file}, counts", earlier.id));
             }
@@ -104,8 +107,9 @@ impl<'a> Reader<'a> {
         self.objects_read += 1;
         let object = Arc::new(manifest::to_object(manifest, &self.kinds, self.request, self.objects_read)?);
         // A policy is compiled here only to find its mistakes while its file and line are still known.
-        if let Some(State::Invalid(why)) =
-            self.request.no_policies.clone().replace(&object, &self.request.namespaces).map(|it| &it.state)
+        if self.request.no_policies.has_resource(&object.id.resource)
+            && let Some(State::Invalid(why)) =
+                self.request.no_policies.clone().replace(&object, &self.request.namespaces).map(|it| &it.state)
         {
             return Err(why.clone());
         }
@@ -114,9 +118,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Adds the document to `manifests`, or its items if it is a List. The API server leaves out the kind of the items
+/// Passes the document to `take`, or its items if it is a List. The API server leaves out the kind of the items
 /// of a typed list, such as a PodList, so they get it from the list.
-fn unpack(location: Location, mut document: Value, manifests: &mut Vec<(Location, Value)>) {
+fn unpack(location: Location, mut document: Value, take: &mut impl FnMut(Location, Value)) {
+    if document.is_null() {
+        return;
+    }
     let item_kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(String::from);
     // kubectl takes any document that has a list of items for a List.
     let item_kind = item_kind.or_else(|| document["items"].is_array().then(String::new));
@@ -128,9 +135,9 @@ fn unpack(location: Location, mut document: Value, manifests: &mut Vec<(Location
                     members.entry("kind").or_insert(kind.clone().into());
                     members.entry("apiVersion").or_insert(document["apiVersion"].clone());
                 }
-                unpack(location.item(index), item, manifests);
+                unpack(location.item(index), item, take);
             }
         }
-        _ => manifests.extend((!document.is_null()).then_some((location, document))),
+        _ => take(location, document),
     }
 }

@@ -232,7 +232,7 @@ fn each_placement_takes_three_writes_and_a_restart_takes_none(hub: &mut Hub) {
     let within = hub.create_namespace("fleet", json!({}));
     let fleet = Fleet { namespace: "fleet", clusters: 101, placements: 20, clusters_each: 10 };
     hub.cluster.stop();
-    RUNTIME.block_on(fleet.create(&hub.admin())).unwrap();
+    RUNTIME.block_on(fleet.create(&hub.admin(), &json!({}))).unwrap();
     within.apply("Placement/all", json!({"spec": {}}));
     let is_satisfied = |placement: &Value| condition(placement, "PlacementSatisfied")["status"] == "True";
     hub.start();

@@ -1,14 +1,9 @@
 //! The baseline for the admission benchmarks: a webhook that uses Trimtab's libraries, but reads only the review's uid
 //! and answers with a fixed patch.
 
-use std::{
-    fs,
-    path::Path,
-    process::Command,
-    sync::{Arc, Once},
-};
+use std::{fs, path::Path, process::Command, sync::Arc};
 
-use axum::{Router, body::Bytes, http::header::CONTENT_TYPE, routing::post};
+use axum::{Router, body::Bytes, http::header::CONTENT_TYPE, response::IntoResponse, routing::post};
 use base64::prelude::*;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -20,11 +15,13 @@ use serde::Deserialize;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{admission::defaults, fixture::*, plane::Process};
+use super::writes::Write;
+use crate::{fixture::*, plane::Process};
 
 /// This argument makes the benchmark binary run as the baseline webhook.
 pub const ROLE: &str = "serve-fixed-patch";
-/// The webhook saves the first review that it gets in its directory, under this name.
+/// The webhook saves a review that it gets at this path in its directory, under the name [`REVIEW`].
+pub const SAMPLE_PATH: &str = "/sample";
 pub const REVIEW: &str = "review.json";
 
 /// Starts the webhook in a process of its own. `dir` must hold `tls.crt` and `tls.key`.
@@ -47,6 +44,14 @@ struct Request<'a> {
     uid: &'a str,
 }
 
+fn answer(review: &[u8], patch: &str) -> impl IntoResponse + use<> {
+    let uid = serde_json::from_slice::<Review>(review).unwrap().request.uid;
+    let answer = format!(
+        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true{patch}}}}}"#
+    );
+    ([(CONTENT_TYPE, "application/json")], answer)
+}
+
 #[tokio::main]
 pub async fn serve(port: u16, dir: &Path) {
     let certificate = CertificateDer::from_pem_file(dir.join("tls.crt")).unwrap();
@@ -62,19 +67,21 @@ pub async fn serve(port: u16, dir: &Path) {
     tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     let tls = TlsAcceptor::from(Arc::new(tls));
 
-    let add = |(key, value)| json!({"op": "add", "path": format!("/metadata/labels/{key}"), "value": value});
-    let patch: &str = BASE64_STANDARD.encode(Value::from_iter(defaults().into_iter().map(add)).to_string()).leak();
-    let sample: &Path = Box::leak(dir.join(REVIEW).into());
-    let review = move |body: Bytes| async move {
-        static SAMPLED: Once = Once::new();
-        SAMPLED.call_once(|| fs::write(sample, &body).unwrap());
-        let uid = serde_json::from_slice::<Review>(&body).unwrap().request.uid;
-        let answer = format!(
-            r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true,"patchType":"JSONPatch","patch":"{patch}"}}}}"#
-        );
-        ([(CONTENT_TYPE, "application/json")], answer)
-    };
-    let service = TowerToHyperService::new(Router::new().route("/mutate", post(review)));
+    let sample = dir.join(REVIEW);
+    let mut router = Router::new().route(
+        SAMPLE_PATH,
+        post(async move |body: Bytes| {
+            fs::write(sample, &body).unwrap();
+            answer(&body, "")
+        }),
+    );
+    for write in Write::ALL {
+        let patch =
+            Some(write.patch()).filter(|it| !it.is_empty()).map(|it| BASE64_STANDARD.encode(json!(it).to_string()));
+        let patch: &str = patch.map_or("", |patch| format!(r#","patchType":"JSONPatch","patch":"{patch}""#).leak());
+        router = router.route(&format!("/{}", write.name()), post(async move |body: Bytes| answer(&body, patch)));
+    }
+    let service = TowerToHyperService::new(router);
     let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
     while let Ok((stream, _)) = listener.accept().await {
         stream.set_nodelay(true).unwrap();
