@@ -9,6 +9,8 @@ mod fixture;
 mod plane;
 
 mod admission;
+#[path = "../src/allocator.rs"]
+mod allocator;
 mod cluster;
 mod drain;
 mod measure;
@@ -43,6 +45,7 @@ const BENCHMARKS: [(&str, fn()); 16] = [
 ];
 
 fn main() {
+    allocator::configure();
     // Cargo adds --bench.
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|argument| argument != "--bench"));
     match &arguments[..] {

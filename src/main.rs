@@ -1,3 +1,6 @@
+mod allocator;
+
 fn main() -> std::process::ExitCode {
+    allocator::configure();
     trimtab::main()
 }

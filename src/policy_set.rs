@@ -26,12 +26,12 @@ pub struct PolicySet {
     pub awaits_ledger: bool,
     /// Trimtab has worked in this cluster since this time, so a CRD of its own that is younger has been replaced.
     pub installed_at: Option<Timestamp>,
-    pub retentions: Retentions,
+    pub retentions: BTreeMap<PolicyId, Retention>,
     pub watches: Watches,
     pub candidates: Candidates,
-    /// These are the dry-run and suspended policies that set keys, each with the retentions as they would be
+    /// These are the dry-run and suspended policies that set keys, each with the retention that it would have
     /// if it were in force.
-    pub dry_runs: Vec<(Arc<Policy>, Retentions)>,
+    pub dry_runs: Vec<(Arc<Policy>, Retention)>,
     /// Nodes' ownership records are signed with this. A plan from files has none, and takes the records on trust.
     pub cluster_uid: Option<Arc<str>>,
     /// The values that repairs replace are signed with this. A plan has none, and takes them on trust.
@@ -50,7 +50,21 @@ pub enum Retention {
     Hold(Arc<Policy>),
 }
 
-pub type Retentions = BTreeMap<PolicyId, Retention>;
+/// The retentions of a policy set, as they would be if the policy in `dry_run` were in force.
+#[derive(Clone, Copy)]
+pub struct Retentions<'a> {
+    pub policy_set: &'a PolicySet,
+    pub dry_run: Option<(&'a PolicyId, &'a Retention)>,
+}
+
+impl<'a> Retentions<'a> {
+    pub fn get(self, policy: &PolicyId) -> Option<&'a Retention> {
+        match self.dry_run {
+            Some((id, retention)) if id == policy => Some(retention),
+            _ => self.policy_set.retentions.get(policy),
+        }
+    }
+}
 
 impl Retention {
     /// Whether the policy is in force, and names this resource.
@@ -76,7 +90,7 @@ impl PolicySet {
             (id.clone(), Retention::Withdraw { ledger: ledger.0.get(id).cloned().unwrap_or_default(), current })
         };
         let in_force = |meta: &PolicyMeta| withdraw(&meta.id, LedgerEntry::of(meta));
-        let mut retentions: Retentions = withdrawn.iter().map(|id| withdraw(id, LedgerEntry::default())).collect();
+        let mut retentions: BTreeMap<_, _> = withdrawn.iter().map(|id| withdraw(id, LedgerEntry::default())).collect();
         retentions.extend(policies.iter().filter_map(|policy| match policy.meta.state {
             State::Active => Some(in_force(&policy.meta)),
             State::Suspended | State::Unapproved | State::AwaitsLedger | State::Disabled(_) | State::Invalid(_) => {
@@ -85,7 +99,7 @@ impl PolicySet {
             State::DryRun => None,
         }));
         let dry_runs = (policies.iter().filter(|policy| policy.meta.sets_keys && !policy.meta.is_active()))
-            .map(|policy| (policy.clone(), retentions.clone().into_iter().chain([in_force(&policy.meta)]).collect()))
+            .map(|policy| (policy.clone(), in_force(&policy.meta).1))
             .collect();
         let (watches, candidates) = (watches(&policies, &ledger), Candidates::of(&policies));
         Self { revision, policies, ledger, retentions, watches, candidates, dry_runs, ..Self::default() }

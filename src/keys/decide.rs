@@ -20,7 +20,7 @@ use crate::{
         PolicyId, Variables,
         api::{Mode, RECORD},
     },
-    policy_set::PolicySet,
+    policy_set::{PolicySet, Retention, Retentions},
 };
 
 /// The key sources of all features.
@@ -60,17 +60,18 @@ impl KeySources {
         } else if let Phase::Admission { .. } = phase {
             return self.admit(input, policy_set, objects, phase);
         }
-        let repair = |retentions, dry_run| {
+        let repair = |dry_run: Option<(&PolicyId, &Retention)>| {
+            let (retentions, id) = (Retentions { policy_set, dry_run }, dry_run.map(|(id, _)| id));
             sparing_services(input, objects, |input| {
-                merge(input, phase, &policy_set.policies, retentions, |it| self.desired(input, it, policy_set, dry_run))
+                merge(input, phase, retentions, |it| self.desired(input, it, policy_set, id))
             })
         };
-        let mut decision = repair(&policy_set.retentions, None);
+        let mut decision = repair(None);
         // A policy that is not in force gets its findings from a merge of its own, whose edits are dropped.
         let resource = &input.object.id.resource;
-        for (policy, retentions) in policy_set.dry_runs.iter().filter(|(it, _)| it.meta.resources.contains(resource)) {
+        for (policy, retention) in policy_set.dry_runs.iter().filter(|(it, _)| it.meta.resources.contains(resource)) {
             let id = &policy.meta.id;
-            decision.findings.extend(repair(retentions, Some(id)).findings.into_iter().filter(|it| it.policy == *id));
+            decision.findings.extend(repair(Some((id, retention))).findings.into_iter().filter(|it| it.policy == *id));
         }
         decision
     }
@@ -78,10 +79,10 @@ impl KeySources {
     /// Makes only the changes that the write itself calls for. A change that was pending before is left to repair,
     /// because a validator may be refusing it, and would then refuse this write too.
     fn admit(&self, input: &Input, policy_set: &PolicySet, objects: &dyn Objects, phase: Phase) -> Decision {
-        let PolicySet { policies, retentions, .. } = policy_set;
+        let retentions = Retentions { policy_set, dry_run: None };
         let (object, record) = (input.object, Key::annotation(RECORD));
         let stored = phase.stored(object);
-        let refusals = Vec::from_iter(policies.refusals(&object.id));
+        let refusals = Vec::from_iter(policy_set.policies.refusals(&object.id));
         let is_refused = |key: &Key| refusals.iter().any(|it| it.is_of(key) || it.is_of(&record));
         // To put back what the write has dropped or overwritten is no change to the stored object, so nobody refuses it.
         let put_back = |key: &Key, wanted: &DesiredValue, enforces: bool| {
@@ -95,7 +96,7 @@ impl KeySources {
         };
         let admit_but = |pending: &BTreeSet<&Key>| {
             sparing_services(input, objects, |input| {
-                merge(input, phase, policies, retentions, |draft| {
+                merge(input, phase, retentions, |draft| {
                     let mut desired = self.desired(input, draft, policy_set, None);
                     for DesiredKeys { policy, mode, values, copies, .. } in &mut desired {
                         let values = values.iter_mut().map(|(key, value)| (*key, value));
@@ -116,9 +117,8 @@ impl KeySources {
         let Some(stored) = stored.filter(|_| !decision.edits.is_empty()) else { return decision };
 
         let (before, holds) = (input.for_version(stored), &Holds::new());
-        let pending = merge(&before, Phase::Repair { holds }, policies, retentions, |it| {
-            self.desired(&before, it, policy_set, None)
-        });
+        let pending =
+            merge(&before, Phase::Repair { holds }, retentions, |it| self.desired(&before, it, policy_set, None));
         if decision.authors.keys().any(|key| pending.authors.contains_key(key)) {
             decision = admit_but(&pending.authors.keys().collect());
         }

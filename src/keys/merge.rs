@@ -45,8 +45,7 @@ pub struct Decision {
 pub fn merge<'a>(
     input: &Input,
     phase: Phase,
-    policies: &Policies,
-    retentions: &Retentions,
+    retentions: Retentions,
     desired: impl Fn(&Draft) -> Vec<DesiredKeys<'a>>,
 ) -> Decision {
     let record = input.record();
@@ -56,7 +55,7 @@ pub fn merge<'a>(
         guard: Guard::new(input, phase),
         input,
         phase,
-        policies,
+        policies: &retentions.policy_set.policies,
         retentions,
         annotation_bytes: 0,
         looping: BTreeSet::new(),
@@ -91,7 +90,7 @@ struct Merger<'a> {
     input: &'a Input<'a>,
     phase: Phase<'a>,
     policies: &'a Policies,
-    retentions: &'a Retentions,
+    retentions: Retentions<'a>,
     /// This is an upper bound on the size of the draft's annotations.
     annotation_bytes: usize,
     /// Policies keep undoing each other on these keys, so the keys stay as they are.

@@ -66,6 +66,7 @@ impl Proxy {
     }
 
     /// Holds back the events of all watches of these resources, named by their plurals, and lets the others go on.
+    /// A name such as `list pods` holds back the lists of that whole resource.
     pub fn silence(&self, resources: Silent) {
         self.silent.send_replace(resources);
     }
@@ -77,8 +78,12 @@ async fn forward(
 ) -> Result<Response, StatusCode> {
     let (mut head, body) = request.into_parts();
     head.headers.remove(HOST);
-    let is_a_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
-    let watched = head.uri.path().rsplit('/').next().filter(|_| is_a_watch).unwrap_or_default().to_owned();
+    let resource = head.uri.path().rsplit('/').next().unwrap_or_default();
+    let watched = match head.uri.query() {
+        Some(query) if query.contains("watch=true") => resource.to_owned(),
+        Some(query) if query.contains("limit=") && !query.contains("fieldSelector=") => format!("list {resource}"),
+        _ => String::new(),
+    };
     let mut body = to_bytes(body, usize::MAX).await.map_err(|_| StatusCode::BAD_REQUEST)?;
     if let Ok(mut json) = serde_json::from_slice(&body) {
         if let Err(message) = filter(head.uri.path(), &mut json) {

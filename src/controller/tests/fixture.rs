@@ -30,6 +30,8 @@ pub const RESOURCE: &str = "configmaps";
 pub struct Script {
     /// Each write takes this many milliseconds.
     pub latency: u64,
+    /// It takes this many more for each write that is running when it starts, itself included.
+    pub latency_per_write: u64,
     /// Each write fails with this error, if there is one.
     pub error: Option<Error>,
     /// If this is true, a write that succeeds does not reach the cache by itself.
@@ -90,6 +92,11 @@ impl Scripted {
         (0..count).for_each(|n| self.put(&format!("listed-{n}"), json!({"policy": "p"}), true));
     }
 
+    pub fn running_writes(&self) -> usize {
+        let script = self.script();
+        script.writes.len() - script.finished_writes
+    }
+
     /// Returns the times at which the objects whose names have this prefix were reconciled.
     pub fn reconciles(&self, prefix: &str) -> Vec<u64> {
         times(&self.script().reconciles, prefix)
@@ -142,7 +149,9 @@ impl Reconciler for Scripted {
 
     fn write(&mut self, object: Arc<Object>) -> BoxFuture<'static, WriteResult<()>> {
         self.script().writes.push((name_of(&object.id), self.now()));
-        let (reconciler, latency) = (self.clone(), self.script().latency);
+        let running = self.running_writes() as u64;
+        let queueing = running * self.script().latency_per_write;
+        let (reconciler, latency) = (self.clone(), self.script().latency + queueing);
         async move {
             debug!("writing");
             sleep(Duration::from_millis(latency)).await;

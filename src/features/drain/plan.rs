@@ -26,7 +26,7 @@ impl Planner for DrainPlanner {
     fn reconcile(&mut self, simulation: &mut Simulation) -> anyhow::Result<()> {
         if has_policies(&simulation.input.policy_set.policies) {
             for id in simulation.written[self.seen..].iter().filter(|id| INDEXED.contains(&id.resource.as_str())) {
-                self.index.update(id, simulation.objects.get(id));
+                self.index.put(id, simulation.objects.get(id));
             }
             self.seen = simulation.written.len();
         }

@@ -1,7 +1,7 @@
 //! Keeps each resource's store current. It discovers, lists and watches the resource, and starts over when it must.
 
 use std::{
-    collections::{BTreeSet, HashSet, VecDeque},
+    collections::{BTreeSet, HashSet},
     convert::Infallible,
     future::pending,
     sync::Arc,
@@ -9,9 +9,9 @@ use std::{
 };
 
 use anyhow::Context;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, stream::BoxStream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Api, Client, api::PartialObjectMeta, runtime::watcher::Event};
+use kube::{Api, Client, api::PartialObjectMeta};
 use tokio::{
     sync::{Mutex, watch},
     task::JoinSet,
@@ -22,10 +22,10 @@ use tracing::{debug, warn};
 use super::{access, caches::Caches, needs::Needs, snapshot::Objects, store::Health};
 use crate::{
     k8s::{
-        Error, Kind, LONGEST_RETRY, Object, PAGE, Paths, ResourceName, WATCH_SECONDS, backoff,
+        Error, Kind, LONGEST_RETRY, Object, ObjectId, Paths, ResourceName, WATCH_SECONDS, backoff,
         client::{
             discovery::{Crd, Discovered, discover},
-            raw::{self, RawObject},
+            raw::{Change, Collection, Identity},
         },
         watch_one,
     },
@@ -46,6 +46,8 @@ const MISSES_TO_BELIEVE: u32 = 8;
 const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 /// A watch that is overdue or behind gets this long to deliver an event, before the resource is listed again.
 const TIME_TO_CATCH_UP: Duration = Duration::from_secs(2);
+/// At most this many changes that have arrived together are in memory as text.
+const BATCH: usize = 100;
 
 /// Runs a watch for each resource that is or ever was needed. It returns only if one of them dies.
 pub async fn run_watches(caches: Arc<Caches>, client: Client, metrics: Arc<Metrics>) -> anyhow::Result<Infallible> {
@@ -111,8 +113,7 @@ impl Reflector {
         let failures = &mut Failures { count: 0, last: Instant::now() };
         loop {
             let Err(error) = match self.await_kind().await {
-                Ok(kind) if keep.is_only_metadata() => self.list_and_watch::<true>(&kind, keep, failures).await,
-                Ok(kind) => self.list_and_watch::<false>(&kind, keep, failures).await,
+                Ok(kind) => self.list_and_watch(&kind, keep, failures).await,
                 Err(error) => Err(error),
             };
             self.back_off(&error, failures).await;
@@ -148,52 +149,81 @@ impl Reflector {
     }
 
     /// Fills the store and keeps it current. It returns only with an error that calls for a new discovery.
-    async fn list_and_watch<const METADATA_ONLY: bool>(
+    async fn list_and_watch(
         &self,
         kind: &Arc<Kind>,
         keep: &Arc<Paths>,
         failures: &mut Failures,
     ) -> Result<Infallible, Error> {
         self.caches.update(&self.resource, |store| store.kind.replace(kind.clone()).as_ref() != Some(kind));
-        let fields = self.caches.need(&self.resource).and_then(|need| need.fields);
-        let mut events = raw::watch::<METADATA_ONLY>(self.recording_client(), kind, fields);
-        // A relist updates the store in place and then removes what it did not see, because a second copy of the store
-        // would double its memory.
-        let (mut unlisted, mut is_listing) = (HashSet::new(), true);
-        let mut received = VecDeque::new();
+        let fields = self.caches.need(&self.resource).and_then(|need| need.fields).map(Into::into);
+        let collection = Collection { fields, ..Collection::of(self.recording_client(), kind, None, keep) };
         loop {
-            let Some(event) = received.pop_front() else {
-                received.push_back(tokio::select! {
-                    biased;
-                    Some(event) = events.next() => event,
-                    error = self.silence(), if !is_listing => return Err(error),
-                });
-                if matches!(received[0], Ok(Event::Delete(_))) && self.crd_uid().is_some() {
-                    // One check covers every deletion that has arrived before it.
-                    let arrived = std::iter::from_fn(|| events.next().now_or_never().flatten());
-                    received.extend(arrived.take(PAGE as usize));
-                    self.check_crd().await?;
+            // A relist updates the store in place and then removes what it did not see, because a second copy of the
+            // store would double its memory.
+            let mut unlisted = HashSet::<_>::from_iter(self.caches.ids(&self.resource));
+            let listed = collection.list(|json| {
+                unlisted.remove(&self.apply(json, kind, keep, true));
+                Ok(())
+            });
+            let version = match listed.await {
+                Ok(version) if version.is_empty() => {
+                    return Err(Error::Unavailable("its list has no resourceVersion".into()));
                 }
-                continue;
+                Ok(version) => version,
+                Err(error) => {
+                    self.retry_after(error, failures).await?;
+                    continue;
+                }
             };
-            match event {
-                Ok(Event::Init) => (unlisted, is_listing) = (HashSet::from_iter(self.caches.ids(&self.resource)), true),
-                Ok(Event::InitApply(raw)) => {
-                    unlisted.remove(&raw.id(&self.resource));
-                    self.apply(&raw, kind, keep, true);
+            self.check_crd().await?;
+            unlisted.into_iter().for_each(|id| self.caches.put(id, None, true));
+            self.caches.finish_list(&self.resource, keep);
+            self.follow(collection.clone().watch(version), kind, keep, failures).await?;
+        }
+    }
+
+    /// Applies the changes to the store, until the resource has to be listed again.
+    async fn follow(
+        &self,
+        changes: BoxStream<'static, Result<Change, Error>>,
+        kind: &Arc<Kind>,
+        keep: &Arc<Paths>,
+        failures: &mut Failures,
+    ) -> Result<(), Error> {
+        let mut changes = changes.fuse();
+        loop {
+            let first = tokio::select! {
+                biased;
+                change = changes.next() => change,
+                error = self.silence() => return Err(error),
+            };
+            let Some(first) = first else { return Ok(()) };
+            let mut arrived = Vec::new();
+            if matches!(first, Ok(Change::Deleted(_))) && self.crd_uid().is_some() {
+                // One check covers every deletion that has arrived before it.
+                arrived.extend(std::iter::from_fn(|| changes.next().now_or_never().flatten()).take(BATCH));
+                self.check_crd().await?;
+            }
+            for change in [first].into_iter().chain(arrived) {
+                match change {
+                    Ok(Change::Applied(json)) => drop(self.apply(json.get(), kind, keep, false)),
+                    Ok(Change::Deleted(json)) => {
+                        self.caches.put(Identity::of(json.get()).id(&self.resource), None, false)
+                    }
+                    Err(error) => self.retry_after(error, failures).await?,
                 }
-                Ok(Event::InitDone) => {
-                    self.check_crd().await?;
-                    std::mem::take(&mut unlisted).into_iter().for_each(|id| self.caches.put(id, None, true));
-                    self.caches.finish_list(&self.resource, keep);
-                    is_listing = false;
-                }
-                Ok(Event::Apply(raw)) => self.apply(&raw, kind, keep, false),
-                Ok(Event::Delete(raw)) => self.caches.put(raw.id(&self.resource), None, false),
-                Err(error @ (Error::Forbidden(_) | Error::NotFound(_))) => return Err(error),
-                Err(error) => self.back_off(&error, failures).await,
             }
         }
+    }
+
+    /// Backs off, or returns the error if it calls for a new discovery.
+    async fn retry_after(&self, error: Error, failures: &mut Failures) -> Result<(), Error> {
+        if matches!(error, Error::Forbidden(_) | Error::NotFound(_)) {
+            return Err(error);
+        }
+        self.back_off(&error, failures).await;
+        Ok(())
     }
 
     /// Returns when the watch can no longer be trusted, provided that no event arrives first. Such a watch is not
@@ -246,8 +276,8 @@ impl Reflector {
         Ok(())
     }
 
-    /// Returns a client that records in the store when the API server last answered. This is done below kube's watcher,
-    /// because that yields nothing when it resumes a quiet watch.
+    /// Returns a client that records in the store when the API server last answered. The watch itself yields
+    /// nothing when it is renewed.
     fn recording_client(&self) -> Client {
         let (client, caches, resource) = (self.client.clone(), self.caches.clone(), self.resource.clone());
         let lock = self.request.clone();
@@ -293,22 +323,21 @@ impl Reflector {
         sleep(backoff(failures.count, LONGEST_RETRY)).await;
     }
 
-    fn apply<const METADATA_ONLY: bool>(
-        &self,
-        raw: &RawObject<METADATA_ONLY>,
-        kind: &Arc<Kind>,
-        keep: &Arc<Paths>,
-        listed: bool,
-    ) {
-        let id = raw.id(&self.resource);
-        let is_current =
-            |old: Arc<Object>| &*old.resource_version == raw.version() && old.kept == *keep && old.kind == *kind;
-        if self.caches.get(&id).is_some_and(is_current) {
-            return;
+    /// Stores the object unless the store has this version, and returns its id.
+    fn apply(&self, json: &str, kind: &Arc<Kind>, keep: &Arc<Paths>, listed: bool) -> ObjectId {
+        let object = Object::parse(json, kind, keep);
+        let id = object.as_ref().map_or_else(|_| Identity::of(json).id(&self.resource), |object| object.id.clone());
+        let is_current = |old: Arc<Object>| {
+            object.as_ref().is_ok_and(|new| old.resource_version == new.resource_version)
+                && old.kept == *keep
+                && old.kind == *kind
+        };
+        if !self.caches.get(&id).is_some_and(is_current) {
+            let unreadable =
+                |error: &_| warn!(object = id.to_string(), %error, "cannot read this object; leaving it alone");
+            self.caches.put(id.clone(), object.inspect_err(unreadable).ok(), listed);
         }
-        let object = Object::parse(raw.json.get(), kind, keep)
-            .inspect_err(|error| warn!(object = id.to_string(), %error, "cannot read this object; leaving it alone"));
-        self.caches.put(id, object.ok(), listed);
+        id
     }
 
     /// Removes every object from the store, and gives it this health.

@@ -1,24 +1,16 @@
-//! Reads a resource once, a page at a time, so that no more than a page is in memory as text.
+//! Reads the objects of a resource once.
 
 use std::sync::Arc;
 
-use kube::{
-    Client, Resource,
-    api::{DynamicObject, ListMeta, ListParams},
-    core::Request,
-    discovery::Scope,
-};
-use serde::Deserialize;
-use tokio_util::task::AbortOnDropHandle;
+use kube::{Client, discovery::Scope};
+use serde::de::Error as _;
 
 use super::{
-    connect::timed,
     discovery::{Discovered, discover},
     error::Error,
-    throttle::WhenPaused,
-    watching::PAGE,
+    raw::{Collection, Identity},
 };
-use crate::k8s::object::{Kind, Manifest, Object, Paths, ResourceName};
+use crate::k8s::object::{Kind, Object, Paths, ResourceName};
 
 /// Which objects to list, and which of their paths to keep.
 pub struct Listing<'a> {
@@ -28,14 +20,6 @@ pub struct Listing<'a> {
     pub namespace: Option<&'a str>,
     /// A label selector, in the syntax of `kubectl --selector`.
     pub labels: Option<&'a str>,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    #[serde(default)]
-    metadata: ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<Manifest<'a>>>,
 }
 
 impl Listing<'_> {
@@ -48,31 +32,17 @@ impl Listing<'_> {
     pub async fn each(&self, client: &Client, mut take: impl FnMut(Object)) -> Result<bool, Error> {
         let Discovered::Served(kind, scope) = discover(client, &self.resource).await? else { return Ok(false) };
         let (kind, namespace) = (Arc::new(kind), self.namespace.filter(|_| scope == Scope::Namespaced));
-        let collection = Request::new(DynamicObject::url_path(&kind.api, namespace));
-        let list = if self.keep.is_only_metadata() { Request::list_metadata } else { Request::list };
-        let mut params = ListParams { label_selector: self.labels.map(Into::into), ..Default::default() }.limit(PAGE);
-        loop {
-            let request = list(&collection, &params).map_err(kube::Error::BuildRequest)?;
-            let text = fetch(client, request).await?;
-            let unreadable = |error| Error::Unavailable(format!("cannot read the list of {}: {error}", self.resource));
-            let page: Page = serde_json::from_str(&text).map_err(unreadable)?;
-            for manifest in page.items.iter().flatten() {
-                take(Object::compact(manifest, &kind, &self.keep).map_err(unreadable)?);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(true);
-            }
-        }
+        let collection = Collection {
+            labels: self.labels.map(Into::into),
+            ..Collection::of(client.clone(), &kind, namespace, &self.keep)
+        };
+        let parse = |json: &str| {
+            let unreadable =
+                |error| serde_json::Error::custom(format!("{}: {error}", Identity::of(json).id(&self.resource)));
+            Object::parse(json, &kind, &self.keep).map(&mut take).map_err(unreadable)
+        };
+        collection.list(parse).await.map(|_| true)
     }
-}
-
-/// The API server sends each object as a chunk of its own. Reading them in a task keeps the work beside the connection's,
-/// where the main thread would have to be woken for each.
-async fn fetch(client: &Client, request: axum::http::Request<Vec<u8>>) -> Result<String, Error> {
-    let client = client.clone();
-    let fetch = WhenPaused::current().during(async move { timed(client.request_text(request)).await });
-    AbortOnDropHandle::new(tokio::spawn(fetch)).await.map_err(|died| Error::Unavailable(died.to_string()))?
 }
 
 /// Returns the kind under which the cluster serves a resource.

@@ -9,6 +9,7 @@ mod error;
 pub mod events;
 mod installation;
 mod kubeconfig;
+mod list_body;
 mod listing;
 mod old_certificates;
 pub(super) mod raw;
@@ -26,5 +27,5 @@ pub use self::{
     kubeconfig::ClusterArgs,
     listing::{Listing, discover_kind},
     throttle::WhenPaused,
-    watching::{LONGEST_RETRY, PAGE, WATCH_SECONDS, watch_names, watch_one, watch_one_renewing},
+    watching::{LONGEST_RETRY, WATCH_SECONDS, watch_names, watch_one, watch_one_renewing},
 };

@@ -44,10 +44,6 @@ pub enum WhenPaused {
 tokio::task_local!(static WHEN_PAUSED: WhenPaused);
 
 impl WhenPaused {
-    pub(super) fn current() -> Self {
-        WHEN_PAUSED.try_get().unwrap_or(Self::Wait)
-    }
-
     /// Applies this to every request that `work` makes.
     pub fn during<T>(self, work: impl Future<Output = T>) -> impl Future<Output = T> {
         WHEN_PAUSED.scope(self, work)
@@ -65,7 +61,7 @@ pub fn throttled(inner: Client) -> Client {
 async fn send(client: Client, pace: Arc<Mutex<Pace>>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
     let (head, body) = request.into_parts();
     let (body, give_up_at, mut retries) = (body.collect_bytes().await?, Instant::now() + PATIENCE, 0);
-    let when_paused = WhenPaused::current();
+    let when_paused = WHEN_PAUSED.try_get().unwrap_or(WhenPaused::Wait);
     loop {
         await_turn(&pace, when_paused).await?;
         let attempt = timeout(ATTEMPT_TIMEOUT, client.send(Request::from_parts(head.clone(), body.clone().into())));

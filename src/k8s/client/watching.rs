@@ -16,14 +16,14 @@ use super::{backoff::backoff, error::Error};
 
 /// Watches are renewed this often, which needs no relist. A longer silence therefore means that the connection hangs.
 pub const WATCH_SECONDS: u32 = 20;
-/// The number of objects in one page of a list. It is small, because a page is in memory twice while it is read.
-pub const PAGE: u32 = 100;
+/// The number of objects in one page of a list. It is small, because kube's watcher has a page in memory twice.
+const PAGE: u32 = 100;
 /// The longest wait before a failed watch is retried.
 pub const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 /// Runs kube's watcher, and lists again when a watch could not reach the API server. If etcd was restored meanwhile, a
 /// resumed watch would wait for a version that lies in the future, and would never deliver what comes before it.
-pub(super) fn list_and_watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Result<Event<K>, Error>>
+fn list_and_watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Result<Event<K>, Error>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {

@@ -89,13 +89,9 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn parse(json: &str, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
-        Self::compact(&serde_json::from_str(json)?, kind, keep)
-    }
-
     /// Reads an object that may stay in memory for long, so it has only the annotations that something reads.
-    pub fn compact(manifest: &Manifest, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
-        let mut object = Self::of(manifest, kind, keep)?;
+    pub fn parse(json: &str, kind: &Arc<Kind>, keep: &Arc<Paths>) -> serde_json::Result<Self> {
+        let mut object = Self::of(&serde_json::from_str(json)?, kind, keep)?;
         if let Some(annotations) = &mut object.annotations {
             object.unread_annotation_bytes = annotations::drop_unread(annotations, keep) as u32;
         }

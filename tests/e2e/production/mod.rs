@@ -9,6 +9,7 @@ mod monitoring;
 mod outages;
 mod platforms;
 mod pods;
+mod restarts;
 mod secret_path;
 mod soak;
 

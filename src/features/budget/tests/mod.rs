@@ -2,6 +2,7 @@
 
 mod admission;
 mod cases;
+mod crowds;
 mod generated;
 mod groups;
 mod manifests;
