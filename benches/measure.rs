@@ -30,9 +30,6 @@ pub fn bare_cluster() -> Cluster {
 pub fn spawn(cluster: &Cluster, webhook_port: u16, flags: &[&str]) -> Replica {
     let (mut run, admin_port) = (trimtab(), free_port());
     run.env("KUBECONFIG", cluster.plane.kubeconfig(User::Trimtab)).arg("run").args(flags);
-    run.envs(
-        std::env::vars().filter(|(k, _)| ["QUEUED", "MIMALLOC", "MALLOC", "X_"].iter().any(|it| k.starts_with(it))),
-    ); // XXX
     run.args([format!("--webhook-listen=:{webhook_port}"), format!("--admin-listen=:{admin_port}")]);
     let process = Process::spawn(&mut run, cluster.plane.dir().join(format!("trimtab-{admin_port}.log"))).unwrap();
     Replica { process, admin_port }

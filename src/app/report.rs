@@ -23,6 +23,7 @@ use crate::{
 
 /// A new leader's first report waits at most this long for the controllers to catch up.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
+const IDLE_POLL: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Reporter {
@@ -112,12 +113,16 @@ async fn create(client: &Client) -> Result<DynamicObject, Error> {
     writer::store(&reports(client.clone()), &empty).await
 }
 
-/// Waits until the webhook is registered and every object is reconciled. An earlier report would list problems that
-/// are about to be fixed.
+/// Waits until the webhook is registered, and every object is reconciled and repaired. An earlier report would list
+/// problems that are about to be fixed, and would slow their repair down.
 async fn caught_up(app: &AppState) {
     _ = app.sync_statuses.registration.subscribe().wait_for(|status| *status != SyncStatus::Behind).await;
     let mut inputs = app.inputs.clone();
     while !inputs.has_synced() || inputs.with_findings(inputs.current().1, |_| ()).is_none() {
         inputs.anything_changed().await;
+    }
+    // A controller does not announce that it has become idle.
+    while inputs.progress.iter().any(|progress| progress.borrow().idle_at.is_none()) {
+        sleep(IDLE_POLL).await;
     }
 }

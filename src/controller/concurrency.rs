@@ -33,8 +33,7 @@ impl ConcurrencyLimit {
         if self.window.len() == WINDOW {
             self.window.sort();
             let queued_share = 1.0 - fastest.div_duration_f64(self.window[WINDOW / 2]);
-            let queued: f64 = std::env::var("QUEUED").map_or(QUEUED, |it| it.parse().unwrap());
-            self.limit = (queued_share > 0.0).then(|| (queued / queued_share).ceil() as usize);
+            self.limit = (queued_share > 0.0).then(|| (QUEUED / queued_share).ceil() as usize);
             self.fastest = Some(fastest.mul_f64(FORGETTING));
             self.window.clear();
         }

@@ -95,11 +95,7 @@ impl<R: Reconciler> Controller<R> {
     ) -> anyhow::Result<Infallible> {
         let mut expire = tokio::time::interval(EXPIRE_EVERY);
         loop {
-            // Only the events that are already waiting are taken, or a flood would keep everything else waiting.
-            for _ in 0..self.events.waiting() {
-                let Some(event) = self.events.try_next() else { break };
-                self.on_event(&event);
-            }
+            self.take_waiting_events();
             // Leadership is read first, because a new leader publishes its policy set before its leadership.
             let is_leader = leadership.borrow_and_update().is_held();
             let policy_set = policy_sets.borrow_and_update().clone();
@@ -123,6 +119,14 @@ impl<R: Reconciler> Controller<R> {
                 now = expire.tick() => self.reconciler.expire(now),
                 () = tokio::task::yield_now(), if has_work => {}
             }
+        }
+    }
+
+    /// Only the events that are already waiting are taken, or a flood would keep everything else waiting.
+    fn take_waiting_events(&mut self) {
+        for _ in 0..self.events.waiting() {
+            let Some(event) = self.events.try_next() else { break };
+            self.on_event(&event);
         }
     }
 
@@ -217,12 +221,16 @@ impl<R: Reconciler> Controller<R> {
 
     /// Records the findings, and returns the write if one is due.
     fn reconcile(&mut self, id: &ObjectId) -> Option<DueWrite<R::Write>> {
+        // A reconciler's own index shows a write only after the event, which comes a moment after the cache does.
+        if self.tracker.drop_satisfied(id, &self.caches) {
+            self.take_waiting_events();
+        }
         let span = debug_span!("reconcile", reconciler = R::NAME, object = id.to_string(), policy = field::Empty);
         let Reconciliation { mut findings, write, requeue_at } =
             span.in_scope(|| self.reconciler.reconcile(id, &self.policy_set));
         record_policies(&span, &findings);
         let now = Instant::now();
-        let not_before = match self.tracker.wait(id, write.is_some(), &self.caches) {
+        let not_before = match self.tracker.wait(id, write.is_some()) {
             None => Some(now),
             Some(Wait::InFlight) => None,
             Some(Wait::Until(at)) => Some(at),

@@ -121,16 +121,22 @@ impl WriteTracker {
         failures.error = Some(error);
     }
 
+    /// Drops the object's expectation if the cache has caught up with it, and returns whether it did.
+    pub fn drop_satisfied(&mut self, id: &ObjectId, caches: &Caches) -> bool {
+        self.expectations.get(id).is_some_and(|(expectation, _)| expectation.is_satisfied(caches))
+            && self.expectations.remove(id).is_some()
+    }
+
     /// Returns what the object's next write has to wait for. If no write `is_wanted`, its failures are forgotten.
-    pub fn wait(&mut self, id: &ObjectId, is_wanted: bool, caches: &Caches) -> Option<Wait> {
+    pub fn wait(&mut self, id: &ObjectId, is_wanted: bool) -> Option<Wait> {
         if self.in_flight.contains(id) {
             return Some(Wait::InFlight);
         }
         if !is_wanted {
             self.failures.remove(id);
         }
-        if let Some((expectation, expires)) = self.expectations.get(id) {
-            if Instant::now() < *expires && !expectation.is_satisfied(caches) {
+        if let Some((_, expires)) = self.expectations.get(id) {
+            if Instant::now() < *expires {
                 return Some(Wait::Until(*expires));
             }
             self.expectations.remove(id);

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{decide::KeySources, guard::Phase, input::Input, size::give_way};
 use crate::{
-    k8s::{Object, Paths, ResourceName},
+    k8s::{Field, Object, Paths, ResourceName},
     policy::PolicyMeta,
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
@@ -44,7 +44,10 @@ impl Mutator for KeySources {
                     edits.keys().map(|key| format!("trimtab: removed its {key} to make room for this write"));
                 review.response.warnings.extend(warnings);
                 return review.response.edits.extend(edits);
-            } else if stored.is_none() && takes_its_templates_labels(object) {
+            } else if stored.map_or_else(
+                || takes_its_templates_labels(object),
+                |stored| changes_nothing_that_is_read(object, stored),
+            ) {
                 return;
             }
             let mut input =
@@ -59,6 +62,13 @@ impl Mutator for KeySources {
             review.response.warnings.extend(decision.replacements.iter().map(|it| format!("trimtab: {it}")));
         })
     }
+}
+
+/// Most updates are like this. Whatever a decision would change was pending before them, and so is left to repair.
+fn changes_nothing_that_is_read(object: &Object, stored: &Object) -> bool {
+    !object.differs_from(stored)
+        && object.managers == stored.managers
+        && object.map(Field::Taint) == stored.map(Field::Taint)
 }
 
 /// A Job without labels gets its template's, with those that the API server adds to the template after admission, such

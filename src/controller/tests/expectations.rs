@@ -36,6 +36,20 @@ async fn a_write_is_not_repeated_while_the_cache_does_not_show_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_is_not_repeated_while_the_cache_shows_it_and_the_reconcilers_index_does_not() {
+    let fixture = Fixture::leader().await;
+    fixture.script().index = Some([].into());
+    fixture.script().cache_lags = true;
+    fixture.repair("a");
+    fixture.drift("b");
+    fixture.run_until(500).await;
+    fixture.script().repairs_meanwhile = Some("b");
+    fixture.set_policies(&[("p", "2")]);
+    fixture.run_until(60_000).await;
+    assert_eq!(fixture.writes("b"), [0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_next_write_starts_as_soon_as_the_cache_has_caught_up() {
     let fixture = lagging().await;
     fixture.run_until(500).await;

@@ -3,7 +3,7 @@
 //! Each object is a ConfigMap whose `policy` label names a policy. While that policy exists, the object needs a write
 //! until it has the label `repaired`. An object's name can begin with a namespace, as in `shop/a`.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::{Mutex, MutexGuard};
@@ -38,6 +38,10 @@ pub struct Script {
     pub cache_lags: bool,
     /// Each reconcile before this time asks for another at this time.
     pub requeue_at: Option<u64>,
+    /// If this is set, it has the objects as events have delivered them, and reconciles read it in place of the cache.
+    pub index: Option<HashMap<ObjectId, Arc<Object>>>,
+    /// The repair of this object reaches the cache in the middle of the next reconcile.
+    pub repairs_meanwhile: Option<&'static str>,
     pub reconciles: Vec<(String, u64)>,
     /// Each write is recorded when it starts.
     pub writes: Vec<(String, u64)>,
@@ -127,7 +131,13 @@ impl Reconciler for Scripted {
 
     fn map_event(&mut self, event: &CacheEvent, _: &PolicySet) -> Vec<ObjectId> {
         match event {
-            CacheEvent::Object { id, .. } => vec![id.clone()],
+            CacheEvent::Object { id, current, .. } => {
+                self.script()
+                    .index
+                    .iter_mut()
+                    .for_each(|index| index.extend(current.clone().map(|it| (id.clone(), it))));
+                vec![id.clone()]
+            }
             CacheEvent::Resource { resource, .. } => self.caches.ids(resource),
         }
     }
@@ -135,7 +145,10 @@ impl Reconciler for Scripted {
     fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Arc<Object>> {
         debug!("reconciling");
         self.script().reconciles.push((name_of(id), self.now()));
-        let Some(object) = self.caches.get(id) else { return Reconciliation::default() };
+        let repaired = self.script().repairs_meanwhile.take();
+        repaired.into_iter().for_each(|name| self.repair(name));
+        let indexed = self.script().index.as_ref().map(|index| index.get(id).cloned());
+        let Some(object) = indexed.unwrap_or_else(|| self.caches.get(id)) else { return Reconciliation::default() };
         let policy = policy(object.labels().get("policy").unwrap());
         if policy_set.policies.get(&policy).is_none() {
             return Reconciliation::default();

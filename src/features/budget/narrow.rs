@@ -33,6 +33,8 @@ pub fn narrow(index: &Index, workloads: &[&Workload], selector: &Selector) -> Op
         let mut by_own_label = template.labels.keys().filter_map(|key| Some(selector.and([inclusion_for(&own, key)?])));
         match by_own_label.find(|narrower| !is_crowded(narrower, &|_| true)) {
             Some(narrower) => selector = narrower,
+            // A budget that exists stays, however long its selector has become.
+            None if ids.iter().any(|id| index.budgets_made_for(id).next().is_some()) => {}
             None if is_crowded(&selector, &|other| other.labels == template.labels) => return None,
             None => {}
         }

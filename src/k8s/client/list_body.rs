@@ -34,11 +34,11 @@ impl ListBody {
                 }
                 (Place::AmongMembers, [b'}', after @ ..]) => (Place::End, after),
                 (Place::AmongMembers, member) => {
-                    let Some((name, after)) = value::<String>(member)? else { break };
+                    let Some((name, after)) = value::<String>(member) else { break };
                     if let ("items", [b'[', after @ ..]) = (&*name, skip(after, b':')) {
                         (Place::AmongItems, after)
                     } else {
-                        let Some((json, after)) = value::<&RawValue>(skip(after, b':'))? else { break };
+                        let Some((json, after)) = value::<&RawValue>(skip(after, b':')) else { break };
                         if name == "metadata" {
                             self.metadata = serde_json::from_str(json.get())?;
                         }
@@ -46,7 +46,7 @@ impl ListBody {
                     }
                 }
                 (Place::AmongItems, item) => {
-                    let Some((item, after)) = value::<&RawValue>(item)? else { break };
+                    let Some((item, after)) = value::<&RawValue>(item) else { break };
                     take(item.get())?;
                     (Place::AmongItems, after)
                 }
@@ -59,7 +59,9 @@ impl ListBody {
 
     /// Fails if the body was cut short, because the items that are missing would look deleted.
     pub fn finish(self) -> Result<ListMeta, Error> {
-        (self.place == Place::End).then_some(self.metadata).ok_or_else(|| Error::custom("the answer was cut short"))
+        (self.place == Place::End)
+            .then_some(self.metadata)
+            .ok_or_else(|| Error::custom("the answer was cut short, or is not JSON"))
     }
 }
 
@@ -68,20 +70,11 @@ fn skip(bytes: &[u8], separator: u8) -> &[u8] {
     bytes.strip_prefix(&[separator]).unwrap_or(bytes).trim_ascii_start()
 }
 
-/// Returns the first value and the bytes after it. If none follow, it returns `None`, since a number could go on.
-fn value<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<Option<(T, &'a [u8])>, Error> {
+/// Returns the first value and the bytes after it, if there are any, since a number could go on. Invalid JSON counts as
+/// incomplete, because serde_json does not always tell the two apart.
+fn value<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<(T, &'a [u8])> {
     let mut values = Deserializer::from_slice(bytes).into_iter();
-    match values.next() {
-        Some(Ok(value)) => Ok(Some((value, &bytes[values.byte_offset()..])).filter(|(_, after)| !after.is_empty())),
-        // serde_json calls a number that ends after its sign or its point invalid, and not incomplete.
-        Some(Err(error)) if !error.is_eof() && !is_at_end(&error, bytes) => Err(error),
-        Some(Err(_)) | None => Ok(None),
-    }
-}
-
-fn is_at_end(error: &Error, bytes: &[u8]) -> bool {
-    let lines = bytes.split(|byte| *byte == b'\n');
-    error.line() == lines.clone().count() && lines.last().is_some_and(|line| error.column() >= line.len())
+    Some((values.next()?.ok()?, &bytes[values.byte_offset()..])).filter(|(_, after)| !after.is_empty())
 }
 
 #[cfg(test)]

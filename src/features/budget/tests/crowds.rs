@@ -40,9 +40,11 @@ fn a_workload_without_a_label_of_its_own_still_excludes_the_others() {
 }
 
 #[test]
-fn more_than_a_hundred_others_with_the_same_labels_leave_a_workload_unresolved() {
+fn beside_more_than_a_hundred_others_with_the_same_labels_no_budget_is_added_and_none_is_lost() {
     let workloads = crowd(102, |_| json!({}));
-    let model = Model::settled(json!({}), &workloads);
-    assert!(matches!(model.decide(&object(&workloads[0]).id).no_budget, Some(NoBudget::Indistinguishable)));
-    assert_eq!(Model::settled(json!({}), &workloads[..101]).budgets().len(), 101);
+    let mut model = Model::settled(json!({}), &workloads[..101]);
+    model.put(workloads[101].clone());
+    model.settle();
+    assert!(matches!(model.decide(&object(&workloads[101]).id).no_budget, Some(NoBudget::Indistinguishable)));
+    assert_eq!(model.budgets().len(), 101);
 }
