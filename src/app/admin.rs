@@ -39,8 +39,8 @@ const ASK_FOR_REPLICAS_EVERY: Duration = Duration::from_secs(1);
 pub struct Admin {
     pub app: Arc<AppState>,
     pub shutdown: CancellationToken,
-    /// Once true, this stays true: the list for a new policy must not take every replica out of the Service at once.
-    pub is_warm_enough: AtomicBool,
+    /// No other replica was ready while this one was cold.
+    pub is_standing_in: AtomicBool,
 }
 
 impl Admin {
@@ -57,9 +57,9 @@ impl Admin {
     /// Makes the replica ready before its caches are full if no other is ready, because writes then get no review at
     /// all. Beside a ready one it waits, or a rollout would replace a replica that can surge with one that cannot yet.
     pub async fn stand_in_while_cold(self: Arc<Self>, installation: Installation) {
-        while !self.app.inputs.has_synced() {
+        while !self.app.is_warm() {
             if let Ok(Some(0)) = installation.ready_replicas().await {
-                return self.is_warm_enough.store(true, Relaxed);
+                return self.is_standing_in.store(true, Relaxed);
             }
             sleep(ASK_FOR_REPLICAS_EVERY).await;
         }
@@ -67,10 +67,9 @@ impl Admin {
 }
 
 pub(super) async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
-    admin.is_warm_enough.fetch_or(admin.app.inputs.has_synced(), Relaxed);
     if admin.shutdown.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-    } else if !admin.is_warm_enough.load(Relaxed) {
+    } else if !admin.app.is_warm() && !admin.is_standing_in.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "filling the caches\n")
     } else if admin.app.serving_certs.borrow().is_none() {
         (StatusCode::SERVICE_UNAVAILABLE, "waiting for the leader to issue a certificate\n")

@@ -96,9 +96,10 @@ async fn start(
         serving_certs: serving_certs.clone(),
         sync_statuses: SyncStatuses::default(),
         stored_ledger: watch::Sender::default(),
+        has_synced_once: false.into(),
     });
 
-    let admin = Arc::new(Admin { app: app.clone(), shutdown: shutdown.clone(), is_warm_enough: false.into() });
+    let admin = Arc::new(Admin { app: app.clone(), shutdown: shutdown.clone(), is_standing_in: false.into() });
     tasks.spawn(admin.clone().serve(bind(admin_listen, "--admin-listen").await?));
 
     let events = caches.subscribe();
@@ -127,7 +128,9 @@ async fn start(
     };
 
     controllers.into_iter().for_each(|controller| drop(tasks.spawn(controller)));
+    let state = app.clone();
     let admission = Admission {
+        is_warm: Box::new(move || state.is_warm()),
         mutators: mutators.clone(),
         policy_sets: policy_sets.subscribe(),
         client: client.clone(),

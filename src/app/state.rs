@@ -1,5 +1,7 @@
 //! The state that the tasks of `trimtab run` share.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use kube::Client;
 use tokio::sync::watch;
 
@@ -19,6 +21,17 @@ pub struct AppState {
     pub sync_statuses: SyncStatuses,
     /// This is the ledger as this replica last saw it stored.
     pub stored_ledger: watch::Sender<Ledger>,
+    pub has_synced_once: AtomicBool,
+}
+
+impl AppState {
+    /// Whether the caches have ever been full. The list for a new policy must not make every replica cold at once.
+    pub fn is_warm(&self) -> bool {
+        if !self.has_synced_once.load(Relaxed) && self.inputs.has_synced() {
+            self.has_synced_once.store(true, Relaxed);
+        }
+        self.has_synced_once.load(Relaxed)
+    }
 }
 
 /// Says whether each of Trimtab's own objects is in sync. On a replica that does not lead, they are all `Behind`.

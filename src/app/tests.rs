@@ -103,8 +103,15 @@ fn replica() -> Replica {
     inputs.caches.require(&policies.needs());
     let installation = Installation { client: client.clone(), namespace: NAMESPACE.into(), deployment: None };
     let (sync_statuses, stored_ledger) = (SyncStatuses::default(), watch::Sender::default());
-    let app =
-        Arc::new(AppState { client, namespace: NAMESPACE.into(), inputs, serving_certs, sync_statuses, stored_ledger });
+    let app = Arc::new(AppState {
+        client,
+        namespace: NAMESPACE.into(),
+        inputs,
+        serving_certs,
+        sync_statuses,
+        stored_ledger,
+        has_synced_once: false.into(),
+    });
     let tracker = PolicyTracker {
         namespaces: SystemNamespaces::around(NAMESPACE),
         app: app.clone(),
@@ -136,7 +143,7 @@ fn spawn(tracker: PolicyTracker, ledger: Ledger) -> mpsc::Sender<Handover> {
 }
 
 fn admin(app: &Arc<AppState>) -> Arc<Admin> {
-    Arc::new(Admin { app: app.clone(), shutdown: CancellationToken::new(), is_warm_enough: false.into() })
+    Arc::new(Admin { app: app.clone(), shutdown: CancellationToken::new(), is_standing_in: false.into() })
 }
 
 async fn readyz(admin: &Arc<Admin>) -> (u16, &'static str) {

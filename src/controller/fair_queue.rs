@@ -67,6 +67,7 @@ pub struct FairQueue {
     waiting: HashMap<ObjectId, Priority>,
     running: Vec<Running>,
     resync_limit: ConcurrencyLimit,
+    resumes_at: Option<Instant>,
     /// This has the end of the current second, and the number of retries that have failed in it.
     failed_retries: Option<(Instant, u32)>,
 }
@@ -87,7 +88,9 @@ impl FairQueue {
             return None;
         }
         self.failed_retries.take_if(|(end, _)| *end <= Instant::now());
-        let [may_retry, may_resync] = [self.retries_resume_at(), self.resync_resumes_at()].map(|at| at.is_none());
+        let pauses = [self.retries_resume_at(), self.resync_resumes_at()];
+        self.resumes_at = pauses.into_iter().flatten().min();
+        let [may_retry, may_resync] = pauses.map(|until| until.is_none());
         let running = &self.running;
         loop {
             let (id, flow) = self.queues.serve(|group, namespaces| {
@@ -124,9 +127,9 @@ impl FairQueue {
         }
     }
 
-    /// Returns the next time at which a waiting write may get a slot although no other has ended.
+    /// Returns the time at which a write that the last `pop` has passed over may start, even if no other ends.
     pub fn resumes_at(&self) -> Option<Instant> {
-        self.retries_resume_at().into_iter().chain(self.resync_resumes_at()).min().filter(|_| !self.is_empty())
+        self.resumes_at.filter(|_| !self.is_empty())
     }
 
     /// Returns the time until which retries wait, if too many have just failed.

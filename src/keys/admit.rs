@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{decide::KeySources, guard::Phase, input::Input, size::give_way};
 use crate::{
-    k8s::{Field, Object, Paths, ResourceName},
+    k8s::{Caches, Field, Object, Paths, ResourceName},
     policy::PolicyMeta,
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
@@ -34,6 +34,11 @@ impl Mutator for KeySources {
             Arc::make_mut(&mut paths).insert(["spec", "template", "metadata", "labels"]);
         }
         Some(paths)
+    }
+
+    /// The guards for a Node need the other Nodes, their Pods and Trimtab's own Deployment.
+    fn works_while_cold(&self, resource: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+        *resource != ResourceName::NODES
     }
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {

@@ -24,6 +24,8 @@ pub struct Admission {
     pub policy_sets: watch::Receiver<Arc<PolicySet>>,
     pub client: Client,
     pub caches: Arc<Caches>,
+    /// Says whether this replica has filled its first caches.
+    pub is_warm: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Admission {
@@ -51,8 +53,12 @@ impl Admission {
     /// Runs the mutators that apply to the request. Returns `None` if the object is to be left alone.
     async fn answer(&self, request: &Request<Manifest<'_>>, span: &Span) -> Option<Mutation> {
         let (policy_set, resource) = (self.policy_sets.borrow().clone(), request.resource());
+        let is_warm = (self.is_warm)();
+        let can_decide =
+            |mutator: &&Arc<dyn Mutator>| is_warm || mutator.works_while_cold(&resource, &policy_set, &self.caches);
+        let reading = self.mutators.iter().filter(can_decide);
         let (mutators, paths): (Vec<_>, Vec<_>) =
-            self.mutators.iter().filter_map(|mutator| Some((mutator, mutator.reads(&resource, &policy_set)?))).unzip();
+            reading.filter_map(|it| Some((it, it.reads(&resource, &policy_set)?))).unzip();
         let keep = paths.into_iter().reduce(Paths::union).filter(|_| request.is_someone_elses_write())?;
         let (object, stored) = request.objects(&keep).inspect_err(|error| log_unreadable(&resource, error)).ok()?;
         if !span.is_disabled() {

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 
 use super::handlers::{Mutator, Review, Rule};
 use crate::{
-    k8s::{Paths, ResourceName, misspelling},
+    k8s::{Caches, Paths, ResourceName, misspelling},
     policy::{State, SystemNamespaces},
     policy_set::PolicySet,
     terminal::printable,
@@ -26,6 +26,10 @@ impl Mutator for InvalidPolicies {
 
     fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>> {
         policy_set.policies.has_resource(resource).then(|| Paths::of(&["spec"]).into())
+    }
+
+    fn works_while_cold(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+        true
     }
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {

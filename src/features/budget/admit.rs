@@ -14,7 +14,7 @@ use super::{
     user_budgets::{FieldChange, SELECTS_NOTHING, admit_budget},
 };
 use crate::{
-    k8s::{Health, Paths, ResourceName},
+    k8s::{Caches, Health, Paths, ResourceName},
     policy::{Category, Finding},
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
@@ -48,6 +48,10 @@ impl Mutator for BudgetMutator {
     fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>> {
         (*resource == ResourceName::BUDGETS && !indexed_resources(policy_set).is_empty())
             .then(|| BUDGET_PATHS.clone().into())
+    }
+
+    fn works_while_cold(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+        true
     }
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {

@@ -139,8 +139,14 @@ impl<'a> Decider<'a> {
         let selector = budget.spec.selector.as_ref()?;
         // New Pods get no parent hash without a policy in force. The budget goes back to the workload's own selector
         // at once if its policy is gone for good, and otherwise as soon as a Pod lacks the label.
-        let misses_pods =
+        let misses_hashes =
             selector.mentions(PARENT_HASH_LABEL) && (self.context.is_kept(budget) || !self.selects_all_pods(selector));
+        // Among many workloads that share a selector, a budget requires a label that a rollout may change.
+        let is_added = |it: &Requirement| {
+            it.operator == Operator::In && self.workload.selector.as_ref().is_some_and(|own| !own.mentions(&it.key))
+        };
+        let requires_more = budget.group().is_none() && selector.requirements().iter().any(is_added);
+        let misses_pods = misses_hashes || requires_more && !self.selects_all_pods(selector);
         let members = held_members(budget, self.workload, self.context);
         let narrowed = |base| narrow(self.context.index, &members, base);
         let by_labels = self.workload.selector.as_ref().filter(|_| misses_pods).and_then(narrowed);

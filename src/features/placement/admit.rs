@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{api, decide::HubMode, hub::taints};
 use crate::{
-    k8s::{Paths, ResourceName, patch},
+    k8s::{Caches, Paths, ResourceName, patch},
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
 };
@@ -25,6 +25,10 @@ impl Mutator for TaintTimes {
 
     fn reads(&self, resource: &ResourceName, _: &PolicySet) -> Option<Arc<Paths>> {
         (self.0 == HubMode::Alone && *resource == api::CLUSTERS).then(|| Paths::of(&["spec.taints"]).into())
+    }
+
+    fn works_while_cold(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+        true
     }
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {

@@ -14,7 +14,7 @@ use super::{
     rules::{LIMIT_RANGES, PodRules},
 };
 use crate::{
-    k8s::{Field, Key, Objects, Paths, ResourceName, validation::ANNOTATION_BYTES},
+    k8s::{Caches, Field, Health, Key, Objects, Paths, ResourceName, validation::ANNOTATION_BYTES},
     policy::{Category, Finding, PolicyId, Target},
     policy_set::PolicySet,
     terminal::printable,
@@ -42,6 +42,14 @@ impl Mutator for PodMutator {
         let policies = (*resource == ResourceName::PODS).then(|| policy_set.policies.of::<PodRules>())?;
         let reads = policies.filter(|(policy, _)| policy.is_active()).map(|(_, rules)| rules.reads.clone());
         reads.reduce(Paths::union)
+    }
+
+    /// No repair completes a Pod's spec, and a mirror's image would be of no use without its pull secret. So only the
+    /// Pods and their owners may be missing, of which the few that matter are fetched.
+    fn works_while_cold(&self, _: &ResourceName, policy_set: &PolicySet, caches: &Caches) -> bool {
+        let is_large = |it: &ResourceName| *it == ResourceName::PODS || matches!(it.group(), "apps" | "batch");
+        let mut needed = policy_set.policies.of::<PodRules>().flat_map(|(policy, _)| policy.needs.0.keys());
+        needed.all(|resource| is_large(resource) || caches.health(resource) != Health::Syncing)
     }
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {

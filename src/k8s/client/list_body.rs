@@ -11,6 +11,7 @@ pub struct ListBody {
     pub unread: Vec<u8>,
     place: Place,
     metadata: ListMeta,
+    has_items: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -35,6 +36,7 @@ impl ListBody {
                 (Place::AmongMembers, [b'}', after @ ..]) => (Place::End, after),
                 (Place::AmongMembers, member) => {
                     let Some((name, after)) = value::<String>(member) else { break };
+                    self.has_items |= name == "items";
                     if let ("items", [b'[', after @ ..]) = (&*name, skip(after, b':')) {
                         (Place::AmongItems, after)
                     } else {
@@ -59,9 +61,9 @@ impl ListBody {
 
     /// Fails if the body was cut short, because the items that are missing would look deleted.
     pub fn finish(self) -> Result<ListMeta, Error> {
-        (self.place == Place::End)
+        (self.place == Place::End && self.has_items)
             .then_some(self.metadata)
-            .ok_or_else(|| Error::custom("the answer was cut short, or is not JSON"))
+            .ok_or_else(|| Error::custom("the answer was cut short, or is not a list"))
     }
 }
 
@@ -115,7 +117,7 @@ mod tests {
     fn a_body_that_is_cut_short_or_is_no_list_fails() {
         let text = format!(r#"{{"metadata":{{}},"items":[{}]}}"#, ITEMS.join(","));
         (0..text.len()).for_each(|end| assert!(read(&text.as_bytes()[..end], 7).is_err(), "{end}"));
-        for text in ["<html>", r#"{"items":[{]}"#, r#"{"items":[]}{}"#] {
+        for text in ["<html>", "{}", r#"{"items":[{]}"#, r#"{"items":[]}{}"#] {
             assert!(read(text.as_bytes(), 100).is_err(), "{text}");
         }
     }

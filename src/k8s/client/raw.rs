@@ -123,12 +123,10 @@ impl Watch {
             };
             match events.next().await {
                 Some(Ok(WatchEvent::Added(json) | WatchEvent::Modified(json))) => {
-                    self.version = Identity::of(json.get()).resource_version;
-                    return Some(Ok(Change::Applied(json)));
+                    return Some(self.advance_to(&json).map(|()| Change::Applied(json)));
                 }
                 Some(Ok(WatchEvent::Deleted(json))) => {
-                    self.version = Identity::of(json.get()).resource_version;
-                    return Some(Ok(Change::Deleted(json)));
+                    return Some(self.advance_to(&json).map(|()| Change::Deleted(json)));
                 }
                 Some(Ok(WatchEvent::Bookmark(bookmark))) => self.version = bookmark.metadata.resource_version,
                 Some(Ok(WatchEvent::Error(status))) => {
@@ -142,6 +140,13 @@ impl Watch {
             }
         }
         None
+    }
+
+    fn advance_to(&mut self, object: &RawValue) -> Result<(), Error> {
+        self.version = Identity::of(object.get()).resource_version;
+        (!self.version.is_empty())
+            .then_some(())
+            .ok_or_else(|| Error::Unavailable("an event has no resourceVersion".into()))
     }
 }
 

@@ -7,13 +7,16 @@ fn a_cold_replica_becomes_ready_and_admits_only_once_no_other_is_ready() {
     let mut cluster = Cluster::running();
     cluster.discard_afterwards();
     cluster.policy("MetadataPolicy/team", "{match: {resources: [configmaps]}, labels: {team: blue}}");
+    cluster.policy("PodPolicy/dns", "pod: {dnsConfig: {options: [{name: ndots, value: '2'}]}}");
+    cluster.create("NodePolicy/pool", json!({"spec": {"labels": {"pool": "general"}}}));
+    cluster.observed("NodePolicy/pool");
     cluster.stop();
     let own = cluster.within(OWN_NAMESPACE);
     own.create("Deployment/trimtab", workload(1, json!({"app": "trimtab"})));
     eventually(|| own.get("Deployment/trimtab")["status"]["readyReplicas"].take(), 1);
 
     let (proxy, mut run) = (Proxy::start(&cluster.plane).unwrap(), trimtab());
-    proxy.silence(&["list configmaps"]);
+    proxy.silence(&["list configmaps", "list pods"]);
     run.args(["run", &format!("--webhook-listen=:{}", cluster.webhook_port)]).env("KUBECONFIG", &proxy.kubeconfig);
     let asked = || cluster.requests().iter().filter(|it| it.verb == "get" && it.resource == "deployments").count();
     let (before, replica) = (asked(), Replica::of(&cluster.plane, &mut run));
@@ -23,7 +26,11 @@ fn a_cold_replica_becomes_ready_and_admits_only_once_no_other_is_ready() {
     own.patch("Deployment/trimtab", json!({"spec": {"replicas": 0}}));
     let replica = replica.await_ready();
     assert_eq!(label(&cluster.create("ConfigMap/new", json!({})), "team"), "blue");
-    assert_eq!(replica.metric("trimtab_caches_synced"), 0.0);
+    assert_eq!(cluster.create("Pod/new", pod(json!({})))["spec"]["dnsConfig"]["options"][0]["name"], "ndots");
+    let node = manifest("Node/new", json!({}));
+    let pool = || label(&cluster.call("POST", "Node?dryRun=All", "json", &node).unwrap(), "pool");
+    assert_eq!((pool(), replica.metric("trimtab_caches_synced")), (NULL, 0.0));
     proxy.silence(&[]);
     eventually(|| replica.metric("trimtab_caches_synced"), 1.0);
+    assert_eq!(pool(), "general");
 }

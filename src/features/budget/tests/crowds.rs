@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{manifests::workload, model::Model};
+use super::{
+    manifests::{pod, workload},
+    model::Model,
+};
 use crate::{
     features::budget::step::NoBudget,
     k8s::Selector,
@@ -30,6 +33,17 @@ fn beside_more_than_a_hundred_others_a_budget_names_its_own_label_instead_of_the
     model.settle();
     assert_eq!(selector_of(&model, "w7"), "app=shop,pod-template-hash,role=r7");
     assert_eq!((model.budgets().len(), model.still_wanted()), (102, vec![]));
+}
+
+#[test]
+fn a_budget_on_hold_follows_a_rollout_that_changes_its_own_label() {
+    let workloads = crowd(102, |number| json!({"role": format!("r{number}")}));
+    let mut model = Model::settled(json!({}), &workloads);
+    model.set_policies(&[("default", json!({"suspend": true}))]);
+    model.put(with(workloads[7].clone(), json!({"spec": {"template": {"metadata": {"labels": {"role": "new"}}}}})));
+    model.put(pod("new", json!({"app": "shop", "role": "new", "pod-template-hash": "1"}), Some(&workloads[7])));
+    model.settle();
+    assert_eq!(selector_of(&model, "w7"), "app=shop,pod-template-hash,role=new");
 }
 
 #[test]
