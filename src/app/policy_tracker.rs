@@ -231,7 +231,7 @@ impl PolicyTracker {
         let (inputs, (policy_set, version)) = (&self.app.inputs, self.app.inputs.current());
         let is_clean = |id: &PolicyId| {
             let has_none = |all: &[&Findings]| all.iter().all(|findings| findings.count(id, Category::Leftover) == 0);
-            !self.grace.covers(id) && inputs.with_findings(version, has_none) == Some(true) && inputs.has_synced()
+            !self.grace.covers(id) && inputs.has_synced() && inputs.with_findings(version, has_none) == Some(true)
         };
         self.pruner.prune(&mut self.ledger, &policy_set.policies, &inputs.caches, is_clean)
     }

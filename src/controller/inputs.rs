@@ -70,12 +70,15 @@ impl Inputs {
             && policy_set.watches.needs.0.keys().all(|name| self.caches.health(name) != Health::Syncing)
     }
 
-    /// Reads the controllers' findings, provided that they are complete at this version.
+    /// Reads the controllers' findings, provided that they are complete at this version and the caches are still at it.
+    /// Otherwise a cache that the caller has just seen to be synced could have been empty when they were found.
     pub fn with_findings<T>(&self, version: InputVersion, read: impl FnOnce(&[&Findings]) -> T) -> Option<T> {
         let progress = Vec::from_iter(self.progress.iter().map(watch::Receiver::borrow));
         let complete =
             progress.iter().filter(|it| it.has_findings).map(|it| (it.complete_at == version).then_some(&it.findings));
-        Some(read(&complete.collect::<Option<Vec<_>>>()?))
+        let complete = complete.collect::<Option<Vec<_>>>()?;
+        let is_current = *self.epoch.borrow() == version.epoch;
+        is_current.then(|| read(&complete))
     }
 
     /// Reads each controller's findings as they are now, even if some are about to change.

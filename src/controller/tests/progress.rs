@@ -90,3 +90,14 @@ async fn a_controller_that_waits_only_for_a_retry_or_a_timer_is_idle() {
     fixture.run_until(50).await;
     assert!(fixture.writes("a") == [0] && fixture.is_idle());
 }
+
+#[tokio::test(start_paused = true)]
+async fn findings_from_before_a_list_has_ended_do_not_count_as_complete_after_it() {
+    let (fixture, resource) = (Fixture::leader().await, RESOURCE.into());
+    fixture.caches.set_health(&resource, Health::Syncing);
+    fixture.run_until(10).await;
+    let (_, version) = fixture.inputs.current();
+    assert_eq!(fixture.inputs.with_findings(version, |_| ()), Some(()));
+    fixture.caches.set_health(&resource, Health::Synced);
+    assert_eq!(fixture.inputs.with_findings(version, |_| ()), None);
+}
