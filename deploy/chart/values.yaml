@@ -36,7 +36,7 @@ placement:
 replicas: 2
 # These resources are enough for 5,000 Deployments, 50,000 Pods and 1,000 Nodes. See docs/performance.md.
 resources:
-  requests: {cpu: 50m, memory: 128Mi}
+  requests: {cpu: 50m, memory: 160Mi}
   limits: {memory: 256Mi}
 logLevel: info
 # Additional flags for `trimtab run`.
@@ -83,7 +83,7 @@ agent:
   # Additional environment variables, such as SSL_CERT_FILE.
   env: []
   resources:
-    requests: {cpu: 5m, memory: 16Mi}
+    requests: {cpu: 5m, memory: 24Mi}
     limits: {memory: 48Mi}
   nodeSelector: {kubernetes.io/os: linux}
   priorityClassName: ""
