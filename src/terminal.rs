@@ -95,6 +95,11 @@ impl Screen {
     }
 }
 
+/// Returns the start of a user's text, for a message. `{text:.40?}` would ignore the precision.
+pub fn excerpt(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,7 @@
 
 use std::{env, sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use ureq::{
     Agent, BodyReader, Proxy,
     http::StatusCode,
@@ -30,9 +30,18 @@ pub fn fetcher(url: &str) -> impl Fn() -> anyhow::Result<BodyReader<'static>> {
     let client = Agent::from(config.build());
     move || {
         let proxy = proxy_for(url, |name| env::var(name).ok())?;
-        let response = client.get(url).config().proxy(proxy).build().call()?;
+        let response = client.get(url).config().proxy(proxy).build().call().map_err(without_url)?;
         ensure!(response.status() == StatusCode::OK, "the server answered {}", response.status());
         Ok(response.into_body().into_reader())
+    }
+}
+
+/// Replaces the errors in which ureq repeats the URL.
+fn without_url(error: ureq::Error) -> anyhow::Error {
+    match error {
+        ureq::Error::RequireHttpsOnly(_) => anyhow!("the server redirected to http, and this URL is https only"),
+        ureq::Error::BadUri(_) => anyhow!("the URL, or the target of a redirect, is not valid"),
+        error => error.into(),
     }
 }
 

@@ -144,7 +144,7 @@ async fn start(
         shutdown: shutdown.clone(),
     };
 
-    let installation = observe_installation(&client, &namespace, &endpoint).await?;
+    let installation = observe_installation(&client, &namespaces, &endpoint).await?;
     let stored = StoredLedger::load(&client, &namespace).await?;
     let tracker = PolicyTracker {
         app: app.clone(),
@@ -178,9 +178,9 @@ async fn start(
     Ok((Leader { app, crds, setup, validations, rotation, reporter, handovers, leadership }, elector, webhook))
 }
 
-async fn observe_installation(client: &Client, namespace: &str, endpoint: &Endpoint) -> Result<Installation, Error> {
-    let deployment = if let Endpoint::Service { name, .. } = endpoint { name } else { "trimtab" };
-    let installation = Installation::observe(client.clone(), namespace, deployment).await?;
+async fn observe_installation(client: &Client, namespaces: &SystemNamespaces, endpoint: &Endpoint) -> Result<Installation, Error> {
+    let deployment = &namespaces.own_deployment;
+    let installation = Installation::observe(client.clone(), &namespaces.own, deployment).await?;
     if matches!(endpoint, Endpoint::Service { .. }) && installation.deployment.is_none() {
         warn!(
             deployment,

@@ -46,7 +46,7 @@ fn policy_resources() -> Vec<ResourceName> {
 }
 
 fn finish_list(caches: &Caches, resource: &ResourceName) {
-    caches.finish_list(resource, &Arc::new(Paths::Whole));
+    caches.finish_list(resource, &Arc::new(Paths::Whole), None);
 }
 
 /// Finishes the list of every resource that the current policy set needs.

@@ -6,7 +6,7 @@ use super::{output::print_screen, values::dns_label};
 use crate::{
     features,
     k8s::ClusterArgs,
-    leftovers::{Leftover, Removal, Scanner, clear, decide, scan},
+    leftovers::{Extent, Leftover, Removal, Scanner, clear, decide, scan},
     terminal::{ASIDE, HEADING, PLAIN, Screen, counted},
 };
 
@@ -41,7 +41,8 @@ impl Args {
         let context = scanner.context().await?;
         print_screen(listing(&decide(&objects, &context), context.installed.is_some(), scanner.only.as_deref()))?;
         if self.clear {
-            let cleared = clear(&scanner, objects, self.all, &mut failures).await?;
+            let extent = if self.all { Extent::RecordsAndValues } else { Extent::Records };
+            let cleared = clear(&scanner, objects, extent, &mut failures).await?;
             let mut screen = Screen::default();
             screen.line(HEADING, format_args!("Cleared {}.", counted(cleared, "object")));
             print_screen(screen)?;

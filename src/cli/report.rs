@@ -17,7 +17,7 @@ use super::{
     values::{ClusterValuesArgs, SystemNamespacesArgs, dns_label},
 };
 use crate::{
-    features::{self, drain},
+    features::{self, budget::DrainReadiness, drain},
     k8s::{ClusterArgs, Error, timed, watch_one},
     report::{Cap, FluxRoot, LocalReport, NAME, REQUESTED_AT, Schedule, Selection, Status, reports},
     terminal::printable,
@@ -113,8 +113,11 @@ impl Args {
         {
             bail!("{error}");
         }
-        let has = |state: &str| self.exit_code && budgets["nodes"][state]["total"] != 0;
-        Ok(match (has("blocked"), has("disruptive")) {
+        if !self.exit_code {
+            return Ok(ExitCode::SUCCESS);
+        }
+        let nodes = DrainReadiness::deserialize(&budgets["nodes"]).context("the report does not judge the nodes")?;
+        Ok(match (nodes.blocked.total > 0, nodes.disruptive.total > 0) {
             (true, _) => EXIT_BLOCKED.into(),
             (false, true) => EXIT_DISRUPTIVE.into(),
             (false, false) => ExitCode::SUCCESS,

@@ -131,10 +131,14 @@ impl Args {
             TlsSettings::new(endpoint.host(&namespace), self.client_ca.as_ref().map(fs::read).transpose()?.as_deref())
         };
         let self_managed = Certificates::SelfManaged { lifetime: self.certificate_lifetime };
+        let mut namespaces = self.system.with_own(namespace.clone());
+        if let Some(service) = &self.webhook_service {
+            namespaces.own_deployment.clone_from(service);
+        }
         Ok(Settings {
             tls: tls().context("cannot use --client-ca")?,
             certificates: self.tls_dir.clone().map_or(self_managed, Certificates::Directory),
-            namespaces: self.system.with_own(namespace),
+            namespaces,
             cluster_values: self.cluster_values.values(),
             endpoint,
             webhook_listen: listen,

@@ -389,7 +389,7 @@ impl Merger<'_> {
             self.decision.replacements.push(match key.field {
                 // More people can read Events than can read a Secret's annotations.
                 Field::Annotation => format!("{policy} replaced the value of {key}"),
-                Field::Label | Field::Taint => format!("{policy} replaced {old:.63?} with {new:?} in {key}"),
+                Field::Label | Field::Taint => format!("{policy} replaced {old:?} with {new:?} in {key}"),
             });
         }
     }

@@ -100,7 +100,7 @@ impl KeyPlanner {
             if is_left_alone(object) {
                 let why = if object.deleting { "it is being deleted" } else { "its controller keeps its metadata" };
                 notes.push(Note::new(Topic::Unmatched, &policy.id, why));
-            } else if let Some(note) = Note::of_match(policy, object, draft.evaluate(policy, &input)) {
+            } else if let Some(note) = Note::of_match(policy, &input, draft.evaluate(policy, &input)) {
                 notes.push(note);
             } else {
                 let reported =
@@ -127,6 +127,9 @@ fn changes(authors: &BTreeMap<Key, PolicyId>, before: Option<&Object>, after: &O
             (None, None) => return None,
             (None, Some(_)) => (Action::Set, "it is missing"),
             (Some(_), None) => (Action::Withdraw, "no policy asks for it here any more"),
+            _ if from != to && old_owner.is_some() && new_owner.is_none() => {
+                (Action::Change, "the value that the policy replaced is restored")
+            }
             _ if from != to && old_owner.is_some() => (Action::Change, "the policy now gives another value"),
             _ if from != to => (Action::Change, "the policy enforces its value"),
             _ if old_owner == new_owner => return None,
@@ -156,7 +159,7 @@ fn note_on_key(policy: &PolicyMeta, target: &Target, key: &Key, owner: Option<&P
     let (topic, message) = match target.object.get(key) {
         Some(_) if owner.is_none() => (Topic::Declined, format!("it has its own {key}")),
         _ if lacks(&target.namespace, ResourceName::NAMESPACES) => {
-            return Some(Note::of_unknown_namespace(policy, target.object));
+            return Some(Note::of_unknown_match(policy, target));
         }
         Some(_) => (Topic::InPlace, format!("{key} is in place")),
         None if lacks(&target.workload, ResourceName::DEPLOYMENTS) => {

@@ -3,30 +3,30 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, stream};
-use kube::{
-    Api, Client,
-    api::{DynamicObject, Patch},
-};
+use kube::Client;
 
 use super::{
     decide::{Leftover, Objects, decide, is_a_copy, is_definition, is_state},
     scan::Scanner,
 };
-use crate::k8s::{Edits, Error, Object, ObjectId, ResourceName, patch, timed, writer};
+use crate::{k8s::{Edits, Error, Object, ObjectId, ResourceName, dry_run, patch, writer}, policy::Cause};
 
 const CONCURRENT_WRITES: usize = 8;
 /// An object that changes in the meantime is read and decided again, up to this many times in all.
 const ATTEMPTS: usize = 5;
-/// A change to the pod template of one of these restarts its Pods.
-const WORKLOADS: [&str; 4] =
-    [ResourceName::DEPLOYMENTS, ResourceName::STATEFUL_SETS, ResourceName::DAEMON_SETS, ResourceName::ROLLOUTS];
 
-/// Removes the records, and with `all` the values too. It returns the number of objects that it has changed or
-/// deleted, and adds a message to `failures` for each that it could not.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Records,
+    RecordsAndValues,
+}
+
+/// Returns the number of objects that it has changed or deleted, and adds a message to `failures` for each that it
+/// could not.
 pub async fn clear(
     scanner: &Scanner,
     mut objects: Objects,
-    all: bool,
+    extent: Extent,
     failures: &mut Vec<String>,
 ) -> anyhow::Result<usize> {
     let (client, mut cleared) = (&scanner.client, 0);
@@ -43,7 +43,7 @@ pub async fn clear(
             }
             let due =
                 decide(&objects, &scanner.context().await?).into_iter().filter(|it| pending.contains(&it.object.id));
-            let writes = due.map(async |leftover| (leftover.object.id.clone(), remove(client, leftover, all).await));
+            let writes = due.map(async |leftover| (leftover.object.id.clone(), remove(client, leftover, extent).await));
             let outcomes: Vec<(ObjectId, _)> = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).collect().await;
             pending.clear();
             for (id, outcome) in outcomes {
@@ -96,9 +96,9 @@ enum Outcome {
 async fn remove(
     client: &Client,
     Leftover { object, mut records, values }: Leftover,
-    all: bool,
+    extent: Extent,
 ) -> Result<Outcome, Error> {
-    if all {
+    if extent == Extent::RecordsAndValues {
         records.deletes |= values.deletes;
         records.edits.extend(values.edits);
     }
@@ -125,14 +125,8 @@ async fn remove(
 /// Writes as a repair does, so that Trimtab's webhook is not called and no field manager is left behind.
 async fn edit(client: &Client, object: &Object, edits: &Edits) -> Result<(), Error> {
     let (operations, params) = (patch::guarded(object, edits), writer::repair_params());
-    if WORKLOADS.contains(&object.id.resource.as_str()) {
-        let api = Api::<DynamicObject>::namespaced_with(client.clone(), &object.id.namespace, &object.kind.api);
-        let before = timed(api.get(&object.id.name)).await?;
-        let patch = Patch::<()>::Json(json_patch::Patch(operations.clone()));
-        let after = timed(api.patch(&object.id.name, &params.clone().dry_run(), &patch)).await?;
-        if before.data["spec"]["template"] != after.data["spec"]["template"] {
-            return Err(Error::Refused("a webhook would change its pod template, and so restart its Pods".into()));
-        }
+    if dry_run::runs_pods(object) && dry_run::restarts_pods(client, object, operations.clone()).await? {
+        return Err(Error::Refused(Cause::RESTARTS_PODS.into()));
     }
     let patched = writer::patch(client, object, operations, &params).await?;
     if let Some(release) = patch::drop_repair_entry(&patched) {

@@ -71,6 +71,14 @@ impl Context {
     }
 }
 
+/// Without a label that it came with, a Pod could drop out of its controller's selector and be replaced.
+fn controller_may_select_by(object: &Object, key: &Key, origin: Origin) -> bool {
+    object.id.resource == ResourceName::PODS
+        && object.controller().is_some()
+        && key.field == Field::Label
+        && !origin.is_added()
+}
+
 /// Returns whether the object has anything of Trimtab's at all.
 pub fn is_marked(object: &Arc<Object>, own_namespace: &str) -> bool {
     [RECORD, REPLACED, DEFAULTED].iter().any(|name| object.annotation(name).is_some())
@@ -142,7 +150,10 @@ fn leftover(object: &Arc<Object>, original: Option<&Leftover>, context: &Context
         }
     } else {
         let ours = record.verified(object).filter(|(key, entry)| gone.contains_key(key) && is_ours(entry.origin));
-        values.edits.extend(ours.filter(|(key, _)| !context.is_selected(object, key)).map(|(key, _)| (key, None)));
+        let unused = ours.filter(|(key, entry)| {
+            !context.is_selected(object, key) && !controller_may_select_by(object, key, entry.origin)
+        });
+        values.edits.extend(unused.map(|(key, _)| (key, None)));
     }
 
     let unneeded: &[&str] = match (is_uninstalled, gone.is_empty(), kept.is_empty()) {

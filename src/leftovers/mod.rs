@@ -5,7 +5,7 @@ mod decide;
 mod scan;
 
 pub use self::{
-    clear::clear,
+    clear::{Extent, clear},
     decide::{Leftover, Removal, decide},
     scan::{Scanner, scan},
 };

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::json_text::JsonText;
 use crate::{
     k8s::{Object, ResourceName},
-    policy::{Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta, State},
+    policy::{Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta, Related, State, Target},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -94,20 +94,25 @@ impl Note {
     }
 
     /// Returns a note on why the policy does not match the object, or `None` if it does match.
-    pub fn of_match(policy: &PolicyMeta, object: &Object, result: MatchResult) -> Option<Self> {
+    pub fn of_match(policy: &PolicyMeta, target: &Target, result: MatchResult) -> Option<Self> {
         match result {
-            MatchResult::Unknown => Some(Self::of_unknown_namespace(policy, object)),
+            MatchResult::Unknown => Some(Self::of_unknown_match(policy, target)),
             MatchResult::Fails => Some(Self::new(Topic::Problem, &policy.id, MatchResult::FAILURE)),
             MatchResult::Matches => None,
             MatchResult::Differs(why) => Some(Self::new(Topic::Unmatched, &policy.id, why)),
         }
     }
 
-    pub fn of_unknown_namespace(policy: &PolicyMeta, object: &Object) -> Self {
+    pub fn of_unknown_match(policy: &PolicyMeta, target: &Target) -> Self {
         if policy.scope.reads("user") || policy.scope.reads("node") {
             return Self::new(Topic::Declined, &policy.id, "its condition reads a creator or a Node that is not known");
         }
-        let message = format!("it depends on the Namespace {}, which is not among the objects", object.id.namespace);
+        let message = match target.namespace {
+            Related::Unknown => {
+                format!("it depends on the Namespace {}, which is not among the objects", target.namespace_name())
+            }
+            _ => "it depends on an owner or a cluster value that is not known".into(),
+        };
         Self::new(Topic::Problem, &policy.id, message)
     }
 

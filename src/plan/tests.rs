@@ -262,3 +262,26 @@ fn any_document_with_items_is_a_list() {
     let labels = policy("MetadataPolicy", "{match: {resources: [services]}, labels: {a: b}}");
     assert_eq!(changes(&plan(&labels, &format!("# A bundle.\n{bundle}"))), ["a: set label a"]);
 }
+
+#[test]
+fn a_pod_without_a_proper_spec_ends_the_plan_even_if_a_default_is_left_out() {
+    let defaults = policy("PodPolicy", "{pod: {nodeSelector: {a: b}, volumes: [{name: l, hostPath: {path: /log}}]}}");
+    let pod = |more: &str| format!("{{apiVersion: v1, kind: Pod, metadata: {{name: a, namespace: shop}}{more}}}");
+    assert_eq!(changes(&plan(&defaults, &pod(""))).len(), 1);
+    assert!(try_plan(&defaults, &pod(", spec: 7"), None).is_ok());
+}
+
+#[test]
+fn an_unknown_match_is_not_blamed_on_a_namespace_that_is_known() {
+    let spec = "{match: {resources: [pods], ownerKinds: [CronJob]}, labels: {a: b}}";
+    let objects = "{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: shop, ownerReferences:
+        [{apiVersion: batch/v1, kind: Job, name: j, uid: j, controller: true}]}}";
+    let notes = plan(&policy("MetadataPolicy", spec), objects)["objects"][0]["notes"].take();
+    assert_eq!(notes[0]["message"], "it depends on an owner or a cluster value that is not known");
+}
+
+#[test]
+fn an_error_repeats_only_the_start_of_a_long_value() {
+    let error = error(POLICIES, &format!("{{apiVersion: v1, kind: '{}', metadata: {{name: a}}}}", "é".repeat(5000)));
+    assert!(error.contains("there is no kind") && error.len() < 300, "{error}");
+}

@@ -8,6 +8,8 @@ use wildmatch::WildMatch;
 pub struct SystemNamespaces {
     /// This is the namespace that Trimtab runs in.
     pub own: String,
+    /// This is the name of Trimtab's Deployment in that namespace.
+    pub own_deployment: String,
     names: Arc<[String]>,
     globs: Arc<[WildMatch]>,
 }
@@ -18,7 +20,8 @@ impl SystemNamespaces {
         let patterns =
             [&own, "kube-system", "kube-node-lease"].map(String::from).into_iter().chain(patterns.into_iter().cloned());
         let (globs, names): (Vec<_>, Vec<_>) = patterns.partition(|it| it.contains('*'));
-        Self { own, names: names.into(), globs: globs.iter().map(|it| WildMatch::new(it)).collect() }
+        let globs = globs.iter().map(|it| WildMatch::new(it)).collect();
+        Self { own, own_deployment: "trimtab".into(), names: names.into(), globs }
     }
 
     /// Returns Trimtab's namespace with those that every cluster has.

@@ -92,7 +92,7 @@ impl LocalReport<'_> {
         for (resource, need) in watches.needs.0.iter().filter(|(resource, _)| is_read(*resource)) {
             let listing = Listing { resource: resource.clone(), keep: need.paths.clone(), namespace, labels: None };
             if self.read(listing, |object| caches.put(object.id.clone(), Some(object), true)).await? {
-                caches.finish_list(resource, &need.paths);
+                caches.finish_list(resource, &need.paths, None);
             }
         }
         Ok(caches)

@@ -1,7 +1,7 @@
 //! Finds related objects, such as a Namespace or an owner, during a review. What the caches lack is fetched from the
 //! API server.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::{BTreeSet, HashMap}, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use kube::Client;
@@ -35,7 +35,7 @@ impl<'a> Lookup<'a> {
     /// fetched and it is called again. That can repeat, as when a fetched ReplicaSet names a Deployment.
     pub async fn resolve<T>(&mut self, gather: impl Fn(&mut dyn FnMut(&ObjectId) -> Option<Arc<Object>>) -> T) -> T {
         loop {
-            let mut missing = Vec::new();
+            let mut missing = BTreeSet::new();
             let gathered = gather(&mut |id| {
                 self.caches.get(id).or_else(|| {
                     missing.extend((!self.fetched.contains_key(id)).then(|| id.clone()));

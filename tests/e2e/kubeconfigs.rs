@@ -166,8 +166,9 @@ fn a_link_makes_it_a_kubectl_plugin_that_takes_the_context_and_the_namespace() {
     let plugins = tempfile::tempdir().unwrap();
     symlink(trimtab().get_program(), plugins.path().join("kubectl-trimtab")).unwrap();
     let file = kubeconfig(&cluster, json!({}), json!({}));
-    fs::write(&file, with(yaml(&fs::read_to_string(&file).unwrap()), json!({"current-context": "gone"})).to_string())
-        .unwrap();
+    let mut content = with(yaml(&fs::read_to_string(&file).unwrap()), json!({"current-context": "gone"}));
+    content["contexts"][0]["context"]["namespace"] = json!(other.namespace);
+    fs::write(&file, content.to_string()).unwrap();
     let run = |arguments: &str| {
         let mut kubectl = cluster.plane.kubectl();
         kubectl.env("PATH", plugins.path()).env("KUBECONFIG", format!("/missing:{}", file.display())).arg("trimtab");
@@ -179,6 +180,10 @@ fn a_link_makes_it_a_kubectl_plugin_that_takes_the_context_and_the_namespace() {
     assert_mentions(run("plan --help").1, &["Usage: kubectl trimtab plan"]);
     assert_mentions(run("report").1, &[r#"there is no context "gone""#]);
     assert!(run("report --context plane -n NS").0);
+    for command in ["plan", "explain"] {
+        let (is_ok, output) = run(&format!("{command} configmap/theirs --context plane"));
+        assert!(is_ok && output.contains(&other.namespace), "{output}");
+    }
     for arguments in
         ["plan -v --context plane -n NS", "--context=plane -n NS plan -v", "-n NS leftovers --context plane"]
     {

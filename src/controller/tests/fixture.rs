@@ -215,7 +215,7 @@ impl Fixture {
         let mut needs = Needs::default();
         needs.add(RESOURCE, &Paths::default(), &[Verb::Patch]);
         reconciler.caches.require(&needs);
-        reconciler.caches.finish_list(&RESOURCE.into(), &Arc::new(Paths::Whole));
+        reconciler.caches.finish_list(&RESOURCE.into(), &Arc::new(Paths::Whole), None);
         let fixture = Self { reconciler, inputs, leadership, policy_sets };
         fixture.set_policies(&[("p", "1"), ("q", "1")]);
         tokio::task::yield_now().await;

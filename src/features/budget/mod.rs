@@ -36,6 +36,7 @@ use self::{
 };
 pub use self::{
     api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
+    report::DrainReadiness,
     rules::{parse_max_unavailable, parse_ttl},
     user_budgets::defaulted_by,
 };

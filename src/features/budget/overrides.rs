@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::rules::{BudgetRules, parse_max_unavailable, parse_ttl};
-use crate::k8s::Object;
+use crate::{k8s::Object, terminal::excerpt};
 
 const MAX_UNAVAILABLE: &[&str] = &["trimtab.dev/max-unavailable"];
 const NON_READY_TTL: &[&str] = &["trimtab.dev/non-ready-ttl", "pdb-controller.zalando.org/non-ready-ttl"];
@@ -48,6 +48,6 @@ impl Effective {
 fn apply<T>(value: &mut T, workload: &Object, names: &[&str], parse: fn(&str) -> Result<T, String>) -> Option<String> {
     let (name, text) = names.iter().find_map(|name| Some((name, workload.annotation(name)?)))?;
     let cause = parse(text).map(|parsed| *value = parsed).err()?;
-    let shown = &text[..text.floor_char_boundary(40)];
+    let shown = excerpt(text, 40);
     Some(format!("annotation {name}: {shown:?} is refused, as {cause}; the policy's value applies"))
 }

@@ -169,7 +169,7 @@ impl BudgetPlanner {
         let target = context.target(workload);
         let mut notes = Vec::from_iter(decision.findings.iter().filter_map(|it| Note::of_finding(policies, it)));
         for (policy, rules) in policies.of::<BudgetRules>().filter(|(_, it)| it.names_resource(&workload.id.resource)) {
-            notes.extend(Note::of_match(policy, workload, rules.evaluate(policy, &target)));
+            notes.extend(Note::of_match(policy, &target, rules.evaluate(policy, &target)));
         }
         if is_unchanged && let Winner::Policy(PolicyMeta { id: policy, .. }, _) = Winner::among(policies, &target) {
             notes.extend(match (decision.no_budget, self.index.budgets_made_for(&workload.id).next()) {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     k8s::{Object, Objects, ResourceName},
     plan::{Entry, Note, Planner, Simulation, Topic},
-    policy::MatchResult,
+    policy::{MatchResult, Target},
     terminal::counted,
     workloads::Index,
 };
@@ -41,7 +41,8 @@ impl Planner for DrainPlanner {
         // A Deployment that cannot be surged is no worse off than before, so that is not among the plan's problems.
         let notes = findings(deployment, &context).into_iter().filter_map(|it| Note::of_finding(policies, &it));
         entry.notes.extend(notes.filter(|note| note.topic != Topic::Problem));
-        entry.notes.extend(matches.iter().filter_map(|(policy, _, result)| Note::of_match(policy, object, *result)));
+        let target = Target::gather(object, end.now, |id| end.objects.get(id));
+        entry.notes.extend(matches.iter().filter_map(|(policy, _, result)| Note::of_match(policy, &target, *result)));
         for (policy, rules, _) in matches.into_iter().filter(|(.., result)| *result == MatchResult::Matches) {
             entry.notes.extend(match Surge::of(deployment, policy, rules, &context) {
                 Ok(surge) => policy.is_active().then(|| {

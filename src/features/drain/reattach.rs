@@ -11,7 +11,7 @@ use super::{
 };
 use crate::k8s::{Error, Listing, Object, ObjectId, Objects, ResourceName, Snapshot, writer};
 
-/// A Pod can change between its list and its patch, so the Pods are listed up to this many times.
+/// A Pod can change between its list and its patch, so it is tried up to this many times.
 const ROUNDS: usize = 10;
 
 /// Calls `report` with each Pod that is reattached. A Pod that cannot be patched does not hold up the others.
@@ -21,11 +21,13 @@ pub async fn reattach_all(
     mut report: impl FnMut(&ObjectId),
 ) -> anyhow::Result<()> {
     let mut failures = Vec::new();
-    for _ in 0..ROUNDS {
+    for round in 0..=ROUNDS {
         let objects = list(client, namespace).await?;
         let pods = objects.all(&ResourceName::PODS.into());
         if pods.is_empty() {
             return Ok(());
+        } else if round == ROUNDS {
+            break;
         }
         failures.clear();
         for pod in pods {

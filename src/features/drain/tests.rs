@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    decide::{Action, Answer, Cleanup, Context, NoSurge, Step},
+    decide::{Action, Answer, Cleanup, Context, NoSurge, OPT_OUT, Step},
     records::REQUESTED,
 };
 use crate::{
@@ -188,6 +188,16 @@ fn a_surge_is_needed_where_the_budget_has_no_room_and_one_more_pod_makes_some() 
         assert_eq!(world.max_surge(), expected, "{limit} of {replicas}");
         world.put(&budget("second", limit));
         assert_eq!(world.max_surge(), Err(NoSurge::TwoBudgets));
+    }
+}
+
+#[test]
+fn opting_out_is_the_reason_only_where_a_surge_would_be_needed() {
+    for (limit, expected) in [("minAvailable: 3", NoSurge::OptedOut), ("minAvailable: 2", NoSurge::Unneeded)] {
+        let mut world = World::new("{}", &[]);
+        world.put(&with(deployment("replicas: 3"), json!({"metadata": {"annotations": {OPT_OUT: "false"}}})));
+        world.put(&budget("b", limit));
+        assert_eq!(world.max_surge(), Err(expected));
     }
 }
 

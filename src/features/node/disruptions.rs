@@ -70,7 +70,7 @@ impl Disruptions {
             pauses.extend(rules.taints.iter().flat_map(|it| &it.keys).map(|(_, key)| (key, rules.eviction_pause)));
         }
         let own = guarded.iter().find(|(_, rules)| rules.can_keep_out());
-        let own = own.and_then(|(_, rules)| OwnDeployment::find(&rules.own_namespace, objects));
+        let own = own.and_then(|(_, rules)| OwnDeployment::find(&rules.own_deployment, objects));
         let impact = Impact { node, own, pods: self.pods.as_ref(), objects };
         let wanted = if pauses.is_empty() { BTreeMap::new() } else { wanted_taints(input, &policy_set.policies) };
 

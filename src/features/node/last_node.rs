@@ -34,7 +34,7 @@ impl OwnDeployment {
     ];
 
     /// Returns `None` if Trimtab runs outside the cluster. A Deployment that cannot be read tolerates nothing.
-    pub fn find(namespace: &str, objects: &dyn Objects) -> Option<Self> {
+    pub fn find(id: &ObjectId, objects: &dyn Objects) -> Option<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Spec {
@@ -46,11 +46,10 @@ impl OwnDeployment {
         struct Template {
             spec: PodSpec,
         }
-        let id = ObjectId::new(ResourceName::DEPLOYMENTS, namespace, "trimtab");
         if !objects.is_synced(&id.resource) {
             return Some(Self::default());
         }
-        let (Spec { selector, template }, IgnoredAny) = objects.get(&id)?.spec_and_status();
+        let (Spec { selector, template }, IgnoredAny) = objects.get(id)?.spec_and_status();
         Some(Self { namespace: id.namespace.clone(), selector, template: template.spec })
     }
 

@@ -14,7 +14,7 @@ use super::{
     taint::{TaintRule, has_word},
 };
 use crate::{
-    k8s::{Field, Key, Needs, Paths, ResourceName, Verb, parse_duration},
+    k8s::{ObjectId, Field, Key, Needs, Paths, ResourceName, Verb, parse_duration},
     keys::{KeyTemplates, watch_keys},
     policy::{
         PolicyMeta, Rules, Scope, SystemNamespaces, Watches,
@@ -35,8 +35,7 @@ pub struct NodeRules {
     pub taints: Vec<TaintRule>,
     pub eviction_pause: SignedDuration,
     pub stagger: Option<StaggerRule>,
-    /// Trimtab's own Deployment is in this namespace.
-    pub own_namespace: String,
+    pub own_deployment: ObjectId,
 }
 
 impl NodeRules {
@@ -102,7 +101,7 @@ impl Rules for NodeRules {
             taints,
             eviction_pause,
             stagger,
-            own_namespace: namespaces.own.clone(),
+            own_deployment: ObjectId::new(ResourceName::DEPLOYMENTS, &namespaces.own, &namespaces.own_deployment),
         };
         if !meta.allow_disruption && rules.can_keep_out() {
             meta.needs.add(ResourceName::DEPLOYMENTS, &Paths::of(OwnDeployment::PATHS), &[]);

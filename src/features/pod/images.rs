@@ -1,5 +1,7 @@
 //! Reads and rewrites the references of images.
 
+use crate::terminal::excerpt;
+
 const DOCKER_HUB: &str = "docker.io";
 
 /// Adds what a container runtime assumes, so that `nginx` becomes `docker.io/library/nginx`.
@@ -39,7 +41,7 @@ pub fn check_prefix(prefix: &str) -> Result<(), String> {
     let has_valid_path = path.is_none_or(|path| path.split('/').all(|segment| is_made_of(segment, "-._")));
     match is_registry(registry) && is_made_of(registry, "-.:") && has_valid_path && prefix.len() <= 200 {
         true => Ok(()),
-        false => Err(format!("{prefix:.100?} is not a registry with an optional path, such as docker.io/library")),
+        false => Err(format!("{:?} is not a registry with an optional path, such as docker.io/library", excerpt(prefix, 100))),
     }
 }
 

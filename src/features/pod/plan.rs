@@ -80,7 +80,7 @@ impl Planner for PodPlanner {
                     is_idle.then(|| Note::new(Topic::NotInForce, &policy.id, "it matches, but is not in force")),
                 );
                 entry.notes.extend(
-                    Note::of_match(policy, object, result).filter(|_| is_new || result != MatchResult::Unknown),
+                    Note::of_match(policy, &target, result).filter(|_| is_new || result != MatchResult::Unknown),
                 );
             }
         }

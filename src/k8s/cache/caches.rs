@@ -182,11 +182,11 @@ impl Caches {
         state.broadcast(&CacheEvent::Object { id, previous, current: object, visible, listed });
     }
 
-    /// Records that the resource is synced, after a complete list that kept these paths of each object.
-    pub fn finish_list(&self, resource: &ResourceName, keep: &Arc<Paths>) {
+    /// Records that the resource is synced, after a complete list that had this field selector and kept these paths.
+    pub fn finish_list(&self, resource: &ResourceName, keep: &Arc<Paths>, fields: Option<&'static str>) {
         self.update(resource, |store| {
-            let changed = store.health != Health::Synced || store.listed != *keep;
-            (store.health, store.listed) = (Health::Synced, keep.clone());
+            let changed = store.health != Health::Synced || store.listed != *keep || store.listed_fields != fields;
+            (store.health, store.listed, store.listed_fields) = (Health::Synced, keep.clone(), fields);
             // Versions go back when etcd is restored from a snapshot.
             let versions = store.objects().values().filter_map(|object| object.resource_version.parse().ok());
             store.newest_version = versions.max().unwrap_or(0);

@@ -41,6 +41,8 @@ pub(super) struct Store {
     pub epoch: u64,
     /// The paths that the last complete list kept.
     pub listed: Arc<Paths>,
+    /// The field selector of that list.
+    pub listed_fields: Option<&'static str>,
     pub denied: BTreeSet<Verb>,
     pub awaits_access_review: bool,
     /// This wakes the task that reviews Trimtab's access to the resource.
@@ -58,11 +60,14 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// Returns the health as readers see it. A store is not synced while it lacks a path that is needed.
+    /// Returns the health as readers see it. A store is not synced while it lacks a path or an object that is needed.
     pub fn health(&self) -> Health {
+        let lacks = |need: &Need| {
+            !self.listed.covers(&need.paths) || self.listed_fields.is_some() && self.listed_fields != need.fields
+        };
         match (&self.need, &self.health) {
             (None, _) => Health::Syncing,
-            (Some(need), Health::Synced) if !self.listed.covers(&need.paths) => Health::Syncing,
+            (Some(need), Health::Synced) if lacks(need) => Health::Syncing,
             (_, health) => health.clone(),
         }
     }
@@ -112,5 +117,21 @@ impl Store {
             }
         }
         Some(old)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_with_a_field_selector_meets_only_a_need_with_the_same_one() {
+        let health = |listed_fields, fields| {
+            let need = Some(Need { fields, ..Need::default() });
+            Store { need, health: Health::Synced, listed_fields, ..Store::default() }.health()
+        };
+        let some = Some("reason=FailedCreate");
+        assert_eq!([health(some, some), health(None, some)], [Health::Synced, Health::Synced]);
+        assert_eq!([health(some, None), health(some, Some("reason=Other"))], [Health::Syncing, Health::Syncing]);
     }
 }

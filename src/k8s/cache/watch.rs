@@ -156,8 +156,8 @@ impl Reflector {
         failures: &mut Failures,
     ) -> Result<Infallible, Error> {
         self.caches.update(&self.resource, |store| store.kind.replace(kind.clone()).as_ref() != Some(kind));
-        let fields = self.caches.need(&self.resource).and_then(|need| need.fields).map(Into::into);
-        let collection = Collection { fields, ..Collection::of(self.recording_client(), kind, None, keep) };
+        let fields = self.caches.need(&self.resource).and_then(|need| need.fields);
+        let collection = Collection { fields: fields.map(Into::into), ..Collection::of(self.recording_client(), kind, None, keep) };
         loop {
             // A relist updates the store in place and then removes what it did not see, because a second copy of the
             // store would double its memory.
@@ -178,7 +178,7 @@ impl Reflector {
             };
             self.check_crd().await?;
             unlisted.into_iter().for_each(|id| self.caches.put(id, None, true));
-            self.caches.finish_list(&self.resource, keep);
+            self.caches.finish_list(&self.resource, keep, fields);
             self.follow(collection.clone().watch(version), kind, keep, failures).await?;
         }
     }

@@ -31,18 +31,27 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     pub(super) fn config(&self) -> anyhow::Result<Config> {
-        match self.read() {
-            Ok(config) if config.auth_info.auth_provider.as_ref().is_some_and(|it| it.name == "oidc") => {
-                self.renew_oidc_token();
-                self.read()
-            }
-            Err(error) if self.kubeconfig.is_none() && self.context.is_none() => Config::incluster().map_err(|_| error),
-            read => read,
+        let file = self.read();
+        if self.kubeconfig.is_none()
+            && self.context.is_none()
+            && names_no_cluster(&file)
+            && let Ok(config) = Config::incluster()
+        {
+            return Ok(config);
         }
+        let config = self.config_from(&file?)?;
+        if config.auth_info.auth_provider.as_ref().is_some_and(|it| it.name == "oidc") {
+            self.renew_oidc_token();
+            return self.config_from(&self.read()?);
+        }
+        Ok(config)
     }
 
-    fn read(&self) -> anyhow::Result<Config> {
-        let file = self.kubeconfig.as_ref().map_or_else(read_default, Kubeconfig::read_from)?;
+    fn read(&self) -> Result<Kubeconfig, KubeconfigError> {
+        self.kubeconfig.as_ref().map_or_else(read_default, Kubeconfig::read_from)
+    }
+
+    fn config_from(&self, file: &Kubeconfig) -> anyhow::Result<Config> {
         let name = self.context.as_ref().or(file.current_context.as_ref()).context("there is no current context")?;
         let context = file.contexts.iter().find(|it| it.name == *name).and_then(|it| it.context.as_ref());
         let context = context.with_context(|| format!("there is no context {name:?}"))?;
@@ -52,6 +61,9 @@ impl ClusterArgs {
 
         let server = cluster.server.as_ref().context("the cluster has no server")?;
         let mut config = Config::new(server.parse().context("the cluster's server is not a URL")?);
+        if let Some(namespace) = context.namespace.clone().filter(|it| !it.is_empty()) {
+            config.default_namespace = namespace;
+        }
         config.root_cert = authorities(cluster).context("cannot read the cluster's certificate authority")?;
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
         config.tls_server_name = cluster.tls_server_name.clone();
@@ -81,6 +93,15 @@ fn read_default() -> Result<Kubeconfig, KubeconfigError> {
     let mut files = env::split_paths(&listed).filter(|path| path.exists()).map(Kubeconfig::read_from);
     let first = files.next().unwrap_or_else(Kubeconfig::read)?;
     files.try_fold(first, |all, next| all.merge(next?))
+}
+
+/// Only then may a Pod use its own cluster. A damaged kubeconfig was probably meant for another one.
+fn names_no_cluster(file: &Result<Kubeconfig, KubeconfigError>) -> bool {
+    match file {
+        Ok(file) => file.current_context.as_ref().is_none_or(String::is_empty),
+        Err(KubeconfigError::ReadConfig(_, path)) => !path.exists(),
+        Err(error) => matches!(error, KubeconfigError::FindPath),
+    }
 }
 
 fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
@@ -133,6 +154,17 @@ mod tests {
         let cluster = Cluster { proxy_url: own.map(Into::into), ..Default::default() };
         let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
         proxy(&cluster, &server.parse().unwrap(), variable).unwrap().map(|it| it.to_string())
+    }
+
+    #[test]
+    fn a_pod_uses_its_own_cluster_only_if_no_kubeconfig_names_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("config");
+        assert!(names_no_cluster(&Kubeconfig::read_from(&path)));
+        for (text, expected) in [("current-context: ''", true), ("current-context: gone", false), ("{broken", false)] {
+            fs::write(&path, text).unwrap();
+            assert_eq!(names_no_cluster(&Kubeconfig::read_from(&path)), expected, "{text}");
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ use super::kinds::{KindInfo, Kinds, is_built_in};
 use crate::{
     k8s::{Kind, Object, Paths, ResourceName, built_in, drop_nulls, validation::is_dns_subdomain},
     plan::request::PlanRequest,
+    terminal::excerpt,
     policy::{
         api::{Invalid, OWN_GROUP},
         schema::{self, UnknownFields},
@@ -43,7 +44,8 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, seri
     if let Some((meant, _)) = built_in(kind).filter(|(meant, _)| is_built_in(group) && meant != kind) {
         return Err(Invalid::new("kind", format!("there is no kind {kind}; write {meant}")));
     } else if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-        return Err(Invalid::new("kind", format!("there is no kind {kind:.100?}; a kind has only letters and digits")));
+        let kind = excerpt(kind, 100);
+        return Err(Invalid::new("kind", format!("there is no kind {kind:?}; a kind has only letters and digits")));
     }
     let KindInfo { resource, is_namespaced, schema } = known.unwrap_or_else(|| KindInfo::guess(group, version, kind));
     let kind = Arc::new(Kind::new(resource, version, kind));
@@ -78,7 +80,7 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, seri
         }
     } else if let Some(spec) = manifest.get("spec").filter(|_| kind.resource == ResourceName::BUDGETS) {
         read::<BudgetSpec>(spec, "spec")?;
-    } else if kind.resource == ResourceName::NODES && manifest.get("spec").is_none() {
+    } else if matches!(kind.resource.as_str(), ResourceName::NODES | ResourceName::PODS) && manifest.get("spec").is_none() {
         manifest["spec"] = json!({});
     }
     Object::parse(&manifest.to_string(), &kind, &Arc::new(Paths::Whole)).map_err(|error| Invalid::new("spec", error))

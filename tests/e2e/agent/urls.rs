@@ -15,7 +15,7 @@ fn only_a_complete_successful_response_is_published_and_a_bad_server_affects_no_
     plain.answer("/huge", "200 OK", &"a".repeat(16 * 1024 + 1));
     plain.answer_with("/cut", "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\neu".into());
     trusted.answer("/site", "200 OK", "paris");
-    trusted.answer("/downgraded", &format!("302 Found\r\nlocation: {}/rack", plain.url), "");
+    trusted.answer("/downgraded", &format!("302 Found\r\nlocation: {}/rack?token=hunter2", plain.url), "");
     stranger.answer("/forged", "200 OK", "forged");
     let closed = format!("http://127.0.0.1:{}", free_port());
     let mut files = json!({});
@@ -53,4 +53,5 @@ fn only_a_complete_successful_response_is_published_and_a_bad_server_affects_no_
     }
     eventually(|| agent.facts(), json!({"files": {"zone": "eu-2", "moved": "r2", "site": "paris"}}));
     assert_eq!(agent.process.log().matches("larger than").count(), 1);
+    assert!(!agent.process.log().contains("hunter2"));
 }

@@ -91,6 +91,31 @@ fn leftovers(cluster: &Cluster, flags: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+#[test]
+fn clearing_leftovers_neither_orphans_a_pod_nor_lets_a_webhook_restart_one() {
+    let mut cluster = Cluster::running();
+    let web = cluster.deploy("Deployment/web", workload(1, json!({"app": "web"})));
+    let own = format!("Pod/{}", name(&cluster.list("Pod")[0]));
+    cluster.create("Pod/injected", json!({"spec": web["spec"]["template"]["spec"]}));
+    cluster.policy(POLICY, "{match: {resources: [pods]}, labels: {app: web, team: blue}, adopt: true}");
+    for pod in [&own, "Pod/injected"] {
+        cluster.await_label(pod, "team", "blue");
+    }
+    assert_mentions(annotation(&cluster.get(&own), RECORD).to_string(), &["adopted"]);
+    cluster.stop();
+    let image = json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "other"}]);
+    let injector = Neighbour::serve(move |it| if it["name"] == "injected" { Neighbour::patch(&image) } else { json!({}) });
+    cluster.register(&injector, "Mutating", "pods", &["UPDATE"]);
+
+    let mut clear = trimtab();
+    clear.args(["leftovers", "--clear", "--all", "-n", &cluster.namespace]);
+    let output = clear.env("KUBECONFIG", cluster.plane.kubeconfig(User::Admin)).output().unwrap();
+
+    assert_mentions(String::from_utf8(output.stderr).unwrap(), &["injected", "can restart Pods"]);
+    assert_eq!(cluster.get("Pod/injected")["spec"]["containers"][0]["image"], web["spec"]["template"]["spec"]["containers"][0]["image"]);
+    assert_eq!(["app", "team"].map(|key| label(&cluster.get(&own), key)), [json!("web"), NULL]);
+}
+
 /// These steps share one test, because each depends on the one before.
 #[test]
 fn leftovers_are_listed_and_cleared_and_what_is_in_force_is_left_alone() {

@@ -91,6 +91,9 @@ fn restore_brings_back_a_stored_value_but_none_that_was_never_stored_or_is_forge
     let repaired = cluster.await_label(NOTES, "team", "blue");
     let events = until(|| cluster.events(&stored), |events| !events.is_empty());
     assert_eq!(events, [r#"Normal Replaced MetadataPolicy/p replaced "before" with "blue" in label team"#]);
+    let elsewhere = team_and(json!({"mode": "Enforce", "deletionPolicy": "Restore", "match": {"names": ["other"]}}));
+    let plan = cluster.plan("-v", &[manifest(POLICY, json!({"spec": yaml(&elsewhere)}))]);
+    assert_mentions(plan, &["the value that the policy replaced is restored"]);
     let unseen = manifest("ConfigMap/unseen", labelled(json!({"team": "never"})));
     let output = cluster.try_kubectl("create -f -", &unseen);
     assert_mentions(String::from_utf8_lossy(&output.stderr), &["Warning", r#"replaced "never" with "blue""#]);

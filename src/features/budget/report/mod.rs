@@ -9,6 +9,7 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use self::api::DrainReadiness;
 use self::{
     api::Budgets,
     coverage::Coverage,

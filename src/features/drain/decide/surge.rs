@@ -128,10 +128,13 @@ impl<'a> Surge<'a> {
     ) -> Result<Self, NoSurge> {
         if deployment.replicas == 0 {
             return Err(NoSurge::ScaledToZero);
-        } else if deployment.object.annotation(OPT_OUT).is_some_and(|it| it.trim().eq_ignore_ascii_case("false")) {
-            return Err(NoSurge::OptedOut);
         }
-        check_budgets(deployment, rules.when, context)?;
+        let is_opted_out = deployment.object.annotation(OPT_OUT).is_some_and(|it| it.trim().eq_ignore_ascii_case("false"));
+        match check_budgets(deployment, rules.when, context) {
+            // The report lists an opted-out Deployment only if it would need a surge.
+            budgets if is_opted_out && budgets != Err(NoSurge::Unneeded) => return Err(NoSurge::OptedOut),
+            budgets => budgets?,
+        }
         let (spec, IgnoredAny): (Spec, _) = deployment.object.spec_and_status();
         let max_surge = max_surge(&spec.strategy, deployment.replicas)?;
         let list = |field: &str| items(&spec.template["spec"][field]);

@@ -11,7 +11,7 @@ use crate::{
     k8s::{Field, Key, Object, ObjectId, Objects, ResourceName, Snapshot, patch},
     keys::{Decision, Holds, Input, KeySource, KeySources, Phase},
     ledger::Ledger,
-    policy::{Category, Cause},
+    policy::{Category, Cause, SystemNamespaces},
     policy_set::PolicySet,
     testing::{NOW, check, object, policies, with},
 };
@@ -108,6 +108,23 @@ impl Cluster {
     fn wait(&mut self, seconds: i64) {
         self.now += SignedDuration::from_secs(seconds);
     }
+}
+
+#[test]
+fn trimtabs_deployment_is_found_under_another_name_too() {
+    let renamed = with(deployment(json!({})), json!({"metadata": {"name": "defaults"}}));
+    let mut cluster = Cluster::new(taint("NoSchedule"), [renamed]);
+    assert_eq!(cluster.sweep(), [None; 3]);
+
+    let (mut policies, mut namespaces) = (cluster.policy_set.policies.clone(), SystemNamespaces::around("trimtab-system"));
+    namespaces.own_deployment = "defaults".into();
+    let manifest = json!({"kind": "NodePolicy", "metadata": {"name": "p"}, "spec": taint("NoSchedule")});
+    let policy = Object::from_manifest("nodepolicies.trimtab.dev", &manifest);
+    policies.update(&policy.id, Some(&policy), &namespaces);
+    cluster.policy_set = PolicySet::new(2, policies, Ledger::default(), &[].into());
+    cluster.keys = Arc::default();
+    cluster.put(&node("a"));
+    assert_eq!(cluster.sweep(), [None, None, TOLERATION]);
 }
 
 #[test]

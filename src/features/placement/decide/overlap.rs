@@ -5,7 +5,7 @@
 use jiff::{RoundMode, SignedDuration, Timestamp, TimestampRound, Unit};
 
 use super::{Cluster, CycleState, Leaving, Name, Replaced};
-use crate::{features::placement::api::OVERLAP_ANNOTATION, k8s::parse_duration};
+use crate::{features::placement::api::OVERLAP_ANNOTATION, k8s::parse_duration, terminal::excerpt};
 
 /// For how long a replaced cluster stays listed. It is zero for a Placement without the annotation.
 #[derive(Clone, Copy, Default)]
@@ -17,7 +17,7 @@ impl Overlap {
         let duration = parse_duration(text.trim()).and_then(|it| it.try_into().ok());
         duration
             .map(Self)
-            .ok_or_else(|| format!("{OVERLAP_ANNOTATION} must be a duration such as 10m, not {text:.40?}"))
+            .ok_or_else(|| format!("{OVERLAP_ANNOTATION} must be a duration such as 10m, not {:?}", excerpt(text, 40)))
     }
 
     /// Returns when the cluster leaves, if that is known yet.

@@ -100,10 +100,10 @@ pub fn decide(pod: &NewPod, policies: &[(&PolicyMeta, &PodRules)], find: Find) -
     decider.rewrite_images(policies);
     // One default can make room for an earlier one, as a volume does for its mount.
     loop {
-        let before = decider.changes.len();
+        let before = decider.draft.operations.len();
         policies.iter().for_each(|(policy, rules)| decider.apply_policy(policy, rules));
         let is_complete = !decider.draft.has_more_to_try && decider.outcomes.values().all(|it| it.left_out.is_empty());
-        if is_complete || decider.changes.len() == before {
+        if is_complete || decider.draft.operations.len() == before {
             break;
         }
     }
