@@ -32,10 +32,11 @@ pub struct PolicySet {
     /// These are the dry-run and suspended policies that set keys, each with the retention that it would have
     /// if it were in force.
     pub dry_runs: Vec<(Arc<Policy>, Retention)>,
-    /// Nodes' ownership records are signed with this. A plan from files has none, and takes the records on trust.
+    /// This uid signs Nodes' ownership records, because no kubelet may read it. A plan from files has none, and takes
+    /// the records on trust.
     pub cluster_uid: Option<Arc<str>>,
     /// The values that repairs replace are signed with this. A plan has none, and takes them on trust.
-    pub secret: Option<Arc<str>>,
+    pub signing_key: Option<Arc<str>>,
 }
 
 /// What becomes of the keys and budgets that a policy owns when no policy wants them. A policy that is a dry run, is
@@ -47,7 +48,7 @@ pub enum Retention {
     /// deleted policy.
     Withdraw { ledger: LedgerEntry, current: LedgerEntry },
     /// The policy is suspended or invalid. They stay, and only a policy that outranks this one can take them.
-    Hold(Arc<Policy>),
+    Keep(Arc<Policy>),
 }
 
 /// The retentions of a policy set, as they would be if the policy in `dry_run` were in force.
@@ -94,7 +95,7 @@ impl PolicySet {
         retentions.extend(policies.iter().filter_map(|policy| match policy.meta.state {
             State::Active => Some(in_force(&policy.meta)),
             State::Suspended | State::Unapproved | State::AwaitsLedger | State::Disabled(_) | State::Invalid(_) => {
-                Some((policy.meta.id.clone(), Retention::Hold(policy.clone())))
+                Some((policy.meta.id.clone(), Retention::Keep(policy.clone())))
             }
             State::DryRun => None,
         }));

@@ -88,7 +88,7 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
 
 /// A file that is mounted alone keeps its old content after another has been renamed over it on the node.
 fn read_current_file(path: &Path) -> anyhow::Result<String> {
-    // One look could catch a file in the moment in which it is replaced.
+    // The link count is read twice, because a file that is being replaced has no links for a moment.
     let is_unlinked = || fs::metadata(path).is_ok_and(|file| file.nlink() == 0);
     ensure!(
         !(is_unlinked() && is_unlinked()),

@@ -1,6 +1,9 @@
 //! The work that only the holder of the Lease does.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use futures::{FutureExt, future::select_all};
 use tokio::sync::{mpsc, watch};
@@ -9,8 +12,8 @@ use tracing::warn;
 
 use super::{
     crds::{self, Outline},
+    handover::{Handover, catch_up},
     ledger::LedgerConfigMap,
-    policy_tracker::{Handover, catch_up},
     report::Reporter,
     state::AppState,
     statuses,
@@ -40,7 +43,7 @@ impl Leader {
         let terms = async {
             loop {
                 let term = watch::Sender::new(elector.acquire().await);
-                self.app.inputs.metrics.leader.set(1);
+                self.app.is_leader.store(true, Relaxed);
                 tokio::select! {
                     // If the process was paused, it must notice that its term is over before it does any more work.
                     biased;
@@ -59,7 +62,7 @@ impl Leader {
     fn step_down(&self) {
         self.leadership.send_replace(Leadership::default());
         self.app.sync_statuses.reset();
-        self.app.inputs.metrics.leader.set(0);
+        self.app.is_leader.store(false, Relaxed);
         self.app.inputs.metrics.report.set(Vec::new());
     }
 

@@ -3,6 +3,8 @@
 mod admin;
 mod crds;
 mod feature;
+mod gauges;
+mod handover;
 mod leader;
 mod ledger;
 mod manager;

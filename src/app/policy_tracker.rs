@@ -1,24 +1,21 @@
 //! Follows the cached policies and the ledger, and publishes a new [`PolicySet`] whenever they change.
 
-use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, watch},
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 use tracing::warn;
 
-use super::{manager::Task, state::AppState};
+use super::{handover::Handover, manager::Task, state::AppState};
 use crate::{
-    k8s::{
-        CacheEvent, Caches, Error, Health, Installation, LONGEST_RETRY, Needs, Object, ObjectId, Objects, Subscription,
-        backoff, rbac_rule,
-    },
-    ledger::{GracePeriods, Ledger, LedgerEntry, LivePolicies, Pruner, StoredLedger, recover},
+    k8s::{CacheEvent, Error, Installation, LONGEST_RETRY, Needs, Object, ObjectId, Objects, Subscription, backoff},
+    ledger::{GracePeriods, Ledger, LedgerEntry, LivePolicies, Pruner, StoredLedger},
     metrics::Source,
     policy::{Category, Findings, Policies, Policy, PolicyId, State, SystemNamespaces, api::Invalid},
     policy_set::PolicySet,
@@ -28,66 +25,6 @@ use crate::{
 const LEDGER_IS_FULL: &str = "its keys do not fit in the ledger, which holds 1,000 KiB for all policies together; \
     name fewer keys, or delete other policies";
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
-
-/// Waits until every kind of policy is cached. If one cannot be, the error says what to do about it. Some CRDs may be
-/// missing, because Helm does not install a new one in an upgrade.
-pub async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Result<()> {
-    let mut epoch = caches.epoch();
-    for resource in policies.resources() {
-        loop {
-            match caches.health(resource) {
-                Health::Synced | Health::Absent | Health::Unsupported => break,
-                Health::Syncing => epoch.changed().await?,
-                Health::Forbidden => {
-                    let rule = rbac_rule(resource, &BTreeSet::new());
-                    bail!("may not read {resource}; add to Trimtab's ClusterRole: {rule}")
-                }
-                Health::Failing(cause) => bail!("cannot list {resource}: {cause}"),
-            }
-        }
-    }
-    match policies.resources().next() {
-        Some(first) if !policies.resources().any(|resource| caches.is_synced(resource)) => {
-            bail!("the cluster has no CRD {first}; run: trimtab crds | kubectl apply --server-side -f -")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// What a replica that is about to lead has read from the API server.
-pub struct Handover {
-    pub stored: StoredLedger,
-    /// The entries that the stored ledger turns out to lack.
-    pub recovered: Ledger,
-    pub live: LivePolicies,
-    /// The tracker answers here: with true once it has published a policy set with that ledger, and with false if its
-    /// policies are not the live ones.
-    pub done: oneshot::Sender<bool>,
-}
-
-/// Returns once the policy set has the stored ledger and the live policies. Before that a new leader must not write:
-/// next to the last leader's ledger, a policy or a key that this replica has missed would look deleted.
-pub async fn catch_up(app: &AppState, installation: &Installation, handovers: &mpsc::Sender<Handover>) {
-    let attempt = async || {
-        let stored = StoredLedger::load(&app.client, &app.namespace).await?;
-        let (policy_set, _) = app.inputs.current();
-        let recovered = recover(&app.client, &policy_set.policies, &stored.ledger).await;
-        let kinds = policy_set.policies.kinds().cloned().collect();
-        let live = LivePolicies::read(installation.clone(), kinds).await.context("cannot list the policies")?;
-        let (done, is_done) = oneshot::channel();
-        // The channels fail only if the tracker has died, which ends the process.
-        let _ = handovers.send(Handover { stored, recovered, live, done }).await;
-        anyhow::ensure!(is_done.await?, "the cached policies are out of date");
-        Ok(())
-    };
-    let mut failures = 0u32;
-    while let Err(error) = attempt().await {
-        warn!(error = format!("{error:#}"), "cannot start to lead");
-        app.inputs.metrics.count_error(Source::Ledger);
-        failures = failures.saturating_add(1);
-        sleep(backoff(failures, LONGEST_RETRY)).await;
-    }
-}
 
 pub struct PolicyTracker {
     pub app: Arc<AppState>,
@@ -128,7 +65,7 @@ impl PolicyTracker {
         let (mut read_at, mut not_before) = (None, Instant::now());
         loop {
             let event_count = self.grace.next_end().is_none().then_some(self.events.seen);
-            self.app.sync_statuses.policy_events.send_replace(event_count);
+            self.app.policy_events.send_replace(event_count);
             let next_read = read_at.or(self.grace.next_end()).filter(|_| reads.is_empty());
             let has_changed = tokio::select! {
                 Some(event) = self.events.next() => {
@@ -230,7 +167,8 @@ impl PolicyTracker {
     fn prune(&mut self) -> bool {
         let (inputs, (policy_set, version)) = (&self.app.inputs, self.app.inputs.current());
         let is_clean = |id: &PolicyId| {
-            let has_none = |all: &[&Findings]| all.iter().all(|findings| findings.count(id, Category::Leftover) == 0);
+            let has_none =
+                |all: &[&Findings]| all.iter().all(|findings| findings.count(id, Category::NoLongerNamed) == 0);
             !self.grace.covers(id) && inputs.has_synced() && inputs.with_findings(version, has_none) == Some(true)
         };
         self.pruner.prune(&mut self.ledger, &policy_set.policies, &inputs.caches, is_clean)
@@ -267,7 +205,7 @@ impl PolicyTracker {
         (policy_set.awaits_ledger, policy_set.crd_uids) = (!waiting.is_empty(), self.grace.crd_uids.clone());
         policy_set.cluster_uid = Some(self.cluster_uid.clone());
         policy_set.installed_at = Some(self.installed_at);
-        policy_set.secret = Some(self.tokens.borrow().signing_key.clone());
+        policy_set.signing_key = Some(self.tokens.borrow().signing_key.clone());
         policy_set.watches.needs.extend(&self.needs);
         self.ledger = policy_set.ledger.clone();
         // A write that was admitted under the last set may still land, so the wait before pruning starts over.

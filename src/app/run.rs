@@ -1,8 +1,8 @@
 //! Starts the parts of `trimtab run` in order, and stops them in order.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use futures::{FutureExt, future::try_join};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
@@ -22,18 +22,20 @@ use super::{
     leader::Leader,
     ledger,
     manager::Manager,
-    policy_tracker::{PolicyTracker, await_policies},
+    policy_tracker::PolicyTracker,
     report::Reporter,
     state::{AppState, SyncStatuses},
 };
 use crate::{
     controller::LeaderElector,
-    k8s::{Connection, Error, Installation, cluster_uid, run_watches, timed, writer},
+    k8s::{
+        Caches, Connection, Error, Health, Installation, Objects, cluster_uid, rbac_rule, run_watches, timed, writer,
+    },
     ledger::{GracePeriods, Ledger, Pruner, StoredLedger},
-    policy::{ClusterValues, SystemNamespaces},
+    policy::{ClusterValues, Policies, SystemNamespaces},
     report::FluxRoot,
     tls::{Certificates, Loader, Rotation, TlsSettings},
-    webhook::{Admission, Endpoint, InvalidPolicies, KeyLoader, Server, WebhookSetup, follow_plain_path},
+    webhook::{Admission, Endpoint, InvalidPolicies, Server, TokenLoader, WebhookSetup, follow_plain_path},
 };
 
 pub struct Settings {
@@ -97,9 +99,11 @@ async fn start(
         sync_statuses: SyncStatuses::default(),
         stored_ledger: watch::Sender::default(),
         has_synced_once: false.into(),
+        policy_events: watch::Sender::default(),
+        is_leader: false.into(),
     });
 
-    let admin = Arc::new(Admin { app: app.clone(), shutdown: shutdown.clone(), is_standing_in: false.into() });
+    let admin = Arc::new(Admin { app: app.clone(), shutdown: shutdown.clone(), is_ready_early: false.into() });
     tasks.spawn(admin.clone().serve(bind(admin_listen, "--admin-listen").await?));
 
     let events = caches.subscribe();
@@ -108,8 +112,9 @@ async fn start(
     await_policies(&caches, &policies).await?;
 
     ensure_namespace(&client, &namespace).await?;
-    let (tokens, follow_key) = KeyLoader::start(Api::namespaced(client.clone(), &namespace), metrics.clone()).await?;
-    tasks.spawn(follow_key);
+    let (tokens, follow_tokens) =
+        TokenLoader::start(Api::namespaced(client.clone(), &namespace), metrics.clone()).await?;
+    tasks.spawn(follow_tokens);
     let verifies_clients = tls.verifies_clients();
     let (plain_path, serves_plain_path) = watch::channel(verifies_clients);
     if !verifies_clients {
@@ -130,7 +135,7 @@ async fn start(
     controllers.into_iter().for_each(|controller| drop(tasks.spawn(controller)));
     let state = app.clone();
     let admission = Admission {
-        is_warm: Box::new(move || state.is_warm()),
+        has_synced_once: Box::new(move || state.has_synced_once()),
         mutators: mutators.clone(),
         policy_sets: policy_sets.subscribe(),
         client: client.clone(),
@@ -169,7 +174,7 @@ async fn start(
         .with_context(|| format!("Trimtab needs get, create and update on Leases in {namespace}"))?;
     let socket = bind(webhook_listen, "--webhook-listen").await?;
     let webhook = tokio::spawn(server.serve(socket, serving_certs.clone(), settings.shutdown_delay));
-    tokio::spawn(admin.stand_in_while_cold(installation.clone()));
+    tokio::spawn(admin.become_ready_if_alone(installation.clone()));
     info!(webhook = %webhook_listen, admin = %admin_listen, namespace, "started");
 
     let setup =
@@ -178,7 +183,36 @@ async fn start(
     Ok((Leader { app, crds, setup, validations, rotation, reporter, handovers, leadership }, elector, webhook))
 }
 
-async fn observe_installation(client: &Client, namespaces: &SystemNamespaces, endpoint: &Endpoint) -> Result<Installation, Error> {
+/// Waits until every kind of policy is cached. If one cannot be, the error says what to do about it. Some CRDs may be
+/// missing, because Helm does not install a new one in an upgrade.
+pub(super) async fn await_policies(caches: &Caches, policies: &Policies) -> anyhow::Result<()> {
+    let mut epoch = caches.epoch();
+    for resource in policies.resources() {
+        loop {
+            match caches.health(resource) {
+                Health::Synced | Health::Absent | Health::Unsupported => break,
+                Health::Syncing => epoch.changed().await?,
+                Health::Forbidden => {
+                    let rule = rbac_rule(resource, &BTreeSet::new());
+                    bail!("may not read {resource}; add to Trimtab's ClusterRole: {rule}")
+                }
+                Health::Failing(cause) => bail!("cannot list {resource}: {cause}"),
+            }
+        }
+    }
+    match policies.resources().next() {
+        Some(first) if !policies.resources().any(|resource| caches.is_synced(resource)) => {
+            bail!("the cluster has no CRD {first}; run: trimtab crds | kubectl apply --server-side -f -")
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn observe_installation(
+    client: &Client,
+    namespaces: &SystemNamespaces,
+    endpoint: &Endpoint,
+) -> Result<Installation, Error> {
     let deployment = &namespaces.own_deployment;
     let installation = Installation::observe(client.clone(), &namespaces.own, deployment).await?;
     if matches!(endpoint, Endpoint::Service { .. }) && installation.deployment.is_none() {

@@ -21,12 +21,17 @@ pub struct AppState {
     pub sync_statuses: SyncStatuses,
     /// This is the ledger as this replica last saw it stored.
     pub stored_ledger: watch::Sender<Ledger>,
+    /// This is the number of cache events that its policy set reflects. It is `None` during a
+    /// policy's grace period.
+    pub policy_events: watch::Sender<Option<u64>>,
     pub has_synced_once: AtomicBool,
+    pub is_leader: AtomicBool,
 }
 
 impl AppState {
-    /// Whether the caches have ever been full. The list for a new policy must not make every replica cold at once.
-    pub fn is_warm(&self) -> bool {
+    /// Whether the caches have ever synced. This stays true, because a new policy starts a list on every replica, and
+    /// they must not all become unready at once.
+    pub fn has_synced_once(&self) -> bool {
         if !self.has_synced_once.load(Relaxed) && self.inputs.has_synced() {
             self.has_synced_once.store(true, Relaxed);
         }
@@ -34,19 +39,17 @@ impl AppState {
     }
 }
 
-/// Says whether each of Trimtab's own objects is in sync. On a replica that does not lead, they are all `Behind`.
+/// What the leader has found out about Trimtab's own objects. On another replica, every [`SyncStatus`] is `Behind`.
 #[derive(Default)]
 pub struct SyncStatuses {
     pub ledger: watch::Sender<SyncStatus>,
     pub registration: watch::Sender<SyncStatus>,
     /// The registration counts as in sync although it has these gaps.
     pub webhook_gaps: watch::Sender<Gaps>,
+    /// This says what the installed CRDs lack, if they are older than this binary.
     pub outdated_crds: watch::Sender<Option<String>>,
     pub certificate: watch::Sender<SyncStatus>,
     pub policy_statuses: watch::Sender<SyncStatus>,
-    /// Every replica sets this to the number of cache events that its policy set reflects. It is `None` during a
-    /// policy's grace period.
-    pub policy_events: watch::Sender<Option<u64>>,
 }
 
 impl SyncStatuses {

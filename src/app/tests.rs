@@ -20,8 +20,10 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Feature, Manager, Settings,
     admin::{Admin, readiness},
-    policy_tracker::{Handover, PolicyTracker, await_policies},
+    handover::Handover,
+    policy_tracker::PolicyTracker,
     run,
+    run::await_policies,
     state::{AppState, SyncStatuses},
 };
 use crate::{
@@ -111,6 +113,8 @@ fn replica() -> Replica {
         sync_statuses,
         stored_ledger,
         has_synced_once: false.into(),
+        policy_events: watch::Sender::default(),
+        is_leader: false.into(),
     });
     let tracker = PolicyTracker {
         namespaces: SystemNamespaces::around(NAMESPACE),
@@ -143,7 +147,7 @@ fn spawn(tracker: PolicyTracker, ledger: Ledger) -> mpsc::Sender<Handover> {
 }
 
 fn admin(app: &Arc<AppState>) -> Arc<Admin> {
-    Arc::new(Admin { app: app.clone(), shutdown: CancellationToken::new(), is_standing_in: false.into() })
+    Arc::new(Admin { app: app.clone(), shutdown: CancellationToken::new(), is_ready_early: false.into() })
 }
 
 async fn readyz(admin: &Arc<Admin>) -> (u16, &'static str) {

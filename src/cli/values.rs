@@ -24,7 +24,7 @@ pub struct PlacementArgs {
 impl PlacementArgs {
     /// Returns the mode in which Placements are scheduled, or `None` if they are not.
     pub fn mode(&self) -> Option<HubMode> {
-        self.placement_alone.then_some(HubMode::Alone).or(self.placement.then_some(HubMode::OcmHub))
+        self.placement_alone.then_some(HubMode::Standalone).or(self.placement.then_some(HubMode::WithOcm))
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
     metrics::{Metrics, Source},
 };
 
-const NAME: &str = "trimtab";
+pub const LEASE: &str = "trimtab";
 /// The other replicas take over when they have seen no change in the Lease for this long.
 const DURATION_SECONDS: i32 = 15;
 /// A renewal lets the leader write for this long. The rest of the Lease's duration lets writes in flight end.
@@ -59,12 +59,19 @@ pub struct LeaderElector {
     is_failing: bool,
 }
 
+#[derive(PartialEq)]
+enum Attempt {
+    Held,
+    HeldByAnother,
+    Failed,
+}
+
 impl LeaderElector {
     /// Reads the Lease once, so that a missing permission is an error at start.
     pub async fn join(connection: &Connection, namespace: &str, metrics: &Arc<Metrics>) -> Result<Self, Error> {
         let [patient, api] =
             [&connection.client, &connection.unthrottled].map(|it| Api::<Lease>::namespaced(it.clone(), namespace));
-        let spec = timed(patient.get_opt(NAME)).await?.and_then(|lease| lease.spec).unwrap_or_default();
+        let spec = timed(patient.get_opt(LEASE)).await?.and_then(|lease| lease.spec).unwrap_or_default();
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".into());
         Ok(Self {
             api,
@@ -79,7 +86,7 @@ impl LeaderElector {
     pub async fn acquire(&mut self) -> Leadership {
         loop {
             let until = Instant::now() + RENEW_DEADLINE;
-            if self.attempt().await == Some(true) {
+            if self.attempt().await == Attempt::Held {
                 info!(identity = self.identity, "leading");
                 return Leadership(Some(until));
             }
@@ -97,8 +104,9 @@ impl LeaderElector {
                     // The time is taken before the call, because the other replicas count from some moment after it.
                     let until = Instant::now() + RENEW_DEADLINE;
                     match self.attempt().await {
-                        Some(is_ours) => return is_ours.then_some(until),
-                        None => sleep(RETRY_PERIOD).await,
+                        Attempt::Held => return Some(until),
+                        Attempt::HeldByAnother => return None,
+                        Attempt::Failed => sleep(RETRY_PERIOD).await,
                     }
                 }
             };
@@ -109,7 +117,7 @@ impl LeaderElector {
     /// Lets another replica take over at once. If this fails, the Lease runs out by itself.
     pub async fn release(&self) {
         let attempt = async || {
-            let mut lease = timed(self.api.get(NAME)).await?;
+            let mut lease = timed(self.api.get(LEASE)).await?;
             if lease.spec.get_or_insert_default().holder_identity.take().as_ref() == Some(&self.identity) {
                 writer::store(&self.api, &lease).await?;
             }
@@ -119,23 +127,27 @@ impl LeaderElector {
         let _ = timeout(ATTEMPT_TIMEOUT, async { while let Err(Error::Stale(_)) = attempt().await {} }).await;
     }
 
-    /// Tries to acquire or renew the Lease. It returns whether this replica holds it, or `None` if a call failed.
-    async fn attempt(&mut self) -> Option<bool> {
+    /// Tries to acquire or renew the Lease.
+    async fn attempt(&mut self) -> Attempt {
         let no_answer = |_| Err(Error::Unavailable(format!("no answer within {ATTEMPT_TIMEOUT:?}")));
         let outcome = timeout(ATTEMPT_TIMEOUT, self.acquire_or_renew()).await.unwrap_or_else(no_answer);
         let failure = outcome.as_ref().err().filter(|error| !matches!(error, Error::Stale(_)));
         if let Some(error) = failure {
             self.metrics.count_error(Source::Lease);
             if !self.is_failing {
-                warn!(lease = NAME, error = error.to_string(), "cannot reach the Lease");
+                warn!(lease = LEASE, error = error.to_string(), "cannot reach the Lease");
             }
         }
         self.is_failing = failure.is_some();
-        outcome.ok()
+        match outcome {
+            Ok(true) => Attempt::Held,
+            Ok(false) => Attempt::HeldByAnother,
+            Err(_) => Attempt::Failed,
+        }
     }
 
     async fn acquire_or_renew(&mut self) -> Result<bool, Error> {
-        let live = timed(self.api.get_opt(NAME)).await?;
+        let live = timed(self.api.get_opt(LEASE)).await?;
         // If the Lease was deleted, its last holder may still be writing, so the last observation stays.
         if let Some(spec) = live.as_ref().and_then(|lease| lease.spec.clone()).filter(|spec| *spec != self.observed.0) {
             self.observed = (spec, Instant::now());
@@ -149,7 +161,7 @@ impl LeaderElector {
         }
         let now = Some(MicroTime(jiff::Timestamp::now()));
         let mut lease = live.unwrap_or_default();
-        lease.metadata.name = Some(NAME.into());
+        lease.metadata.name = Some(LEASE.into());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(DURATION_SECONDS),

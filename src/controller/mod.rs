@@ -17,7 +17,7 @@ mod writes;
 pub use self::{
     contention::Contention,
     inputs::{IdleAt, InputVersion, Inputs, changed},
-    lease::{LeaderElector, Leadership},
+    lease::{LEASE, LeaderElector, Leadership},
     reconciler::{Reconciler, Reconciliation, WriteResult, instant_of},
     runner::Controller,
     singleton::{Reconciled, Singleton, SyncStatus, keep_in_sync},

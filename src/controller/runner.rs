@@ -274,7 +274,7 @@ impl<R: Reconciler> Controller<R> {
     }
 }
 
-/// Whether the finding is of this category, and its policy changes objects. A deleted policy does, as it is withdrawn.
+/// Whether the finding is of this category, and its policy changes objects. A deleted policy counts too, because withdrawing it changes objects.
 fn is_in_force(finding: &Finding, category: Category, policy_set: &PolicySet) -> bool {
     finding.category == category && policy_set.policies.meta(&finding.policy).is_none_or(|meta| meta.is_active())
 }

@@ -44,7 +44,8 @@ pub fn built_in(word: &str) -> Option<(&'static str, &'static str)> {
     KINDS.into_iter().find(is_it).map(|(kind, resource, _)| (kind, resource))
 }
 
-/// Asks after the built-in resource that was meant, if no cluster can have this one. A CRD's group needs a dot.
+/// Returns a "did you mean" message if the name resembles a built-in resource. A name whose group has a dot gets none,
+/// because it may belong to a CRD.
 pub fn misspelling(resource: &ResourceName) -> Option<String> {
     let group = resource.group().strip_prefix("v1.").unwrap_or(resource.group());
     let (_, meant) = built_in(resource.plural()).filter(|(_, meant)| resource != meant && !group.contains('.'))?;

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{decide::KeySources, guard::Phase, input::Input, size::give_way};
+use super::{decide::KeySources, input::Input, phase::Phase, size::give_way};
 use crate::{
     k8s::{Caches, Field, Object, Paths, ResourceName},
     policy::PolicyMeta,
@@ -29,7 +29,8 @@ impl Mutator for KeySources {
     }
 
     fn reads(&self, resource: &ResourceName, PolicySet { watches, .. }: &PolicySet) -> Option<Arc<Paths>> {
-        let mut paths = watches.needs.0.get(resource).filter(|_| watches.keyed.contains_key(resource))?.paths.clone();
+        let mut paths =
+            watches.needs.0.get(resource).filter(|_| watches.read_for_keys.contains_key(resource))?.paths.clone();
         if *resource == ResourceName::JOBS {
             Arc::make_mut(&mut paths).insert(["spec", "template", "metadata", "labels"]);
         }
@@ -37,7 +38,7 @@ impl Mutator for KeySources {
     }
 
     /// The guards for a Node need the other Nodes, their Pods and Trimtab's own Deployment.
-    fn works_while_cold(&self, resource: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+    fn works_before_sync(&self, resource: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
         *resource != ResourceName::NODES
     }
 
@@ -69,7 +70,8 @@ impl Mutator for KeySources {
     }
 }
 
-/// Most updates are like this. Whatever a decision would change was pending before them, and so is left to repair.
+/// Whether an update leaves unchanged all that a decision reads, as most updates do. Any change that is due was then
+/// due before, and is left to a repair.
 fn changes_nothing_that_is_read(object: &Object, stored: &Object) -> bool {
     !object.differs_from(stored)
         && object.managers == stored.managers

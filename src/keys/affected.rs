@@ -15,9 +15,9 @@ impl KeySources {
     /// listed more than once.
     pub fn affected_by(&self, changes: &PolicyChanges, objects: &dyn Objects, now: Timestamp) -> Vec<ObjectId> {
         let mut ids = Vec::from_iter(self.0.iter().flat_map(|source| source.map_policies(changes, objects, now)));
-        for (resource, reads) in &changes.new.watches.keyed {
+        for (resource, reads) in &changes.new.watches.read_for_keys {
             // Every decision on the resource can change when it starts or stops reading another resource.
-            let reads_differ = changes.old.watches.keyed.get(resource) != Some(reads);
+            let reads_differ = changes.old.watches.read_for_keys.get(resource) != Some(reads);
             let versions = changes.versions().map(|policy| &policy.meta);
             let versions = Vec::from_iter(versions.filter(|meta| meta.sets_keys && meta.resources.contains(resource)));
             let writable = labels_of_unchanged_policies(changes, resource);

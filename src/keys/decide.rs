@@ -5,11 +5,13 @@ use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
+    decision::Decision,
     desired::{DesiredKeys, DesiredValue},
     draft::Draft,
-    guard::{Holds, Phase, is_left_alone},
+    guard::is_left_alone,
     input::Input,
-    merge::{Decision, merge},
+    merge::merge,
+    phase::{Holds, Phase},
     record::Record,
     services,
     source::{KeySource, Round},

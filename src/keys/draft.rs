@@ -125,7 +125,8 @@ impl<'a> Draft<'a> {
         if self.record.is_newer {
             return total;
         }
-        let entry_bytes = self.record.entries.iter().map(|(key, entry)| RecordEntry::most_bytes(key, &entry.policy));
+        let entry_bytes =
+            self.record.entries.iter().map(|(key, entry)| RecordEntry::estimated_bytes(key, &entry.policy));
         let at_most = total + 2 * entry_bytes.sum::<usize>();
         if at_most < ANNOTATION_BYTES / 16 {
             return at_most;

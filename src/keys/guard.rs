@@ -1,10 +1,12 @@
 //! The changes that must not be made, whatever a policy says.
 
-use std::{collections::BTreeMap, fmt};
-
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{input::Input, record::Origin};
+use super::{
+    input::Input,
+    phase::{Hold, Phase},
+    record::Origin,
+};
 use crate::{
     k8s::{Digest, Field, Key, Object, Paths, ResourceName, Selector, validation},
     policy::{Cause, Related},
@@ -55,43 +57,6 @@ const KUBELETS_LABELS: [&str; 10] = [
     "topology.kubernetes.io/region",
     "topology.kubernetes.io/zone",
 ];
-
-/// When a decision is made.
-#[derive(Clone, Copy, Debug)]
-pub enum Phase<'a> {
-    /// The webhook is reviewing a write, and `stored` is the version that an update replaces. Nothing is withdrawn,
-    /// because this replica's caches may lag.
-    Admission { stored: Option<&'a Object>, by_kubelet: bool },
-    /// The reconciler or `plan` is looking at a stored object.
-    Repair { holds: &'a Holds },
-}
-
-impl<'a> Phase<'a> {
-    /// Returns the version of the object that is in etcd, if there is one.
-    pub(super) fn stored(self, object: &'a Object) -> Option<&'a Object> {
-        match self {
-            Self::Admission { stored, .. } => stored,
-            Self::Repair { .. } => object.created.map(|_| object),
-        }
-    }
-}
-
-/// The changes to one object that the reconciler does not try for a while, because of how earlier writes went.
-pub type Holds = BTreeMap<Key, Hold>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hold {
-    /// Another controller keeps reverting the key.
-    Contested,
-    /// The API server refused this value, or the removal if the value is `None`.
-    Refused { value: Option<Digest>, cause: String },
-}
-
-impl Hold {
-    pub fn contested_message(what: impl fmt::Display) -> String {
-        format!("another controller keeps reverting {what}, so Trimtab repairs it ever more rarely")
-    }
-}
 
 /// Why a change is not made.
 pub(super) enum Veto {

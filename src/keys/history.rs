@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    guard::{Hold, Holds},
-    merge::Decision,
+    decision::Decision,
+    phase::{Hold, Holds},
 };
 use crate::{
     controller::Contention,
@@ -99,7 +99,8 @@ impl WriteHistory {
         self.blocked = None;
     }
 
-    /// Records what a write has met. Only a retry has tried the keys that were refused before.
+    /// Records the obstacle that stopped a write. A retry includes the keys that were refused before, so its result
+    /// replaces their holds.
     pub fn block(&mut self, object: &Object, edits: &Edits, obstacle: Obstacle, is_a_retry: bool, now: Instant) {
         let (mut keys, interval) = self.blocked.take().map(|it| (it.keys, it.interval)).unwrap_or_default();
         if is_a_retry {

@@ -7,10 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{
-    desired::DesiredValue,
-    record::{Record, Seal},
-};
+use super::{desired::DesiredValue, record::Record, seal::Seal};
 use crate::{
     k8s::{Key, Object, ObjectId, ResourceName},
     policy::{Cause, PolicyId, Related, Target},
@@ -24,7 +21,7 @@ pub struct Input<'a> {
     /// A Node's ownership record must be sealed with this.
     pub seal: Option<Seal>,
     /// Replaced values are sealed with this and the object's uid.
-    secret: Option<Arc<str>>,
+    signing_key: Option<Arc<str>>,
     /// Another object still relies on these keys, as a budget does on a label that it selects by. They are not
     /// withdrawn yet.
     pub relied_on: Vec<Key>,
@@ -74,7 +71,7 @@ impl<'a> Input<'a> {
         Self {
             target,
             seal,
-            secret: policy_set.secret.clone(),
+            signing_key: policy_set.signing_key.clone(),
             relied_on,
             values,
             related,
@@ -90,7 +87,7 @@ impl<'a> Input<'a> {
 
     /// Returns the seal for the values that are replaced on this stored object.
     pub(super) fn seal_of(&self, stored: &Object) -> Option<Seal> {
-        self.secret.as_ref().map(|secret| Seal::new(secret, &stored.uid))
+        self.signing_key.as_ref().map(|secret| Seal::new(secret, &stored.uid))
     }
 
     pub fn record(&self) -> Record {

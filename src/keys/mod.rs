@@ -6,16 +6,19 @@ mod admit;
 mod affected;
 mod copy;
 mod decide;
+mod decision;
 mod desired;
 mod draft;
 mod guard;
 mod history;
 mod input;
 mod merge;
+mod phase;
 mod plan;
 mod reconcile;
 mod record;
 mod replaced;
+mod seal;
 mod selection;
 mod services;
 mod size;
@@ -31,14 +34,15 @@ pub use self::{
     decide::KeySources,
     desired::{DesiredKeys, DesiredValue},
     draft::Draft,
-    guard::{Hold, Phase},
     input::{Disruption, Input},
+    phase::{Hold, Phase},
     plan::KeyPlanner,
     reconcile::KeyReconciler,
-    record::{Origin, Record, Seal, owners},
+    record::{Origin, Record, owners},
+    seal::Seal,
     source::{KeySource, Round},
     templates::KeyTemplates,
     watch::watch_keys,
 };
 #[cfg(test)]
-pub use self::{guard::Holds, merge::Decision};
+pub use self::{decision::Decision, phase::Holds};

@@ -7,13 +7,8 @@ use std::{
 };
 
 use super::{
-    decide::KeySources,
-    draft::Draft,
-    guard::{Holds, is_left_alone},
-    input::Input,
-    merge::Decision,
-    record::owners,
-    selection::Selections,
+    decide::KeySources, decision::Decision, draft::Draft, guard::is_left_alone, input::Input, phase::Holds,
+    record::owners, selection::Selections,
 };
 use crate::{
     k8s::{Field, Key, Needs, Object, ObjectId, Objects, ResourceName, is_glob, patch},
@@ -46,7 +41,7 @@ impl Planner for KeyPlanner {
     fn reconcile(&mut self, simulation: &mut Simulation) -> anyhow::Result<()> {
         let policy_set = &simulation.input.policy_set;
         self.sources.resync(policy_set, &simulation.objects, simulation.now);
-        let mut resources = Vec::from_iter(policy_set.watches.keyed.keys());
+        let mut resources = Vec::from_iter(policy_set.watches.read_for_keys.keys());
         // Namespaces go first and Pods last, so that an object is written before the decisions that read it.
         resources.sort_by_key(|it| (**it != ResourceName::NAMESPACES, **it == ResourceName::PODS));
         let objects = Vec::from_iter(resources.into_iter().flat_map(|resource| simulation.objects.all(resource)));
@@ -61,7 +56,7 @@ impl Planner for KeyPlanner {
     }
 
     fn describe(&self, end: &Simulation, object: &Arc<Object>, entry: &mut Entry) {
-        if end.input.policy_set.watches.keyed.contains_key(&object.id.resource) {
+        if end.input.policy_set.watches.read_for_keys.contains_key(&object.id.resource) {
             let before = end.input.objects.get(&object.id);
             let changes = self
                 .authors

@@ -12,10 +12,10 @@ use tokio::time::Instant;
 
 use super::{
     decide::KeySources,
-    guard::Holds,
+    decision::Decision,
     history::{KeyEdit, WriteHistory},
     input::{Input, node_read_for},
-    merge::Decision,
+    phase::Holds,
     services,
     write::{KeyOutcome, Write},
 };
@@ -60,7 +60,7 @@ impl KeyReconciler {
     fn is_ready_for(&self, resource: &ResourceName, policy_set: &PolicySet) -> bool {
         let is_awaited =
             |other: &ResourceName| *other != ResourceName::ROLLOUTS && self.caches.health(other) == Health::Syncing;
-        let reads = policy_set.watches.keyed.get(resource);
+        let reads = policy_set.watches.read_for_keys.get(resource);
         reads.is_some_and(|reads| self.caches.is_synced(resource) && !reads.iter().any(is_awaited))
     }
 
@@ -141,7 +141,7 @@ impl Reconciler for KeyReconciler {
     fn resync(&mut self, policy_set: &PolicySet) -> Vec<ObjectId> {
         self.histories.values_mut().for_each(|history| history.retry_now(Instant::now()));
         self.sources.resync(policy_set, &*self.caches, Timestamp::now());
-        policy_set.watches.keyed.keys().flat_map(|resource| self.caches.ids(resource)).collect()
+        policy_set.watches.read_for_keys.keys().flat_map(|resource| self.caches.ids(resource)).collect()
     }
 
     fn map_policies(&mut self, changes: &PolicyChanges) -> Vec<ObjectId> {
@@ -156,15 +156,15 @@ impl Reconciler for KeyReconciler {
     fn map_event(&mut self, event: &CacheEvent, policy_set: &PolicySet) -> Vec<ObjectId> {
         let mut ids =
             Vec::from_iter(self.sources.0.iter().flat_map(|it| it.map_event(event, policy_set, &self.caches)));
-        for (keyed, reads) in &policy_set.watches.keyed {
+        for (keyed, reads) in &policy_set.watches.read_for_keys {
             match event {
                 CacheEvent::Resource { resource, .. } if resource == keyed || reads.contains(resource) => {
                     ids.extend(self.caches.ids(keyed));
                 }
                 CacheEvent::Resource { .. } => {}
-                CacheEvent::Object { id, visible, .. } => {
+                CacheEvent::Object { id, has_changed, .. } => {
                     ids.extend((id.resource == *keyed).then(|| id.clone()));
-                    if *visible && reads.contains(&id.resource) {
+                    if *has_changed && reads.contains(&id.resource) {
                         ids.extend(self.readers(keyed, id, event));
                     }
                 }
@@ -175,7 +175,8 @@ impl Reconciler for KeyReconciler {
 
     fn reconcile(&mut self, id: &ObjectId, policy_set: &PolicySet) -> Reconciliation<Write> {
         let history = self.histories.remove(id);
-        let Some(object) = self.caches.get(id).filter(|_| policy_set.watches.keyed.contains_key(&id.resource)) else {
+        let Some(object) = self.caches.get(id).filter(|_| policy_set.watches.read_for_keys.contains_key(&id.resource))
+        else {
             return Reconciliation::default();
         };
         if let Some(node) = node_read_for(&object, policy_set) {

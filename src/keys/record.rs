@@ -4,12 +4,11 @@
 //! {"v":1,"owners":{"MetadataPolicy/ownership":{"labels":{"team":"86f7e437"}}}}
 //! ```
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt};
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use ring::hmac;
 use serde::{Deserialize, Serialize};
 
+use super::seal::Seal;
 use crate::{
     k8s::{Digest, Field, Key, Object, Strings},
     policy::{PolicyId, api::RECORD},
@@ -76,8 +75,8 @@ impl RecordEntry {
         Some(Self { policy: policy.clone(), value, origin, slot })
     }
 
-    /// Returns the most bytes that an entry can add to the annotations, which it does as the first entry of a record.
-    pub fn most_bytes(key: &Key, policy: &PolicyId) -> usize {
+    /// Estimates what an entry adds to the annotations as the first entry of a record, without a slot or a seal.
+    pub fn estimated_bytes(key: &Key, policy: &PolicyId) -> usize {
         let frame = r#"{"v":1,"owners":{"":{"annotations":{"":"00000000 adopted 00000000 replayed"}}}}"#;
         RECORD.len() + frame.len() + key.name.len() + policy.as_str().len()
     }
@@ -128,24 +127,6 @@ impl ByField {
         fields
             .into_iter()
             .flat_map(|(field, texts)| texts.iter().map(move |(name, text)| (Key::new(field, name), text)))
-    }
-}
-
-/// The key that signs a Node's record, or any object's replaced values. Whoever can write the annotations could
-/// forge them otherwise, and a kubelet can write its Node's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seal(Arc<str>);
-
-impl Seal {
-    /// The secret for a Node's record is the cluster's uid, which no kubelet can read and which cannot get lost.
-    /// The object's name or uid is part of the key, so that what is signed for one object is no good on another.
-    pub fn new(secret: &str, object: &str) -> Self {
-        Self(format!("{secret}/{object}").into())
-    }
-
-    pub(super) fn sign(&self, content: &impl Serialize) -> Option<String> {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes()), &serde_json::to_vec(content).ok()?);
-        Some(BASE64_URL_SAFE_NO_PAD.encode(&tag.as_ref()[..16]))
     }
 }
 

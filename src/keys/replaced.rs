@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{ByField, Seal};
+use super::{record::ByField, seal::Seal};
 use crate::{
     k8s::{Key, Object},
     policy::api::REPLACED,

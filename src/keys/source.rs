@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{desired::DesiredKeys, draft::Draft, guard::Phase, input::Input};
+use super::{desired::DesiredKeys, draft::Draft, input::Input, phase::Phase};
 use crate::{
     k8s::{CacheEvent, Caches, Key, ObjectId, Objects},
     policy::{Policies, Policy, PolicyMeta, Variables},

@@ -29,7 +29,7 @@ pub fn watch_keys(watches: &mut Watches, resources: &BTreeSet<ResourceName>, nam
         let is_read = |other: &&ResourceName| {
             **other == ResourceName::NAMESPACES || is_pods && READ_FOR_PODS.contains(&other.as_str())
         };
-        let reads = watches.keyed.entry(resource.clone()).or_default();
+        let reads = watches.read_for_keys.entry(resource.clone()).or_default();
         reads.extend(needs.0.keys().filter(is_read).cloned());
         // A policy works without the selectors of Pods' controllers, but it can then change fewer labels.
         for (_, controller) in Target::POD_CONTROLLERS.into_iter().filter(|_| is_pods && names_labels) {

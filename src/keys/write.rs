@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::Client;
 
 use super::{
-    guard::{Hold, Holds},
     history::Obstacle,
+    phase::{Hold, Holds},
 };
 use crate::{
     controller::{Expectation, WriteResult},

@@ -6,10 +6,13 @@ use futures::{StreamExt, stream};
 use kube::Client;
 
 use super::{
-    decide::{Leftover, Objects, decide, is_a_copy, is_definition, is_state},
+    decide::{Leftover, MarkedObjects, decide, is_a_copy, is_definition, is_state},
     scan::Scanner,
 };
-use crate::{k8s::{Edits, Error, Object, ObjectId, ResourceName, dry_run, patch, writer}, policy::Cause};
+use crate::{
+    k8s::{Edits, Error, Object, ObjectId, ResourceName, dry_run, patch, writer},
+    policy::Cause,
+};
 
 const CONCURRENT_WRITES: usize = 8;
 /// An object that changes in the meantime is read and decided again, up to this many times in all.
@@ -25,7 +28,7 @@ pub enum Extent {
 /// could not.
 pub async fn clear(
     scanner: &Scanner,
-    mut objects: Objects,
+    mut objects: MarkedObjects,
     extent: Extent,
     failures: &mut Vec<String>,
 ) -> anyhow::Result<usize> {

@@ -6,23 +6,23 @@ use std::{
 };
 
 use crate::{
+    controller::LEASE,
     k8s::{Digest, Edits, Field, Key, Object, ObjectId, ResourceName},
     keys::{Origin, Record, Seal},
     ledger::{Ledger, storage},
     policy::{
         Policies, PolicyId,
-        api::{OWN_GROUP, RECORD, REPLACED},
+        api::{OWN_GROUP, PLACEMENT_VALIDATION, RECORD, REPLACED},
     },
     tls::CERTIFICATE_SECRET,
     webhook::{CONFIGURATION, KEY_SECRET},
-    workloads::Budget,
+    workloads::{Budget, DEFAULTED},
 };
 
-const DEFAULTED: &str = "trimtab.dev/defaulted";
 /// Kubernetes' controllers copy a workload's annotations to these.
 const COPIES: [&str; 2] = [ResourceName::REPLICA_SETS, "controllerrevisions.apps"];
 
-pub type Objects = BTreeMap<ObjectId, Arc<Object>>;
+pub type MarkedObjects = BTreeMap<ObjectId, Arc<Object>>;
 
 /// What the decision needs to know of the cluster.
 pub struct Context {
@@ -91,7 +91,7 @@ pub fn is_marked(object: &Arc<Object>, own_namespace: &str) -> bool {
 pub fn is_state(id: &ObjectId, own_namespace: &str) -> bool {
     let names: &[&str] = match id.resource.as_str() {
         "configmaps" => &[storage::NAME],
-        "leases.coordination.k8s.io" => &["trimtab"],
+        "leases.coordination.k8s.io" => &[LEASE],
         "secrets" => &[CERTIFICATE_SECRET, KEY_SECRET],
         "mutatingwebhookconfigurations.admissionregistration.k8s.io" => return &*id.name == CONFIGURATION,
         _ => &[],
@@ -103,7 +103,7 @@ pub fn is_state(id: &ObjectId, own_namespace: &str) -> bool {
 pub fn is_definition(id: &ObjectId) -> bool {
     match id.resource.group() {
         "apiextensions.k8s.io" => ResourceName::from(&*id.name).group() == OWN_GROUP,
-        "admissionregistration.k8s.io" => &*id.name == "trimtab-placement",
+        "admissionregistration.k8s.io" => &*id.name == PLACEMENT_VALIDATION,
         _ => false,
     }
 }
@@ -119,7 +119,7 @@ pub fn is_a_copy(object: &Object) -> bool {
 }
 
 /// Lists the objects that have something left over.
-pub fn decide(objects: &Objects, context: &Context) -> Vec<Leftover> {
+pub fn decide(objects: &MarkedObjects, context: &Context) -> Vec<Leftover> {
     let by_uid: HashMap<_, _> = objects.values().map(|object| (&object.uid, object)).collect();
     let leftovers = objects.values().filter(|object| !object.deleting).map(|object| {
         let owner = object.controller().and_then(|owner| by_uid.get(&owner.uid)).filter(|_| is_a_copy(object));

@@ -18,8 +18,9 @@ use kube::{
 };
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::decide::{Context, Objects, is_marked, is_state};
+use super::decide::{Context, MarkedObjects, is_marked, is_state};
 use crate::{
+    controller::LEASE,
     k8s::{Installation, Listing, Object, ResourceName, Strings, cluster_uid, timed},
     ledger::StoredLedger,
     policy::{Policies, SystemNamespaces},
@@ -38,7 +39,9 @@ pub struct Scanner {
 }
 
 /// Returns the marked objects, and a message for each API group or resource that could not be read.
-pub async fn scan(Scanner { client, only, own_namespace, .. }: &Scanner) -> anyhow::Result<(Objects, Vec<String>)> {
+pub async fn scan(
+    Scanner { client, only, own_namespace, .. }: &Scanner,
+) -> anyhow::Result<(MarkedObjects, Vec<String>)> {
     let groups = timed(client.list_api_groups()).await.context("cannot list the cluster's API groups")?.groups;
     let (mut resources, mut failures) = (BTreeSet::new(), Vec::new());
     for name in groups.iter().map(|group| group.name.as_str()).chain([""]) {
@@ -53,7 +56,7 @@ pub async fn scan(Scanner { client, only, own_namespace, .. }: &Scanner) -> anyh
             Err(error) => failures.push(format!("cannot read the API group {name}: {error}")),
         }
     }
-    let mut objects = Objects::new();
+    let mut objects = MarkedObjects::new();
     for resource in resources {
         let paths: &[&str] = match resource.as_str() {
             ResourceName::NODES => &["metadata.annotations", "spec.taints"],
@@ -107,7 +110,7 @@ impl Scanner {
     /// Any one sign counts, because a Trimtab that is only down will need its records again.
     async fn is_installed(&self) -> anyhow::Result<bool> {
         let Self { client, own_namespace, .. } = self;
-        let lease = timed(Api::<Lease>::namespaced(client.clone(), own_namespace).get_opt("trimtab")).await;
+        let lease = timed(Api::<Lease>::namespaced(client.clone(), own_namespace).get_opt(LEASE)).await;
         let lease = lease.context("cannot read Trimtab's Lease")?.and_then(|lease| lease.spec);
         let is_served = self.has_webhook_service(lease.is_some()).await?;
         let held = lease.filter(|lease| lease.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()));

@@ -1,4 +1,4 @@
-//! The metrics that `/metrics` serves. Every label has a fixed set of values, except `resource`, `policy` and
+//! The metrics that `/metrics` serves. Every label has a fixed set of values, except `resource`, `policy`, `workload` and
 //! Flux's `kind`, which have few.
 
 mod gauges;

@@ -125,7 +125,7 @@ impl Note {
             (Category::Unresolved | Category::Contested | Category::Obstructed, _) => (Topic::Problem, ""),
             (Category::Held(cause), _) => return Some(Self::held(*cause, Some(policy), message)),
             (Category::Overridden, _) => (Topic::Overridden, ""),
-            (Category::Pending | Category::Matched | Category::Leftover, _) => return None,
+            (Category::Pending | Category::Matched | Category::NoLongerNamed, _) => return None,
         };
         Some(Self::new(topic, policy, format!("{prefix}{message}")))
     }

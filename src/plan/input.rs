@@ -18,6 +18,8 @@ pub struct PlanInput {
     pub focus: Focus,
     pub namespaces: SystemNamespaces,
     pub warnings: Vec<String>,
+    /// Each of these warns of a resource that the user may not list.
+    pub skipped: Vec<String>,
 }
 
 /// The objects that the plan reports on. The other objects still count in the decisions.

@@ -24,9 +24,6 @@ use crate::{
 };
 
 impl PlanRequest {
-    /// A warning about a resource that the user may not list starts with this.
-    pub const SKIPPED: &str = "the plan takes no account of";
-
     /// Reads the input from the cluster and from the paths that `--policy` names.
     pub async fn read_cluster(&mut self, policy_files: &[PathBuf], client: Client) -> anyhow::Result<PlanInput> {
         let mut reader = Reader::new(self);
@@ -43,7 +40,8 @@ impl PlanRequest {
             named.push(id.clone());
         }
         policy_set.watches.needs.extend(&self.prepare(&named));
-        let mut objects = read_objects(self, &client, &policy_set, &focus, &mut warnings).await?;
+        let mut skipped = Vec::new();
+        let mut objects = read_objects(self, &client, &policy_set, &focus, &mut warnings, &mut skipped).await?;
         let edited = overlay.insert_others(&mut objects);
         if let Focus::Object(id) = &focus {
             ensure!(objects.get(id).is_some(), "the cluster has no {id}");
@@ -58,6 +56,7 @@ impl PlanRequest {
             objects,
             edited,
             hidden: [].into(),
+            skipped,
             focus,
             namespaces: self.namespaces.clone(),
             warnings,
@@ -128,6 +127,7 @@ async fn read_objects(
     policy_set: &PolicySet,
     focus: &Focus,
     warnings: &mut Vec<String>,
+    skipped: &mut Vec<String>,
 ) -> anyhow::Result<Snapshot> {
     let mut needs = policy_set.watches.needs.clone();
     let namespace = match focus {
@@ -139,7 +139,7 @@ async fn read_objects(
         }
     };
     let (mut objects, mut count, mut progress) = (Snapshot::default(), 0, ProgressLine::start());
-    // Events are only of use to statuses.
+    // A need with a field selector is for Events, which only the policies' statuses read, so a plan skips it.
     needs
         .0
         .retain(|resource, need| need.fields.is_none() && is_relevant(resource, focus, &policy_set.watches, request));
@@ -176,7 +176,7 @@ async fn read_objects(
                     || namespace.is_some() && resource == ResourceName::NODES
                     || optional.0.contains_key(&resource) && !is_required(&resource) =>
             {
-                warnings.push(format!("{} {resource}: {why}", PlanRequest::SKIPPED))
+                skipped.push(format!("the plan takes no account of {resource}: {why}"))
             }
             Err(error) => return Err(error).with_context(|| format!("cannot list {resource}")),
         }
@@ -197,7 +197,8 @@ fn is_relevant(resource: &ResourceName, focus: &Focus, watches: &Watches, reques
         Focus::Namespace(_) => resource.group() != OWN_GROUP,
         Focus::Object(id) => {
             let own = &id.resource;
-            let are_indexed_together = watches.indexed.values().any(|it| it.contains(own) && it.contains(resource));
+            let are_indexed_together =
+                watches.awaited_by_kind.values().any(|it| it.contains(own) && it.contains(resource));
             resource == own
                 || watches.reads(own, resource)
                 || are_indexed_together && *own != ResourceName::NAMESPACES

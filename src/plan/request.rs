@@ -15,7 +15,7 @@ pub struct PlanRequest {
     pub target: Option<KindAndName>,
     /// The value of `--namespace`.
     pub namespace: Option<String>,
-    /// The namespace that Trimtab runs in.
+    /// Policies leave these namespaces alone by default. Trimtab's own is among them.
     pub namespaces: SystemNamespaces,
     /// A Namespace that the files lack is taken from these, or else gets the `namespace_labels`.
     pub borrowed_namespaces: Vec<Arc<Object>>,

@@ -77,6 +77,7 @@ impl Plan {
     pub fn of(mut input: PlanInput, planners: &mut [Box<dyn Planner>], now: Timestamp) -> anyhow::Result<Self> {
         let sections = planners.iter().filter_map(|planner| planner.section(&input, now).transpose());
         let (sections, mut warnings) = (sections.collect::<Result<Vec<_>, _>>()?, std::mem::take(&mut input.warnings));
+        warnings.append(&mut input.skipped);
         let end = simulate(&input, planners, now)?;
         let deleted = input.objects.iter().filter(|object| end.is_deleted(object));
         let in_focus = end

@@ -16,7 +16,7 @@ use crate::{
     policy::{Cause, PolicyId},
 };
 
-/// This is as many writes as a replica makes at once.
+/// A dry run passes through every webhook, so only a few are sent at once.
 const CONCURRENT_WRITES: usize = 8;
 
 impl Plan {

@@ -17,6 +17,8 @@ use crate::k8s::{LabelSelector, Object};
 
 /// This is the API group of the kinds that Trimtab itself defines.
 pub const OWN_GROUP: &str = "trimtab.dev";
+/// The name of the ValidatingAdmissionPolicy that keeps a placement hub's tenants apart.
+pub const PLACEMENT_VALIDATION: &str = "trimtab-placement";
 /// The annotation that holds the values which repairs have replaced. No policy may set it, and no template sees it.
 pub const REPLACED: &str = "trimtab.dev/replaced";
 /// On a policy, this annotation holds the generation that may exceed `maxChanges`.
@@ -32,11 +34,11 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Match {
-    /// Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+    /// Selects by the labels of the object's Namespace; a Namespace by its own. By default it matches
     /// all. It has no effect on other cluster-scoped objects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
-    /// Selects by the object's labels. Absent, it matches all.
+    /// Selects by the object's labels. By default it matches all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
     /// An RFC 3339 time. Objects created before it are left alone.
@@ -53,7 +55,7 @@ pub struct Match {
     #[schemars(range(min = 0, max = 100))]
     pub percent: Option<i32>,
     /// If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
-    /// in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+    /// in it. By default it is true for a PodPolicy, and false for the other kinds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inherit_ignore: Option<bool>,
     #[serde(flatten)]
@@ -102,24 +104,28 @@ pub struct FilterSpec {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Controls {
-    /// Of two policies, the higher wins a key or a workload; then the name that sorts first.
+    /// If two policies want the same key or workload, the one with the higher priority wins. With equal
+    /// priorities, the name that sorts first wins.
     #[serde(default)]
     pub priority: i32,
-    /// Change nothing and win nothing; count in the status what would change.
+    /// The policy changes nothing, and other policies act as if it did not exist. Its status counts
+    /// what it would change.
     #[serde(default)]
     pub dry_run: bool,
-    /// Change nothing, and hold what the policy already owns.
+    /// The policy changes nothing. What it already owns stays, and only a policy of higher rank can
+    /// take that over.
     #[serde(default)]
     pub suspend: bool,
-    /// Take over what another tool left.
+    /// The policy takes ownership of what another tool left, such as a key that already has the
+    /// wanted value.
     #[serde(default)]
     pub adopt: bool,
     /// If false, the webhook does nothing for this policy, and repairs do all of its work. A
-    /// validator then never refuses someone else's write because of it. Absent, it is true.
+    /// validator then never refuses someone else's write because of it. By default it is true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission: Option<bool>,
-    /// Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
-    /// from many Nodes at once.
+    /// The policy makes changes even if they take a Pod out of a Service, restart a workload, or evict
+    /// Pods from many Nodes at once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_disruption: bool,
     /// A new generation that would change more objects than this changes nothing until the policy

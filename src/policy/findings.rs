@@ -28,7 +28,7 @@ pub enum Category {
     /// Like `Contested`, but only a person can end it, so the policy stalls.
     Obstructed,
     /// The object still has something that the policy no longer names, so the ledger must remember it.
-    Leftover,
+    NoLongerNamed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -88,7 +88,7 @@ impl LocalReport<'_> {
         let (caches, namespace) = (Caches::default(), self.selection.namespace.as_deref());
         caches.require(&watches.needs);
         let is_read =
-            |resource| ["BudgetPolicy", "DrainPolicy"].iter().any(|kind| watches.indexed_for(kind).contains(resource));
+            |resource| ["BudgetPolicy", "DrainPolicy"].iter().any(|kind| watches.awaited_for(kind).contains(resource));
         for (resource, need) in watches.needs.0.iter().filter(|(resource, _)| is_read(*resource)) {
             let listing = Listing { resource: resource.clone(), keep: need.paths.clone(), namespace, labels: None };
             if self.read(listing, |object| caches.put(object.id.clone(), Some(object), true)).await? {

@@ -25,7 +25,7 @@ pub struct Admission {
     pub client: Client,
     pub caches: Arc<Caches>,
     /// Says whether this replica has filled its first caches.
-    pub is_warm: Box<dyn Fn() -> bool + Send + Sync>,
+    pub has_synced_once: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Admission {
@@ -53,9 +53,10 @@ impl Admission {
     /// Runs the mutators that apply to the request. Returns `None` if the object is to be left alone.
     async fn answer(&self, request: &Request<Manifest<'_>>, span: &Span) -> Option<Mutation> {
         let (policy_set, resource) = (self.policy_sets.borrow().clone(), request.resource());
-        let is_warm = (self.is_warm)();
-        let can_decide =
-            |mutator: &&Arc<dyn Mutator>| is_warm || mutator.works_while_cold(&resource, &policy_set, &self.caches);
+        let has_synced_once = (self.has_synced_once)();
+        let can_decide = |mutator: &&Arc<dyn Mutator>| {
+            has_synced_once || mutator.works_before_sync(&resource, &policy_set, &self.caches)
+        };
         let reading = self.mutators.iter().filter(can_decide);
         let (mutators, paths): (Vec<_>, Vec<_>) =
             reading.filter_map(|it| Some((it, it.reads(&resource, &policy_set)?))).unzip();

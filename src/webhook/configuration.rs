@@ -69,6 +69,15 @@ enum Writers {
     OnlyOthers,
 }
 
+/// Rules that agree in all of this share an entry. The order of the fields decides the entries' numbers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct EntryKey {
+    has_side_effects: bool,
+    is_for_policies: bool,
+    namespaces: Selector,
+    writers: Writers,
+}
+
 /// One rule of an entry.
 struct EntryRule<'a> {
     resource: &'a ResourceName,
@@ -96,7 +105,7 @@ impl ClientConfig<'_> {
             merged.object_selectors.insert(rule.object_selector);
         }
         // An operation on a resource is in one entry only, so that no write is reviewed twice.
-        let mut groups = BTreeMap::<(bool, bool, Selector, Writers), Vec<EntryRule>>::new();
+        let mut groups = BTreeMap::<EntryKey, Vec<EntryRule>>::new();
         for (resource, MergedRule { operations, has_side_effects, namespace_selectors, object_selectors }) in
             &merged_rules
         {
@@ -106,34 +115,36 @@ impl ClientConfig<'_> {
             // Creating a Pod pays for a match condition anyway, the one that excludes mirror Pods.
             let checks_creates = *resource == ResourceName::PODS || created_by_trimtab.contains(&resource.as_str());
             // Every policy is reviewed. They get an entry of their own, so that the others keep their `objectSelector`.
-            let is_own = resource.group() == OWN_GROUP;
+            let is_for_policies = resource.group() == OWN_GROUP;
             let (by_anyone, by_others) =
-                operations.iter().partition::<Vec<&str>, _>(|it| is_own || checks_creates || **it != "CREATE");
+                operations.iter().partition::<Vec<&str>, _>(|it| is_for_policies || checks_creates || **it != "CREATE");
             for (writers, operations) in [(Writers::MayBeTrimtab, by_anyone), (Writers::OnlyOthers, by_others)] {
                 if !operations.is_empty() {
                     let rule = EntryRule { resource, version: version.clone(), operations, object_selectors };
-                    let group = (*has_side_effects, is_own, common_selector(namespace_selectors), writers);
-                    groups.entry(group).or_default().push(rule);
+                    let namespaces = common_selector(namespace_selectors);
+                    let key = EntryKey { has_side_effects: *has_side_effects, is_for_policies, namespaces, writers };
+                    groups.entry(key).or_default().push(rule);
                 }
             }
         }
-        let entries = groups.iter().zip(2..).map(|(((has_side_effects, _, namespaces, writers), rules), number)| {
-            let mut entry = self.entry(&format!("defaults-{number}"), self.path, &live[0]);
-            let outside = Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, self.system_namespaces);
-            let objects = common_selector(rules.iter().flat_map(|rule| rule.object_selectors));
-            entry["namespaceSelector"] = json!(LabelSelector::from(&namespaces.and([outside])));
-            entry["objectSelector"] = json!(LabelSelector::from(&objects));
-            entry["rules"] = rules.iter().map(EntryRule::json).collect();
-            if *has_side_effects {
-                entry["sideEffects"] = "NoneOnDryRun".into();
-            }
-            let conditions = match_conditions(*writers, rules, &objects);
-            // The API server drops an empty list, so an entry with one would never compare equal to the stored entry.
-            if !conditions.is_empty() {
-                entry["matchConditions"] = conditions.into();
-            }
-            entry
-        });
+        let entries =
+            groups.iter().zip(2..).map(|((EntryKey { has_side_effects, namespaces, writers, .. }, rules), number)| {
+                let mut entry = self.entry(&format!("defaults-{number}"), self.path, &live[0]);
+                let outside = Requirement::new("kubernetes.io/metadata.name", Operator::NotIn, self.system_namespaces);
+                let objects = common_selector(rules.iter().flat_map(|rule| rule.object_selectors));
+                entry["namespaceSelector"] = json!(LabelSelector::from(&namespaces.and([outside])));
+                entry["objectSelector"] = json!(LabelSelector::from(&objects));
+                entry["rules"] = rules.iter().map(EntryRule::json).collect();
+                if *has_side_effects {
+                    entry["sideEffects"] = "NoneOnDryRun".into();
+                }
+                let conditions = match_conditions(*writers, rules, &objects);
+                // The API server drops an empty list, so an entry with one would never compare equal to the stored entry.
+                if !conditions.is_empty() {
+                    entry["matchConditions"] = conditions.into();
+                }
+                entry
+            });
         // The first entry is the chart's, and only holds the settings. It has no rules, so it is never called. If it
         // had the token in its path, Helm would find a conflict with the chart's path in every upgrade and rollback.
         [self.entry("defaults", PLAIN_PATH, &live[0])].into_iter().chain(entries).collect()

@@ -26,9 +26,9 @@ pub trait Mutator: Send + Sync {
     /// Reading a path here does not make any cache keep it.
     fn reads(&self, resource: &ResourceName, policy_set: &PolicySet) -> Option<Arc<Paths>>;
 
-    /// Whether a replica that is still filling its first caches may call `mutate`. That is so only if no decision from
-    /// a part of the objects can be worse than none.
-    fn works_while_cold(&self, _resource: &ResourceName, _policy_set: &PolicySet, _caches: &Caches) -> bool {
+    /// Whether a replica that is still filling its first caches may call `mutate`. Return true only if a decision made
+    /// from incomplete caches is never worse than leaving the object alone.
+    fn works_before_sync(&self, _resource: &ResourceName, _policy_set: &PolicySet, _caches: &Caches) -> bool {
         false
     }
 

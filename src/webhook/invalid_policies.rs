@@ -28,7 +28,7 @@ impl Mutator for InvalidPolicies {
         policy_set.policies.has_resource(resource).then(|| Paths::of(&["spec"]).into())
     }
 
-    fn works_while_cold(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+    fn works_before_sync(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
         true
     }
 

@@ -1,7 +1,11 @@
 //! Finds related objects, such as a Namespace or an owner, during a review. What the caches lack is fetched from the
 //! API server.
 
-use std::{collections::{BTreeSet, HashMap}, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use kube::Client;

@@ -25,7 +25,7 @@ pub use self::{
     listener::serve_http,
     plain_path::follow_plain_path,
     registrar::{Registrar, WebhookSetup},
-    secret::{KEY_SECRET, KeyLoader, Tokens},
+    secret::{KEY_SECRET, TokenLoader, Tokens},
     server::Server,
     validation::Validation,
 };

@@ -80,14 +80,14 @@ pub fn redact(text: &str) -> String {
 }
 
 /// Follows the key's Secret, and restores it if it is deleted or damaged.
-pub struct KeyLoader {
+pub struct TokenLoader {
     secrets: Api<Secret>,
     versions: BoxStream<'static, Result<Option<Secret>, Error>>,
     /// This is the last valid key that was read, or else a new one.
     key: Vec<u8>,
 }
 
-impl KeyLoader {
+impl TokenLoader {
     /// Returns once there is a key, with the tokens and the task that keeps them current.
     pub async fn start(
         secrets: Api<Secret>,

@@ -29,8 +29,8 @@ pub struct Validation {
 }
 
 impl Validation {
-    /// Keeps the policy and its binding. Once they are in force, it deletes a ValidatingWebhookConfiguration of the
-    /// same name, which would refuse the writes that it covers because nothing serves it.
+    /// Keeps the policy and its binding. Once they are in force, it deletes the ValidatingWebhookConfiguration of the
+    /// same name that the first release stored. Nothing serves that, so it would refuse the writes that it covers.
     pub async fn keep(&self, setup: &WebhookSetup, inputs: &Inputs) -> Infallible {
         let statuses: [watch::Sender<SyncStatus>; 3] = Default::default();
         let keep = |kind, spec, status| {

@@ -19,6 +19,8 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "trimtab")
 pub const MADE_BY_PDB_CONTROLLER: (&str, &str) = ("heritage", "pdb-controller");
 /// The annotation that holds a [`BudgetRecord`].
 pub const BUDGET_RECORD: &str = "trimtab.dev/budget";
+/// On a user's budget, this annotation records the `maxUnavailable` that a policy has filled in.
+pub const DEFAULTED: &str = "trimtab.dev/defaulted";
 
 /// The ownership record of a budget that Trimtab created. A label would not be enough, because tools copy labels.
 #[derive(Debug, Serialize, Deserialize)]

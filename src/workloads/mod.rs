@@ -8,7 +8,8 @@ mod workload;
 
 pub use self::{
     budget::{
-        BUDGET_PATHS, BUDGET_RECORD, Budget, BudgetRecord, BudgetSpec, CreatedBy, MADE_BY_PDB_CONTROLLER, MANAGED_BY,
+        BUDGET_PATHS, BUDGET_RECORD, Budget, BudgetRecord, BudgetSpec, CreatedBy, DEFAULTED, MADE_BY_PDB_CONTROLLER,
+        MANAGED_BY,
     },
     eviction::{BudgetState, Controller, Drain, EVICTION_POD_PATHS, Evictions, Surges},
     index::Index,

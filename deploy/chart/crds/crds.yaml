@@ -59,17 +59,19 @@ spec:
               admission:
                 description: |-
                   If false, the webhook does nothing for this policy, and repairs do all of its work. A
-                  validator then never refuses someone else's write because of it. Absent, it is true.
+                  validator then never refuses someone else's write because of it. By default it is true.
                 nullable: true
                 type: boolean
               adopt:
                 default: false
-                description: Take over what another tool left.
+                description: |-
+                  The policy takes ownership of what another tool left, such as a key that already has the
+                  wanted value.
                 type: boolean
               allowDisruption:
                 description: |-
-                  Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
-                  from many Nodes at once.
+                  The policy makes changes even if they take a Pod out of a Service, restart a workload, or evict
+                  Pods from many Nodes at once.
                 type: boolean
               annotations:
                 additionalProperties:
@@ -141,7 +143,9 @@ spec:
                 type: string
               dryRun:
                 default: false
-                description: Change nothing and win nothing; count in the status what would change.
+                description: |-
+                  The policy changes nothing, and other policies act as if it did not exist. Its status counts
+                  what it would change.
                 type: boolean
               exclude:
                 description: The policy leaves alone the objects that meet all of these fields.
@@ -306,7 +310,7 @@ spec:
                   inheritIgnore:
                     description: |-
                       If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
-                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                      in it. By default it is true for a PodPolicy, and false for the other kinds.
                     nullable: true
                     type: boolean
                   names:
@@ -319,7 +323,7 @@ spec:
                     type: array
                   namespaceSelector:
                     description: |-
-                      Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+                      Selects by the labels of the object's Namespace; a Namespace by its own. By default it matches
                       all. It has no effect on other cluster-scoped objects.
                     nullable: true
                     properties:
@@ -408,7 +412,7 @@ spec:
                         deployments.apps
                       rule: self.all(r, r.matches('^[a-z0-9-]+([.][a-z0-9-]+)*$'))
                   selector:
-                    description: Selects by the object's labels. Absent, it matches all.
+                    description: Selects by the object's labels. By default it matches all.
                     nullable: true
                     properties:
                       matchExpressions:
@@ -491,14 +495,16 @@ spec:
                 type: object
               priority:
                 default: 0
-                description: >-
-                  Of two policies, the higher wins a key or a workload; then the name that sorts
-                  first.
+                description: |-
+                  If two policies want the same key or workload, the one with the higher priority wins. With equal
+                  priorities, the name that sorts first wins.
                 format: int32
                 type: integer
               suspend:
                 default: false
-                description: Change nothing, and hold what the policy already owns.
+                description: |-
+                  The policy changes nothing. What it already owns stays, and only a policy of higher rank can
+                  take that over.
                 type: boolean
             required:
             - match
@@ -828,17 +834,19 @@ spec:
               admission:
                 description: |-
                   If false, the webhook does nothing for this policy, and repairs do all of its work. A
-                  validator then never refuses someone else's write because of it. Absent, it is true.
+                  validator then never refuses someone else's write because of it. By default it is true.
                 nullable: true
                 type: boolean
               adopt:
                 default: false
-                description: Take over what another tool left.
+                description: |-
+                  The policy takes ownership of what another tool left, such as a key that already has the
+                  wanted value.
                 type: boolean
               allowDisruption:
                 description: |-
-                  Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
-                  from many Nodes at once.
+                  The policy makes changes even if they take a Pod out of a Service, restart a workload, or evict
+                  Pods from many Nodes at once.
                 type: boolean
               allowOverrides:
                 default: true
@@ -849,7 +857,7 @@ spec:
               copyLabels:
                 description: |-
                   Globs for the keys of the workload's labels that its budget gets. One that starts with !
-                  excludes. Absent, all are copied, except those by which well-known tools prune.
+                  excludes. By default all are copied, except those by which well-known tools prune.
                 items:
                   maxLength: 320
                   type: string
@@ -872,7 +880,9 @@ spec:
                 type: string
               dryRun:
                 default: false
-                description: Change nothing and win nothing; count in the status what would change.
+                description: |-
+                  The policy changes nothing, and other policies act as if it did not exist. Its status counts
+                  what it would change.
                 type: boolean
               exclude:
                 description: The policy leaves alone the objects that meet all of these fields.
@@ -1047,7 +1057,7 @@ spec:
                   inheritIgnore:
                     description: |-
                       If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
-                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                      in it. By default it is true for a PodPolicy, and false for the other kinds.
                     nullable: true
                     type: boolean
                   names:
@@ -1060,7 +1070,7 @@ spec:
                     type: array
                   namespaceSelector:
                     description: |-
-                      Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+                      Selects by the labels of the object's Namespace; a Namespace by its own. By default it matches
                       all. It has no effect on other cluster-scoped objects.
                     nullable: true
                     properties:
@@ -1147,7 +1157,7 @@ spec:
                     minItems: 1
                     type: array
                   selector:
-                    description: Selects by the object's labels. Absent, it matches all.
+                    description: Selects by the object's labels. By default it matches all.
                     nullable: true
                     properties:
                       matchExpressions:
@@ -1219,7 +1229,7 @@ spec:
               nonReadyTTL:
                 description: |-
                   A workload that has not been fully ready for this long, such as 15m, loses its budget until
-                  it is. Absent or 0s, it keeps it. Do not use this for a workload that needs a quorum.
+                  it is. By default, or with 0s, it keeps it. Do not use this for a workload that needs a quorum.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -1228,9 +1238,9 @@ spec:
                   rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$')
               priority:
                 default: 0
-                description: >-
-                  Of two policies, the higher wins a key or a workload; then the name that sorts
-                  first.
+                description: |-
+                  If two policies want the same key or workload, the one with the higher priority wins. With equal
+                  priorities, the name that sorts first wins.
                 format: int32
                 type: integer
               repairUserBudgets:
@@ -1247,7 +1257,9 @@ spec:
                 type: string
               suspend:
                 default: false
-                description: Change nothing, and hold what the policy already owns.
+                description: |-
+                  The policy changes nothing. What it already owns stays, and only a policy of higher rank can
+                  take that over.
                 type: boolean
               unhealthyPodEvictionPolicy:
                 description: Copied to budgets. AlwaysAllow lets a drain evict pods that are not ready.
@@ -1585,9 +1597,9 @@ spec:
             properties:
               dryRun:
                 default: false
-                description: >-
-                  Delay no eviction and win nothing; count in the status which Deployments would
-                  be surged.
+                description: |-
+                  The policy delays no eviction, and other policies act as if it did not exist. Its status
+                  counts the Deployments that it would surge.
                 type: boolean
               exclude:
                 description: The policy leaves alone the objects that meet all of these fields.
@@ -1748,7 +1760,7 @@ spec:
                   inheritIgnore:
                     description: |-
                       If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
-                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                      in it. By default it is true for a PodPolicy, and false for the other kinds.
                     nullable: true
                     type: boolean
                   names:
@@ -1761,7 +1773,7 @@ spec:
                     type: array
                   namespaceSelector:
                     description: |-
-                      Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+                      Selects by the labels of the object's Namespace; a Namespace by its own. By default it matches
                       all. It has no effect on other cluster-scoped objects.
                     nullable: true
                     properties:
@@ -1835,7 +1847,7 @@ spec:
                     nullable: true
                     type: integer
                   selector:
-                    description: Selects by the object's labels. Absent, it matches all.
+                    description: Selects by the object's labels. By default it matches all.
                     nullable: true
                     properties:
                       matchExpressions:
@@ -1882,7 +1894,9 @@ spec:
                 type: object
               priority:
                 default: 0
-                description: Of two policies, the higher wins a Deployment; then the name that sorts first.
+                description: |-
+                  If two policies want the same Deployment, the one with the higher priority wins. With equal
+                  priorities, the name that sorts first wins.
                 format: int32
                 type: integer
               reattachAfter:
@@ -1894,7 +1908,9 @@ spec:
                 type: string
               suspend:
                 default: false
-                description: Delay no eviction, and give the detached Pods back to their ReplicaSets.
+                description: >-
+                  The policy delays no eviction, and its detached Pods go back to their
+                  ReplicaSets.
                 type: boolean
               timeout:
                 default: 90s
@@ -2236,17 +2252,19 @@ spec:
               admission:
                 description: |-
                   If false, the webhook does nothing for this policy, and repairs do all of its work. A
-                  validator then never refuses someone else's write because of it. Absent, it is true.
+                  validator then never refuses someone else's write because of it. By default it is true.
                 nullable: true
                 type: boolean
               adopt:
                 default: false
-                description: Take over what another tool left.
+                description: |-
+                  The policy takes ownership of what another tool left, such as a key that already has the
+                  wanted value.
                 type: boolean
               allowDisruption:
                 description: |-
-                  Make changes even if they take a Pod out of a Service, restart a workload, or evict Pods
-                  from many Nodes at once.
+                  The policy makes changes even if they take a Pod out of a Service, restart a workload, or evict
+                  Pods from many Nodes at once.
                 type: boolean
               annotations:
                 additionalProperties:
@@ -2266,12 +2284,14 @@ spec:
                 type: string
               dryRun:
                 default: false
-                description: Change nothing and win nothing; count in the status what would change.
+                description: |-
+                  The policy changes nothing, and other policies act as if it did not exist. Its status counts
+                  what it would change.
                 type: boolean
               evictionPause:
                 description: |-
                   A NoExecute taint that would evict Pods goes on one Node at a time, with this pause in
-                  between. It is a duration from 1s to 24h. Absent, it is 30s.
+                  between. It is a duration from 1s to 24h. By default it is 30s.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -2416,7 +2436,7 @@ spec:
               match:
                 default:
                   includeSystemNamespaces: false
-                description: Which Nodes the policy applies to. Absent, all.
+                description: Which Nodes the policy applies to. By default it applies to all.
                 properties:
                   condition:
                     description: >-
@@ -2440,7 +2460,7 @@ spec:
                   inheritIgnore:
                     description: |-
                       If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
-                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                      in it. By default it is true for a PodPolicy, and false for the other kinds.
                     nullable: true
                     type: boolean
                   names:
@@ -2453,7 +2473,7 @@ spec:
                     type: array
                   namespaceSelector:
                     description: |-
-                      Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+                      Selects by the labels of the object's Namespace; a Namespace by its own. By default it matches
                       all. It has no effect on other cluster-scoped objects.
                     nullable: true
                     properties:
@@ -2527,7 +2547,7 @@ spec:
                     nullable: true
                     type: integer
                   selector:
-                    description: Selects by the object's labels. Absent, it matches all.
+                    description: Selects by the object's labels. By default it matches all.
                     nullable: true
                     properties:
                       matchExpressions:
@@ -2589,9 +2609,9 @@ spec:
                 type: string
               priority:
                 default: 0
-                description: >-
-                  Of two policies, the higher wins a key or a workload; then the name that sorts
-                  first.
+                description: |-
+                  If two policies want the same key or workload, the one with the higher priority wins. With equal
+                  priorities, the name that sorts first wins.
                 format: int32
                 type: integer
               stagger:
@@ -2631,7 +2651,9 @@ spec:
                     duration(self.maxDelay)
               suspend:
                 default: false
-                description: Change nothing, and hold what the policy already owns.
+                description: |-
+                  The policy changes nothing. What it already owns stays, and only a policy of higher rank can
+                  take that over.
                 type: boolean
               taints:
                 description: Taints to set. One key may come twice, with two effects.
@@ -2642,7 +2664,9 @@ spec:
                       description: "If true, the taint is for the start of a Node alone: once it is off the Node, it never returns."
                       type: boolean
                     effect:
-                      description: "NoSchedule, PreferNoSchedule or NoExecute, or a template that gives one. Empty: no taint."
+                      description: |-
+                        NoSchedule, PreferNoSchedule or NoExecute, or a template that gives one. If it is empty, the
+                        Node gets no taint.
                       type: string
                     key:
                       description: The taint's key, a literal.
@@ -3229,9 +3253,9 @@ spec:
                 type: array
               dryRun:
                 default: false
-                description: >-
-                  Change nothing and win nothing; count in the status the Pods that the policy
-                  matches.
+                description: |-
+                  The policy changes nothing, and other policies act as if it did not exist. Its status counts
+                  the Pods that it matches.
                 type: boolean
               exclude:
                 description: The policy leaves alone the objects that meet all of these fields.
@@ -3413,7 +3437,7 @@ spec:
                   inheritIgnore:
                     description: |-
                       If true, the annotation trimtab.dev/ignore on a Namespace or a workload also exempts what is
-                      in it. Absent, it is true for a PodPolicy, and false for the other kinds.
+                      in it. By default it is true for a PodPolicy, and false for the other kinds.
                     nullable: true
                     type: boolean
                   names:
@@ -3426,7 +3450,7 @@ spec:
                     type: array
                   namespaceSelector:
                     description: |-
-                      Selects by the labels of the object's Namespace; a Namespace by its own. Absent, it matches
+                      Selects by the labels of the object's Namespace; a Namespace by its own. By default it matches
                       all. It has no effect on other cluster-scoped objects.
                     nullable: true
                     properties:
@@ -3500,7 +3524,7 @@ spec:
                     nullable: true
                     type: integer
                   selector:
-                    description: Selects by the object's labels. Absent, it matches all.
+                    description: Selects by the object's labels. By default it matches all.
                     nullable: true
                     properties:
                       matchExpressions:
@@ -4122,12 +4146,14 @@ spec:
                 type: object
               priority:
                 default: 0
-                description: Of two policies, the higher wins a field; then the name that sorts first.
+                description: |-
+                  If two policies want the same field, the one with the higher priority wins. With equal
+                  priorities, the name that sorts first wins.
                 format: int32
                 type: integer
               suspend:
                 default: false
-                description: Change nothing.
+                description: The policy changes nothing.
                 type: boolean
             type: object
           status:

@@ -91,7 +91,7 @@ async fn show_reasons(
 ) -> anyhow::Result<()> {
     let input = request.read_cluster(&[], client.clone()).await?;
     ensure!(input.policy_set.policies.metas().next().is_some(), "the cluster has no policy");
-    let gaps = Vec::from_iter(input.warnings.iter().filter(|it| it.starts_with(PlanRequest::SKIPPED)).cloned());
+    let gaps = input.skipped.clone();
     Plan::of(input, &mut request.planners, Timestamp::now())?.render_objects(screen, &subject.shown());
 
     // Only the leader learns of a refusal, and it names a few of the objects in each status.

@@ -8,10 +8,9 @@ use jiff::Timestamp;
 
 use super::{
     api::BudgetPolicy,
-    context::{Context, namespace_of},
+    decide::{Context, FieldChange, SELECTS_NOTHING, admit_budget, namespace_of},
     rules::{BudgetRules, indexed_resources},
     state::State,
-    user_budgets::{FieldChange, SELECTS_NOTHING, admit_budget},
 };
 use crate::{
     k8s::{Caches, Health, Paths, ResourceName},
@@ -50,7 +49,7 @@ impl Mutator for BudgetMutator {
             .then(|| BUDGET_PATHS.clone().into())
     }
 
-    fn works_while_cold(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+    fn works_before_sync(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
         true
     }
 

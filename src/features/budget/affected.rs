@@ -4,7 +4,10 @@ use std::{slice, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{context::Context, group::possible_members, repair::repairs_user_budgets, rules::BudgetRules};
+use super::{
+    decide::{Context, possible_members, repairs_user_budgets},
+    rules::BudgetRules,
+};
 use crate::{
     k8s::{Object, ObjectId, Objects},
     policy::Policies,

@@ -39,7 +39,7 @@ pub struct BudgetPolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhealthy_pod_eviction_policy: Option<UnhealthyPodEvictionPolicy>,
     /// A workload that has not been fully ready for this long, such as 15m, loses its budget until
-    /// it is. Absent or 0s, it keeps it. Do not use this for a workload that needs a quorum.
+    /// it is. By default, or with 0s, it keeps it. Do not use this for a workload that needs a quorum.
     #[serde(rename = "nonReadyTTL", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$')",
@@ -59,7 +59,7 @@ pub struct BudgetPolicySpec {
     #[schemars(length(max = 63), regex(pattern = r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$"))]
     pub name_suffix: String,
     /// Globs for the keys of the workload's labels that its budget gets. One that starts with !
-    /// excludes. Absent, all are copied, except those by which well-known tools prune.
+    /// excludes. By default all are copied, except those by which well-known tools prune.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), inner(length(max = 320)))]
     pub copy_labels: Option<Vec<String>>,
@@ -119,6 +119,15 @@ impl Default for BudgetMatch {
 pub enum UnhealthyPodEvictionPolicy {
     IfHealthyBudget,
     AlwaysAllow,
+}
+
+impl UnhealthyPodEvictionPolicy {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::IfHealthyBudget => "IfHealthyBudget",
+            Self::AlwaysAllow => "AlwaysAllow",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,31 +1,21 @@
 //! BudgetPolicy: a PodDisruptionBudget for every workload that needs one, and defaults for users' own budgets.
 //!
-//! `decide` picks the next write for one workload, and `user_budgets` decides what admission adds to a budget
-//! that a user writes. `reconcile`, `admit`, `plan` and `report` call those two.
+//! `reconcile`, `admit`, `plan` and `report` all call the decisions in `decide`.
 
 mod admit;
 mod affected;
 mod api;
-mod context;
 mod copy_labels;
 mod decide;
-mod desired;
-mod group;
-mod history;
-mod narrow;
-mod overrides;
 mod plan;
 mod pod_label;
 mod quota;
 mod reconcile;
-mod repair;
 mod report;
 mod rules;
 mod state;
-mod step;
 #[cfg(test)]
 mod tests;
-mod user_budgets;
 mod write;
 
 use std::sync::Arc;
@@ -36,9 +26,9 @@ use self::{
 };
 pub use self::{
     api::{BudgetMatch, BudgetPolicy, BudgetPolicySpec, SelectPodsBy},
+    decide::defaulted_by,
     report::DrainReadiness,
     rules::{parse_max_unavailable, parse_ttl},
-    user_budgets::defaulted_by,
 };
 use crate::{app::Feature, policy::PolicyKind};
 

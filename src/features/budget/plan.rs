@@ -9,14 +9,12 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    context::{Context, Winner},
-    decide::decide,
-    history::History,
+    decide::{
+        Admitted, Context, FieldChange, History, NoBudget, Operation, Step, Winner, admit_budget, decide,
+        decide_repair, missing_defaults,
+    },
     quota::{QUOTAS, Usage},
-    repair::decide_repair,
     rules::{BudgetRules, indexed_resources},
-    step::{NoBudget, Operation, Step},
-    user_budgets::{Admitted, FieldChange, admit_budget, missing_defaults},
 };
 use crate::{
     k8s::{Field, Key, Kind, Needs, Object, ObjectId, Objects, Paths, ResourceName, Selector, Strings, patch},

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 
-use super::{api::BudgetPolicy, context::Winner, rules::BudgetRules};
+use super::{api::BudgetPolicy, decide::Winner, rules::BudgetRules};
 use crate::{
     k8s::{CacheEvent, Caches, Key, ObjectId, Objects, ResourceName},
     keys::{DesiredKeys, DesiredValue, Input, KeySource, Phase, Round},
@@ -43,7 +43,7 @@ impl KeySource for PodLabel {
     }
 
     fn map_event(&self, event: &CacheEvent, policy_set: &PolicySet, caches: &Caches) -> Vec<ObjectId> {
-        let CacheEvent::Object { id, previous, current, visible: true, .. } = event else { return Vec::new() };
+        let CacheEvent::Object { id, previous, current, has_changed: true, .. } = event else { return Vec::new() };
         let is_read =
             id.resource == ResourceName::BUDGETS && policy_set.watches.reads(&ResourceName::PODS.into(), &id.resource);
         let owners = previous.iter().chain(current).filter(|_| is_read).filter_map(|budget| budget.controller());

@@ -14,14 +14,12 @@ use tokio::time::Instant;
 use super::{
     affected::{affected_workloads, update_index},
     api::BudgetPolicy,
-    context::Context,
-    decide::{Decision, decide},
-    history::History,
-    repair::{decide_repair, repairs_user_budgets},
+    decide::{
+        Context, Decision, History, NoBudget, Operation, Step, decide, decide_repair, defaulted_by,
+        repairs_user_budgets,
+    },
     rules::{BudgetRules, indexed_resources},
     state::State,
-    step::{NoBudget, Operation, Step},
-    user_budgets::defaulted_by,
     write::Write,
 };
 use crate::{
@@ -178,12 +176,12 @@ impl Reconciler for BudgetReconciler {
             CacheEvent::Object { id, .. } if id.resource == ResourceName::BUDGETS => {
                 [self.update_index(id, policy_set), vec![id.clone()]].concat()
             }
-            CacheEvent::Object { id, visible: true, .. } if id.resource == ResourceName::NAMESPACES => {
+            CacheEvent::Object { id, has_changed: true, .. } if id.resource == ResourceName::NAMESPACES => {
                 let kinds =
                     self.indexed.iter().filter(|it| WorkloadKind::of(it).is_some() || **it == ResourceName::BUDGETS);
                 kinds.flat_map(|resource| self.caches.ids_in(resource, &id.name)).collect()
             }
-            CacheEvent::Object { id, visible: true, .. } => self.update_index(id, policy_set),
+            CacheEvent::Object { id, has_changed: true, .. } => self.update_index(id, policy_set),
             _ => Vec::new(),
         }
     }
@@ -201,7 +199,7 @@ impl Reconciler for BudgetReconciler {
             }
             _ => decide(id, histories.remove(id).as_ref(), &context),
         };
-        // A fight is someone undoing a write while its inputs stand still.
+        // A repeated write counts as contention only while its inputs stay the same, so a change starts the count again.
         let inputs = (step.is_some() || self.recent_writes.contains_key(id)).then(|| digest_of(id, &history, &context));
         if self.recent_writes.get(id).is_some_and(|it| Some(it.inputs) != inputs) {
             self.recent_writes.remove(id);
@@ -247,7 +245,7 @@ impl Reconciler for BudgetReconciler {
             // A repeated creation does not prove contention: a user's budget that comes and goes causes it too.
             Operation::Create(_) => (None, false),
             Operation::Repair(_, patch) => (patch.get(1..).map(|patch| Digest::of(&format!("{patch:?}"))), false),
-            // The first operation is left out, because it tests the resourceVersion and so differs every time.
+            // A patch's first operation is left out, because it tests the resourceVersion and so differs every time.
             Operation::Patch(budget, patch) => {
                 (Some(Digest::of(&format!("{:?}", patch.get(1..)))), !Budget::read(budget).is_ours())
             }

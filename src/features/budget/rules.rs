@@ -100,12 +100,12 @@ impl Rules for BudgetRules {
         // Namespaces are read whatever the policies match by, because no budget is created in one that is terminating.
         watches.needs.add(ResourceName::NAMESPACES, &Paths::default(), &[]);
         let indexed = needs.0.keys().cloned().chain([ResourceName::NAMESPACES.into()]);
-        watches.indexed.entry(BudgetPolicy::kind(&()).into()).or_default().extend(indexed);
+        watches.awaited_by_kind.entry(BudgetPolicy::kind(&()).into()).or_default().extend(indexed);
         // The only label that a BudgetPolicy sets is the parent hash on Pods. It stays for as long as a budget
         // selects by it, so deciding on it reads the budgets.
         if names_labels {
             watch_keys(watches, &[ResourceName::PODS.into()].into(), true, &needs);
-            watches.keyed.entry(ResourceName::PODS.into()).or_default().insert(ResourceName::BUDGETS.into());
+            watches.read_for_keys.entry(ResourceName::PODS.into()).or_default().insert(ResourceName::BUDGETS.into());
         }
     }
 }
@@ -131,7 +131,7 @@ impl BudgetRules {
 /// Returns the resources that the index must hold. The set is empty while no BudgetPolicy exists or is in the
 /// ledger.
 pub fn indexed_resources(policy_set: &PolicySet) -> &BTreeSet<ResourceName> {
-    policy_set.watches.indexed_for(&BudgetPolicy::kind(&()))
+    policy_set.watches.awaited_for(&BudgetPolicy::kind(&()))
 }
 
 /// Adds the caches and permissions that are needed to keep budgets for the workloads among these resources.

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 
-use super::history::History;
+use super::decide::History;
 use crate::{
     k8s::{Caches, Health, ObjectId, ResourceName},
     workloads::Index,

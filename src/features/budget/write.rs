@@ -6,7 +6,7 @@ use json_patch::PatchOperation;
 use kube::{Api, Client};
 use tracing::info;
 
-use super::step::{NoBudget, Operation, Step};
+use super::decide::{NoBudget, Operation, Step};
 use crate::{
     controller::{Expectation, WriteResult},
     k8s::{Caches, Digest, Error, EventType, NewEvent, Object, ObjectId, Objects, ResourceName, events, patch, writer},

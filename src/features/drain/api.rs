@@ -35,11 +35,13 @@ pub struct DrainPolicySpec {
     /// A Pod that is still there this long after the timeout goes back to its ReplicaSet. From 10s to 24h.
     #[schemars(length(max = 64))]
     pub reattach_after: String,
-    /// Of two policies, the higher wins a Deployment; then the name that sorts first.
+    /// If two policies want the same Deployment, the one with the higher priority wins. With equal
+    /// priorities, the name that sorts first wins.
     pub priority: i32,
-    /// Delay no eviction and win nothing; count in the status which Deployments would be surged.
+    /// The policy delays no eviction, and other policies act as if it did not exist. Its status
+    /// counts the Deployments that it would surge.
     pub dry_run: bool,
-    /// Delay no eviction, and give the detached Pods back to their ReplicaSets.
+    /// The policy delays no eviction, and its detached Pods go back to their ReplicaSets.
     pub suspend: bool,
 }
 

@@ -30,7 +30,7 @@ use crate::{
 
 const DISABLED: &str = "Trimtab runs without --drains; set the chart's value drains.enabled to true";
 
-/// Unless the feature `is_enabled`, its policies only count what they would do.
+/// Declares the feature. Unless it `is_enabled`, its policies only count what they would do.
 pub fn feature(is_enabled: bool) -> Feature {
     Feature {
         policy_kind: Some(PolicyKind::of::<DrainRules>().disabled_because((!is_enabled).then_some(DISABLED))),

@@ -48,7 +48,7 @@ pub async fn reattach_all(
     bail!("cannot reattach every Pod:\n{}", failures.join("\n"))
 }
 
-/// Lists the Pods that have something of a surge, and the ReplicaSets if there is such a Pod.
+/// Lists the Pods that are detached or have one of a surge's annotations, and the ReplicaSets if there is such a Pod.
 async fn list(client: &Client, namespace: Option<&str>) -> anyhow::Result<Snapshot> {
     let mut objects = Snapshot::default();
     for resource in [ResourceName::PODS, ResourceName::REPLICA_SETS] {

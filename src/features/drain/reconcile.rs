@@ -37,7 +37,8 @@ pub struct DrainReconciler {
     is_indexing: bool,
     /// The epoch of the caches, as far as their events have reached the index.
     epoch: u64,
-    /// The Pods that have something of a surge. Outside a drain there are none, and most events then cost nothing.
+    /// The Pods that are detached or have one of a surge's annotations. Outside a drain there are none, and most events
+    /// then cost nothing.
     marked: BTreeSet<ObjectId>,
     detached: HashSet<ObjectId>,
     /// These detached Pods should have been reattached by now.
@@ -106,7 +107,7 @@ impl DrainReconciler {
 
     /// Whether every resource that the decisions read has been listed, or has failed to be.
     fn can_decide(&self, policy_set: &PolicySet) -> bool {
-        let mut read = policy_set.watches.indexed_for(&DrainPolicy::kind(&())).iter();
+        let mut read = policy_set.watches.awaited_for(&DrainPolicy::kind(&())).iter();
         policy_set.revision > 0 && read.all(|resource| self.caches.health_at(resource, self.epoch) != Health::Syncing)
     }
 
@@ -179,11 +180,13 @@ impl Reconciler for DrainReconciler {
         match event {
             CacheEvent::Resource { resource, epoch, .. } => {
                 self.epoch = *epoch;
-                let is_read = policy_set.watches.indexed_for(&DrainPolicy::kind(&())).contains(resource);
+                let is_read = policy_set.watches.awaited_for(&DrainPolicy::kind(&())).contains(resource);
                 if is_read { self.all_ids() } else { Vec::new() }
             }
             // Any new version of a Pod counts, because the writes are guarded by its resourceVersion.
-            CacheEvent::Object { id, previous, current, visible, .. } if *visible || self.marked.contains(id) => {
+            CacheEvent::Object { id, previous, current, has_changed, .. }
+                if *has_changed || self.marked.contains(id) =>
+            {
                 self.map_object(id, [previous, current])
             }
             CacheEvent::Object { .. } => Vec::new(),

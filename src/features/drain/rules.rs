@@ -74,7 +74,7 @@ impl Rules for DrainRules {
     }
 
     fn watch(watches: &mut Watches, _: &BTreeSet<ResourceName>, _: bool, needs: Needs) {
-        watches.indexed.entry(DrainPolicy::kind(&()).into()).or_default().extend(needs.0.into_keys());
+        watches.awaited_by_kind.entry(DrainPolicy::kind(&()).into()).or_default().extend(needs.0.into_keys());
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodePolicySpec {
-    /// Which Nodes the policy applies to. Absent, all.
+    /// Which Nodes the policy applies to. By default it applies to all.
     #[serde(default)]
     pub r#match: Match,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -44,7 +44,7 @@ pub struct NodePolicySpec {
     #[schemars(length(max = 64))]
     pub taints: Vec<Taint>,
     /// A NoExecute taint that would evict Pods goes on one Node at a time, with this pause in
-    /// between. It is a duration from 1s to 24h. Absent, it is 30s.
+    /// between. It is a duration from 1s to 24h. By default it is 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub eviction_pause: Option<String>,
@@ -70,7 +70,8 @@ pub struct Taint {
     /// A literal or a template. It may be empty.
     #[serde(default)]
     pub value: String,
-    /// NoSchedule, PreferNoSchedule or NoExecute, or a template that gives one. Empty: no taint.
+    /// NoSchedule, PreferNoSchedule or NoExecute, or a template that gives one. If it is empty, the
+    /// Node gets no taint.
     pub effect: String,
     /// If true, the taint is for the start of a Node alone: once it is off the Node, it never returns.
     #[serde(default, rename = "bootstrapOnly", skip_serializing_if = "std::ops::Not::not")]

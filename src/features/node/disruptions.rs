@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     decide::{WantedTaint, wanted_taints},
-    last_node::{Closing, OwnDeployment},
+    last_node::{OwnDeployment, PendingTaints},
     pace::Pace,
     pods::PodsByNode,
     rules::NodeRules,
@@ -29,7 +29,7 @@ pub struct Disruptions {
     /// This is `None` while the Pods are not known. Every `NoExecute` taint is then taken to evict some.
     pub pods: Option<PodsByNode>,
     pub pace: Pace,
-    pub closing: Closing,
+    pub pending: PendingTaints,
 }
 
 /// What a taint would do to one Node.
@@ -74,12 +74,12 @@ impl Disruptions {
         let impact = Impact { node, own, pods: self.pods.as_ref(), objects };
         let wanted = if pauses.is_empty() { BTreeMap::new() } else { wanted_taints(input, &policy_set.policies) };
 
-        let (mut closes, mut closes_in_a_dry_run, mut needs_the_turn) = (false, false, false);
+        let (mut will_keep_out, mut would_keep_out, mut needs_the_turn) = (false, false, false);
         for (key, pause) in pauses {
             let wanted = wanted.get(key);
             let taint = Taint::new(&key.name, wanted.map(|it| &*it.value));
             let is_dry_run = wanted.is_some_and(|it| !it.policy.is_active());
-            let is_last = |own| !self.closing.leaves_another(node, own, objects, is_dry_run, now);
+            let is_last = |own| !self.pending.has_other_node(node, own, objects, is_dry_run, now);
             let pause = wanted.map_or(pause, |it| it.rules.eviction_pause);
             let hold = match (phase, wanted) {
                 (_, Some(WantedTaint { policy, .. })) if policy.allow_disruption => None,
@@ -103,9 +103,9 @@ impl Disruptions {
                     Some(last_node(key, taint))
                 }
                 (Phase::Repair { .. }, Some(_)) => {
-                    let is_closed = impact.keeps_out(taint).is_some();
-                    closes |= is_closed && !is_dry_run;
-                    closes_in_a_dry_run |= is_closed && is_dry_run;
+                    let keeps_out = impact.keeps_out(taint).is_some();
+                    will_keep_out |= keeps_out && !is_dry_run;
+                    would_keep_out |= keeps_out && is_dry_run;
                     // A dry run is not paced, so that `maxChanges` counts all of its Nodes as pending.
                     let is_paced = !is_dry_run && impact.evicts(taint);
                     needs_the_turn |= is_paced;
@@ -121,7 +121,8 @@ impl Disruptions {
             input.disruptions.extend(hold);
         }
         if matches!(phase, Phase::Repair { .. }) {
-            self.closing.set(node, closes, closes_in_a_dry_run, now);
+            self.pending.set_in_force(node, will_keep_out, now);
+            self.pending.set_in_dry_run(node, would_keep_out);
             if !needs_the_turn {
                 self.pace.end_turn(&node.id.name, now);
             }

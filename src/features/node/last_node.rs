@@ -72,7 +72,7 @@ impl OwnDeployment {
 /// The Nodes that are about to get a taint which keeps Trimtab out. Many writes are under way at once, and the cache
 /// shows none of them yet.
 #[derive(Default)]
-pub struct Closing {
+pub struct PendingTaints {
     nodes: HashMap<Arc<str>, AllowedWrite>,
     /// Policies that are not in force would taint these Nodes too. Only those policies' findings depend on them.
     in_dry_runs: HashSet<Arc<str>>,
@@ -85,9 +85,9 @@ struct AllowedWrite {
     until: Option<Timestamp>,
 }
 
-impl Closing {
+impl PendingTaints {
     /// Whether Trimtab can run on some other Node that is not about to be tainted.
-    pub fn leaves_another(
+    pub fn has_other_node(
         &self,
         node: &Object,
         own: &OwnDeployment,
@@ -95,7 +95,7 @@ impl Closing {
         is_dry_run: bool,
         now: Timestamp,
     ) -> bool {
-        let is_closing = |other: &Object| {
+        let is_pending = |other: &Object| {
             let is_live = |it: &AllowedWrite| {
                 it.version == other.resource_version.as_str() && it.until.is_none_or(|until| now < until)
             };
@@ -104,21 +104,27 @@ impl Closing {
         };
         // Nodes are tainted in the order of their names, so the search is shortest from the end.
         let mut others = objects.all(&node.id.resource).into_iter().rev().filter(|other| other.id != node.id);
-        others.any(|other| !is_closing(&other) && own.template.can_run_on(&other))
+        others.any(|other| !is_pending(&other) && own.template.can_run_on(&other))
     }
 
-    /// Records whether the Node may now be tainted by a policy in force, and whether it would be by a dry run.
-    pub fn set(&mut self, node: &Object, in_force: bool, in_a_dry_run: bool, now: Timestamp) {
+    /// Records whether the Node may now be tainted by a policy in force.
+    pub fn set_in_force(&mut self, node: &Object, is_pending: bool, now: Timestamp) {
         let (name, version) = (&node.id.name, node.resource_version.as_str());
         match self.nodes.get_mut(name) {
-            _ if in_force => _ = self.nodes.insert(name.clone(), AllowedWrite { version: version.into(), until: None }),
+            _ if is_pending => {
+                _ = self.nodes.insert(name.clone(), AllowedWrite { version: version.into(), until: None })
+            }
             Some(write) if write.version == version => write.until = write.until.or(Some(now + LONGEST_WRITE)),
             _ => _ = self.nodes.remove(name),
         }
-        if in_a_dry_run {
-            self.in_dry_runs.insert(name.clone());
+    }
+
+    /// Records whether a policy that is not in force would taint the Node.
+    pub fn set_in_dry_run(&mut self, node: &Object, is_pending: bool) {
+        if is_pending {
+            self.in_dry_runs.insert(node.id.name.clone());
         } else {
-            self.in_dry_runs.remove(name);
+            self.in_dry_runs.remove(&node.id.name);
         }
     }
 

@@ -52,7 +52,7 @@ impl Reconciler for OwnerReferenceReconciler {
         let is_read = |resource: &ResourceName| *resource == NODE_FACTS || *resource == ResourceName::NODES;
         match event {
             CacheEvent::Object { id, .. } if id.resource == NODE_FACTS => vec![id.clone()],
-            CacheEvent::Object { id, visible: true, .. } if is_read(&id.resource) => {
+            CacheEvent::Object { id, has_changed: true, .. } if is_read(&id.resource) => {
                 vec![id.beside(NODE_FACTS, &id.name)]
             }
             CacheEvent::Resource { resource, .. } if is_read(resource) => self.unowned(),

@@ -14,7 +14,7 @@ use super::{
     taint::{TaintRule, has_word},
 };
 use crate::{
-    k8s::{ObjectId, Field, Key, Needs, Paths, ResourceName, Verb, parse_duration},
+    k8s::{Field, Key, Needs, ObjectId, Paths, ResourceName, Verb, parse_duration},
     keys::{KeyTemplates, watch_keys},
     policy::{
         PolicyMeta, Rules, Scope, SystemNamespaces, Watches,
@@ -117,7 +117,7 @@ impl Rules for NodeRules {
         watch_keys(watches, resources, names_labels, &needs);
         let read = [NODE_FACTS, ResourceName::DEPLOYMENTS, ResourceName::PODS].map(ResourceName::from);
         for resource in read.into_iter().filter(|resource| needs.0.contains_key(resource)) {
-            watches.keyed.entry(ResourceName::NODES.into()).or_default().insert(resource);
+            watches.read_for_keys.entry(ResourceName::NODES.into()).or_default().insert(resource);
         }
     }
 }

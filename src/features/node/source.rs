@@ -87,22 +87,24 @@ impl KeySource for NodeKeys {
                 self.index_pods(policy_set, caches);
                 Vec::new()
             }
-            CacheEvent::Object { id, previous, current, visible: true, .. } if id.resource == ResourceName::PODS => {
+            CacheEvent::Object { id, previous, current, has_changed: true, .. }
+                if id.resource == ResourceName::PODS =>
+            {
                 let mut disruptions = self.disruptions.lock();
                 disruptions.pods.iter_mut().for_each(|pods| pods.update(previous.clone(), current.clone()));
                 Vec::new()
             }
-            CacheEvent::Object { id, visible: true, .. } if id.resource == ResourceName::NODES => {
+            CacheEvent::Object { id, has_changed: true, .. } if id.resource == ResourceName::NODES => {
                 let node = caches.get(id);
                 if node.is_none() {
                     let mut disruptions = self.disruptions.lock();
-                    disruptions.closing.forget(&id.name);
+                    disruptions.pending.forget(&id.name);
                     disruptions.pace.end_turn(&id.name, Timestamp::now());
                 }
                 let input = node.as_ref().map(|node| Input::gather(node, policy_set, Timestamp::now(), |_| None));
                 self.positions.write().update(&id.name, input.as_ref())
             }
-            CacheEvent::Object { id, visible: true, .. } if id.resource == NODE_FACTS => vec![id.name.clone()],
+            CacheEvent::Object { id, has_changed: true, .. } if id.resource == NODE_FACTS => vec![id.name.clone()],
             _ => Vec::new(),
         };
         names.iter().map(|name| ObjectId::new(ResourceName::NODES, "", name)).collect()

@@ -16,7 +16,7 @@ pub struct TaintTimes(pub HubMode);
 
 impl Mutator for TaintTimes {
     fn rules(&self, _: &PolicySet) -> Vec<Rule> {
-        Vec::from_iter((self.0 == HubMode::Alone).then(|| Rule::for_writes(api::CLUSTERS)))
+        Vec::from_iter((self.0 == HubMode::Standalone).then(|| Rule::for_writes(api::CLUSTERS)))
     }
 
     fn creates(&self) -> &'static [&'static str] {
@@ -24,10 +24,10 @@ impl Mutator for TaintTimes {
     }
 
     fn reads(&self, resource: &ResourceName, _: &PolicySet) -> Option<Arc<Paths>> {
-        (self.0 == HubMode::Alone && *resource == api::CLUSTERS).then(|| Paths::of(&["spec.taints"]).into())
+        (self.0 == HubMode::Standalone && *resource == api::CLUSTERS).then(|| Paths::of(&["spec.taints"]).into())
     }
 
-    fn works_while_cold(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
+    fn works_before_sync(&self, _: &ResourceName, _: &PolicySet, _: &Caches) -> bool {
         true
     }
 

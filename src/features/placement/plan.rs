@@ -36,7 +36,7 @@ impl Planner for PlacementPlanner {
     }
 
     fn prepare(&mut self, named: &[ObjectId]) -> Needs {
-        self.0 = self.0.or(named.iter().any(|id| id.resource.group() == api::GROUP).then_some(HubMode::OcmHub));
+        self.0 = self.0.or(named.iter().any(|id| id.resource.group() == api::GROUP).then_some(HubMode::WithOcm));
         self.0.map(|_| api::needs()).unwrap_or_default()
     }
 

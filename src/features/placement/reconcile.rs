@@ -154,9 +154,9 @@ impl Reconciler for PlacementReconciler {
                 }
                 self.all_ids()
             }
-            CacheEvent::Object { id, current, visible, .. } if self.health.contains_key(&id.resource) => {
+            CacheEvent::Object { id, current, has_changed, .. } if self.health.contains_key(&id.resource) => {
                 // Every new version of a page matters, because the next write to it must carry its resourceVersion.
-                let is_relevant = *visible || id.resource == api::DECISIONS;
+                let is_relevant = *has_changed || id.resource == api::DECISIONS;
                 let ids = if is_relevant { self.scheduler.handle_event(id, current.clone()) } else { vec![id.clone()] };
                 if self.may_decide() { ids } else { Vec::new() }
             }

@@ -44,9 +44,9 @@ impl Mutator for PodMutator {
         reads.reduce(Paths::union)
     }
 
-    /// No repair completes a Pod's spec, and a mirror's image would be of no use without its pull secret. So only the
-    /// Pods and their owners may be missing, of which the few that matter are fetched.
-    fn works_while_cold(&self, _: &ResourceName, policy_set: &PolicySet, caches: &Caches) -> bool {
+    /// The webhook waits for every cache except those of Pods and their owners, which it can fetch. No repair completes
+    /// a Pod's spec, so half of the defaults, such as a mirrored image without its pull secret, could be worse than none.
+    fn works_before_sync(&self, _: &ResourceName, policy_set: &PolicySet, caches: &Caches) -> bool {
         let is_large = |it: &ResourceName| *it == ResourceName::PODS || matches!(it.group(), "apps" | "batch");
         let mut needed = policy_set.policies.of::<PodRules>().flat_map(|(policy, _)| policy.needs.0.keys());
         needed.all(|resource| is_large(resource) || caches.health(resource) != Health::Syncing)

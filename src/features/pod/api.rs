@@ -38,11 +38,13 @@ pub struct PodPolicySpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub images: Vec<ImageRule>,
-    /// Of two policies, the higher wins a field; then the name that sorts first.
+    /// If two policies want the same field, the one with the higher priority wins. With equal
+    /// priorities, the name that sorts first wins.
     pub priority: i32,
-    /// Change nothing and win nothing; count in the status the Pods that the policy matches.
+    /// The policy changes nothing, and other policies act as if it did not exist. Its status counts
+    /// the Pods that it matches.
     pub dry_run: bool,
-    /// Change nothing.
+    /// The policy changes nothing.
     pub suspend: bool,
     /// A new generation for which more running Pods than this are pending changes nothing until
     /// the policy is annotated with trimtab.dev/approve and that generation.

@@ -41,7 +41,10 @@ pub fn check_prefix(prefix: &str) -> Result<(), String> {
     let has_valid_path = path.is_none_or(|path| path.split('/').all(|segment| is_made_of(segment, "-._")));
     match is_registry(registry) && is_made_of(registry, "-.:") && has_valid_path && prefix.len() <= 200 {
         true => Ok(()),
-        false => Err(format!("{:?} is not a registry with an optional path, such as docker.io/library", excerpt(prefix, 100))),
+        false => Err(format!(
+            "{:?} is not a registry with an optional path, such as docker.io/library",
+            excerpt(prefix, 100)
+        )),
     }
 }
 

@@ -65,10 +65,10 @@ impl Reconciler for PodReconciler {
     }
 
     fn map_event(&mut self, event: &CacheEvent, policy_set: &PolicySet) -> Vec<ObjectId> {
-        let is_read = |resource| policy_set.watches.indexed_for(&PodPolicy::kind(&())).contains(resource);
+        let is_read = |resource| policy_set.watches.awaited_for(&PodPolicy::kind(&())).contains(resource);
         let (id, object, exists) = match event {
             CacheEvent::Resource { resource, .. } if is_read(resource) => return self.all_ids(),
-            CacheEvent::Object { id, previous, current, visible: true, .. }
+            CacheEvent::Object { id, previous, current, has_changed: true, .. }
                 if let Some(object) = current.as_ref().or(previous.as_ref()) =>
             {
                 (id, object, current.is_some())

@@ -85,7 +85,7 @@ impl Rules for PodRules {
     }
 
     fn watch(watches: &mut Watches, _: &BTreeSet<ResourceName>, _: bool, needs: Needs) {
-        watches.indexed.entry(PodPolicy::kind(&()).into()).or_default().extend(needs.0.into_keys());
+        watches.awaited_by_kind.entry(PodPolicy::kind(&()).into()).or_default().extend(needs.0.into_keys());
     }
 }
 

@@ -30,7 +30,7 @@ pub enum CacheEvent {
         previous: Option<Arc<Object>>,
         current: Option<Arc<Object>>,
         /// This is false if the only parts that changed are parts that the cache does not keep.
-        visible: bool,
+        has_changed: bool,
         /// The event comes from a list and not from a watch, so the change may have happened long ago.
         listed: bool,
     },
@@ -177,9 +177,9 @@ impl Caches {
             }
             None => store.remove(&id),
         };
-        let visible =
+        let has_changed =
             previous.as_ref().zip(object.as_ref()).is_none_or(|(previous, object)| previous.differs_from(object));
-        state.broadcast(&CacheEvent::Object { id, previous, current: object, visible, listed });
+        state.broadcast(&CacheEvent::Object { id, previous, current: object, has_changed, listed });
     }
 
     /// Records that the resource is synced, after a complete list that had this field selector and kept these paths.

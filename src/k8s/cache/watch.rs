@@ -157,7 +157,8 @@ impl Reflector {
     ) -> Result<Infallible, Error> {
         self.caches.update(&self.resource, |store| store.kind.replace(kind.clone()).as_ref() != Some(kind));
         let fields = self.caches.need(&self.resource).and_then(|need| need.fields);
-        let collection = Collection { fields: fields.map(Into::into), ..Collection::of(self.recording_client(), kind, None, keep) };
+        let collection =
+            Collection { fields: fields.map(Into::into), ..Collection::of(self.recording_client(), kind, None, keep) };
         loop {
             // A relist updates the store in place and then removes what it did not see, because a second copy of the
             // store would double its memory.

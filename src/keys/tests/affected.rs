@@ -65,7 +65,8 @@ impl Cluster {
 
     /// Decides on every object as the reconciler does, which has nothing to say about a resource without keys.
     fn decisions(&self, policy_set: &PolicySet) -> BTreeMap<ObjectId, (Edits, Vec<Finding>)> {
-        let keyed = self.objects.iter().filter(|object| policy_set.watches.keyed.contains_key(&object.id.resource));
+        let keyed =
+            self.objects.iter().filter(|object| policy_set.watches.read_for_keys.contains_key(&object.id.resource));
         let decisions = keyed.map(|object| {
             let (_, decision) = self.sources.decide_repair(object, policy_set, &self.objects, &Holds::new(), NOW);
             (object.id.clone(), (decision.edits, decision.findings))

@@ -8,9 +8,9 @@ use crate::policy::SystemNamespaces;
 use crate::{
     k8s::{Object, patch},
     keys::{
-        guard::{Holds, Phase},
+        decision::Decision,
         input::Input,
-        merge::Decision,
+        phase::{Holds, Phase},
     },
     ledger::Ledger,
     policy::{Category, Policies, api::RECORD},

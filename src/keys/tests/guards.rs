@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::fixture::{Cluster, annotated, config_map, namespace, pod, replica_set};
 use crate::{
     k8s::{Digest, Key, LAST_APPLIED},
-    keys::guard::{Hold, Phase},
+    keys::phase::{Hold, Phase},
     policy::Category,
     testing::{controlled_by, with},
 };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::fixture::{Cluster, annotated, config_map, declared, labelled};
 use crate::{
     k8s::{Digest, Key, patch},
-    keys::guard::Phase,
+    keys::phase::Phase,
     policy::{IGNORE, api::RECORD},
     testing::{object, with},
 };
@@ -136,10 +136,10 @@ fn a_replaced_value_comes_back_when_a_default_policy_wins_the_key() {
     let replaced = enforcing.repair(&with(config_map(json!({"team": "before"})), stored));
     assert_eq!(replaced.label("team"), Some("blue"));
 
-    for heir in ["p", "q"] {
-        let cluster = enforcing.then(&[(heir, default.clone())]);
+    for successor in ["p", "q"] {
+        let cluster = enforcing.then(&[(successor, default.clone())]);
         let restored = cluster.repair(&replaced.manifest);
-        assert_eq!((restored.label("team"), restored.has_record()), (Some("before"), false), "{heir}");
+        assert_eq!((restored.label("team"), restored.has_record()), (Some("before"), false), "{successor}");
         assert!(cluster.repair(&restored.manifest).is_quiet());
     }
 }

@@ -11,12 +11,12 @@ use super::kinds::{KindInfo, Kinds, is_built_in};
 use crate::{
     k8s::{Kind, Object, Paths, ResourceName, built_in, drop_nulls, validation::is_dns_subdomain},
     plan::request::PlanRequest,
-    terminal::excerpt,
     policy::{
         api::{Invalid, OWN_GROUP},
         schema::{self, UnknownFields},
     },
     terminal::enumerated,
+    terminal::excerpt,
     workloads::{BudgetSpec, WorkloadKind, WorkloadManifest},
 };
 
@@ -80,7 +80,9 @@ pub fn to_object(mut manifest: Value, kinds: &Kinds, request: &PlanRequest, seri
         }
     } else if let Some(spec) = manifest.get("spec").filter(|_| kind.resource == ResourceName::BUDGETS) {
         read::<BudgetSpec>(spec, "spec")?;
-    } else if matches!(kind.resource.as_str(), ResourceName::NODES | ResourceName::PODS) && manifest.get("spec").is_none() {
+    } else if matches!(kind.resource.as_str(), ResourceName::NODES | ResourceName::PODS)
+        && manifest.get("spec").is_none()
+    {
         manifest["spec"] = json!({});
     }
     Object::parse(&manifest.to_string(), &kind, &Arc::new(Paths::Whole)).map_err(|error| Invalid::new("spec", error))

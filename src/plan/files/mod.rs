@@ -87,7 +87,16 @@ impl PlanRequest {
         ledger.0.retain(|policy, _| policies.get(policy).is_some());
         let policy_set = PolicySet::new(1, policies, ledger, &BTreeSet::new());
         let focus = focus.map_or(Focus::Everything, Focus::Object);
-        Ok(PlanInput { policy_set, objects, edited, hidden, focus, namespaces: self.namespaces.clone(), warnings })
+        Ok(PlanInput {
+            policy_set,
+            objects,
+            edited,
+            hidden,
+            focus,
+            namespaces: self.namespaces.clone(),
+            warnings,
+            skipped: Vec::new(),
+        })
     }
 
     /// Returns the id of the one object that the KIND/NAME argument names.

@@ -104,7 +104,8 @@ fn clearing_leftovers_neither_orphans_a_pod_nor_lets_a_webhook_restart_one() {
     assert_mentions(annotation(&cluster.get(&own), RECORD).to_string(), &["adopted"]);
     cluster.stop();
     let image = json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "other"}]);
-    let injector = Neighbour::serve(move |it| if it["name"] == "injected" { Neighbour::patch(&image) } else { json!({}) });
+    let injector =
+        Neighbour::serve(move |it| if it["name"] == "injected" { Neighbour::patch(&image) } else { json!({}) });
     cluster.register(&injector, "Mutating", "pods", &["UPDATE"]);
 
     let mut clear = trimtab();
@@ -112,7 +113,10 @@ fn clearing_leftovers_neither_orphans_a_pod_nor_lets_a_webhook_restart_one() {
     let output = clear.env("KUBECONFIG", cluster.plane.kubeconfig(User::Admin)).output().unwrap();
 
     assert_mentions(String::from_utf8(output.stderr).unwrap(), &["injected", "can restart Pods"]);
-    assert_eq!(cluster.get("Pod/injected")["spec"]["containers"][0]["image"], web["spec"]["template"]["spec"]["containers"][0]["image"]);
+    assert_eq!(
+        cluster.get("Pod/injected")["spec"]["containers"][0]["image"],
+        web["spec"]["template"]["spec"]["containers"][0]["image"]
+    );
     assert_eq!(["app", "team"].map(|key| label(&cluster.get(&own), key)), [json!("web"), NULL]);
 }
 

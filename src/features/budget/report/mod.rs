@@ -17,8 +17,7 @@ use self::{
 };
 use super::{
     api::BudgetPolicy,
-    context::Context,
-    decide::decide,
+    decide::{Context, decide},
     quota::QUOTAS,
     rules::{BudgetRules, indexed_resources},
     state::State,

@@ -7,7 +7,7 @@ use super::{
     model::Model,
 };
 use crate::{
-    features::budget::user_budgets::{admit_budget, defaulted_by},
+    features::budget::decide::{admit_budget, defaulted_by},
     k8s::patch,
     testing::{controlled_by, object, with},
 };

@@ -7,7 +7,7 @@ use super::{
     model::Model,
 };
 use crate::{
-    features::budget::step::NoBudget,
+    features::budget::decide::NoBudget,
     k8s::Selector,
     testing::{object, with},
 };

@@ -16,10 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     features::budget::{
         affected::{affected_workloads, update_index},
-        context::Context,
-        decide::{Decision, decide},
-        history::History,
-        step::Operation,
+        decide::{Context, Decision, History, Operation, decide},
     },
     k8s::{Object, ObjectId, Snapshot},
     policy::Related,

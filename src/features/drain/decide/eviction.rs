@@ -66,9 +66,9 @@ impl Context<'_> {
         (answer, is_due.then_some(Request { last: self.now, ..request }))
     }
 
-    /// Nothing ties a replacement to one Pod, so the detached Pods go in the order of their surges, each when enough
-    /// would be left without it and those before it. A replacement on a draining Node counts, because its own eviction
-    /// waits in turn.
+    /// Whether enough Pods would stay available if this detached Pod were evicted. No replacement belongs to one Pod, so
+    /// detached Pods are evicted oldest first, and only those that were detached later count as staying. A replacement
+    /// on a draining Node counts, because its own eviction waits in turn.
     fn is_replaced(&self, pod: &Object, record: &Detached, others: &[Pod], surge: &Surge) -> bool {
         let stays = |other: &&Pod| match other.is_detached {
             true => {

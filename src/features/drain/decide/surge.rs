@@ -129,7 +129,8 @@ impl<'a> Surge<'a> {
         if deployment.replicas == 0 {
             return Err(NoSurge::ScaledToZero);
         }
-        let is_opted_out = deployment.object.annotation(OPT_OUT).is_some_and(|it| it.trim().eq_ignore_ascii_case("false"));
+        let is_opted_out =
+            deployment.object.annotation(OPT_OUT).is_some_and(|it| it.trim().eq_ignore_ascii_case("false"));
         match check_budgets(deployment, rules.when, context) {
             // The report lists an opted-out Deployment only if it would need a surge.
             budgets if is_opted_out && budgets != Err(NoSurge::Unneeded) => return Err(NoSurge::OptedOut),

@@ -116,7 +116,8 @@ fn trimtabs_deployment_is_found_under_another_name_too() {
     let mut cluster = Cluster::new(taint("NoSchedule"), [renamed]);
     assert_eq!(cluster.sweep(), [None; 3]);
 
-    let (mut policies, mut namespaces) = (cluster.policy_set.policies.clone(), SystemNamespaces::around("trimtab-system"));
+    let (mut policies, mut namespaces) =
+        (cluster.policy_set.policies.clone(), SystemNamespaces::around("trimtab-system"));
     namespaces.own_deployment = "defaults".into();
     let manifest = json!({"kind": "NodePolicy", "metadata": {"name": "p"}, "spec": taint("NoSchedule")});
     let policy = Object::from_manifest("nodepolicies.trimtab.dev", &manifest);

@@ -18,9 +18,9 @@ use crate::{
 pub enum HubMode {
     /// OCM's registration controller and webhooks run on the hub too.
     #[default]
-    OcmHub,
+    WithOcm,
     /// No part of OCM runs on the hub, so Trimtab also does the work in the `hub` module.
-    Alone,
+    Standalone,
 }
 
 /// Which clusters belong to a ManagedClusterSet.

@@ -50,8 +50,8 @@ fn end(toleration: &Toleration, taint: &Taint, state: &CycleState) -> Timestamp 
     let added = match (taint.time_added, state.fleet.mode) {
         (Some(added), _) => added,
         // Trimtab is about to set `timeAdded`, and the Placement must not lose the cluster in the meantime.
-        (None, HubMode::Alone) => state.now,
-        (None, HubMode::OcmHub) => return Timestamp::MIN,
+        (None, HubMode::Standalone) => state.now,
+        (None, HubMode::WithOcm) => return Timestamp::MIN,
     };
     added.saturating_add(SignedDuration::from_secs(seconds)).unwrap_or(Timestamp::MAX)
 }

@@ -21,12 +21,12 @@ use crate::{
     k8s::{ConditionValue, Object, ObjectId, patch},
 };
 
-/// The resources whose objects Trimtab reconciles in [`HubMode::Alone`], besides Placements.
+/// The resources whose objects Trimtab reconciles in [`HubMode::Standalone`], besides Placements.
 pub const RESOURCES: [&str; 3] = [api::CLUSTERS, api::SETS, api::BINDINGS];
 
 /// Returns the clusters, sets and bindings that must be reconciled after this change to the object `id`.
 pub fn affected_objects(id: &ObjectId, change: &FleetChange, fleet: &Fleet) -> Vec<ObjectId> {
-    if fleet.mode != HubMode::Alone || !RESOURCES.contains(&id.resource.as_str()) {
+    if fleet.mode != HubMode::Standalone || !RESOURCES.contains(&id.resource.as_str()) {
         return Vec::new();
     }
     let mut ids = vec![id.clone()];
@@ -48,7 +48,7 @@ pub fn affected_objects(id: &ObjectId, change: &FleetChange, fleet: &Fleet) -> V
 
 /// Returns the write that a cluster, a set or a binding needs, if any.
 pub fn next_write(object: &Arc<Object>, fleet: &Fleet, now: Timestamp) -> Option<Write> {
-    if fleet.mode != HubMode::Alone || object.deleting {
+    if fleet.mode != HubMode::Standalone || object.deleting {
         return None;
     }
     let (type_, condition) = match object.id.resource.as_str() {

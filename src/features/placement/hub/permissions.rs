@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{features::placement::api, webhook::Validation};
+use crate::{features::placement::api, policy::api::PLACEMENT_VALIDATION, webhook::Validation};
 
 /// The Helm chart declares the same policy, so that it holds before Trimtab first runs.
 pub fn validation() -> Validation {
@@ -42,7 +42,7 @@ pub fn validation() -> Validation {
             needs("join", "variables.newSet", "!variables.moves || variables.newSet == ''"),
         ],
     });
-    Validation { name: "trimtab-placement", spec }
+    Validation { name: PLACEMENT_VALIDATION, spec }
 }
 
 /// Returns a validation that the user may create this subresource of a set. `set` and `unless` are CEL expressions.

@@ -11,7 +11,7 @@ fn sets_and_bindings_get_their_conditions_only_when_alone() {
     let (set, binding) = ("ManagedClusterSet/s", "ManagedClusterSetBinding/ns/s");
     assert!(World::of(1).settle().is_empty());
 
-    let mut world = World::empty(HubMode::Alone);
+    let mut world = World::empty(HubMode::Standalone);
     world.bind("s", []);
     assert_eq!(world.condition(set, "ClusterSetEmpty"), "True NoClusterMatched No ManagedCluster selected");
     assert_eq!(world.condition(binding, "Bound"), "True ClusterSetBound ");
@@ -43,7 +43,7 @@ fn a_taint_keeps_its_time_until_it_changes() {
 
 #[test]
 fn a_taint_that_admission_missed_gets_its_time_and_its_cluster_stays_selected() {
-    let mut world = World::empty(HubMode::Alone);
+    let mut world = World::empty(HubMode::Standalone);
     world.bind("s", [1]);
     world.place("tolerations: [{key: k, tolerationSeconds: 60}]");
     world.cluster(1, tainted("[{key: k, effect: NoSelect}]"));

@@ -13,7 +13,7 @@ pub fn tainted(taints: &str) -> Value {
 
 #[test]
 fn each_reason_for_selecting_nothing_is_told_apart() {
-    let mut world = World::empty(HubMode::OcmHub);
+    let mut world = World::empty(HubMode::WithOcm);
     assert_eq!(world.place("{}"), "");
     assert_eq!(
         world.satisfied(),

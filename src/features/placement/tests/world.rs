@@ -54,7 +54,7 @@ impl World {
 
     /// Builds a fleet with the clusters `c1`, `c2` and so on in the set `s`, which is bound to the namespace `ns`.
     pub fn of(clusters: usize) -> Self {
-        let mut world = Self::empty(HubMode::OcmHub);
+        let mut world = Self::empty(HubMode::WithOcm);
         world.bind("s", 1..=clusters);
         world
     }

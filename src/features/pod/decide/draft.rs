@@ -17,7 +17,7 @@ pub type Find<'f> = &'f mut dyn FnMut(&ObjectId) -> Option<Arc<Object>>;
 pub enum Skip {
     /// The Pod has its own value, or the field means nothing for such a Pod.
     Needless,
-    /// This has given the field a default first.
+    /// Something else, such as a LimitRange, has already given the field a default. The text names it.
     FilledBy(String),
     /// With the default, the Pod would be refused or could not run, for this reason.
     LeftOut(String),

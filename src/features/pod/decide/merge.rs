@@ -16,7 +16,7 @@ const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// Where a default goes, and what its policy says besides.
 #[derive(Clone, Copy, Default)]
-pub struct Change<'a> {
+pub struct MergeContext<'a> {
     pub container: Option<Container>,
     /// The container has an `envFrom` of its own, and the policy does not allow variables beside that.
     pub would_hide_env_from: bool,
@@ -39,8 +39,8 @@ impl Draft<'_, '_> {
     }
 
     /// Returns the value that has been set.
-    pub fn merge(&mut self, default: &FieldDefault, value: &Value, change: Change) -> Result<Value, Skip> {
-        let (field, path, container) = (&*default.field, path_of(default), change.container);
+    pub fn merge(&mut self, default: &FieldDefault, value: &Value, context: MergeContext) -> Result<Value, Skip> {
+        let (field, path, container) = (&*default.field, path_of(default), context.container);
         match (field, &default.merge, container) {
             ("resources", Merge::Entry(resource), Some(container)) => {
                 return self.add_resources(container, resource, value);
@@ -53,13 +53,13 @@ impl Draft<'_, '_> {
         }
         let value = self.fit_scheduling(&path, value)?;
         let chooses_nodes = matches!(path[..], ["nodeSelector", _] | [_, "nodeAffinity", REQUIRED]);
-        Skip::left_out_if(chooses_nodes && change.lacks_toleration, "the policy's toleration is left out")?;
+        Skip::left_out_if(chooses_nodes && context.lacks_toleration, "the policy's toleration is left out")?;
         Skip::left_out_if(
             default.merge == Merge::Item && self.would_break_an_apply(container, &path),
             "applying the Pod's manifest again would take it out of the list, which Kubernetes refuses",
         )?;
         self.check_security(container, &path, &value)?;
-        self.check_references(field, &value, change)?;
+        self.check_references(field, &value, context)?;
         self.check_limits(container, field, &value)?;
         match (field, &default.merge) {
             ("runtimeClassName", _) => self.set_runtime_class(text(&value))?,

@@ -10,21 +10,21 @@ use super::{
         rules::{ENFORCES_SECRETS, SERVICE_ACCOUNTS},
     },
     draft::{Container, Draft, Skip},
-    merge::Change,
+    merge::MergeContext,
 };
 use crate::k8s::{items, text};
 
 impl Draft<'_, '_> {
-    pub fn check_references(&mut self, field: &str, value: &Value, change: Change) -> Result<(), Skip> {
+    pub fn check_references(&mut self, field: &str, value: &Value, context: MergeContext) -> Result<(), Skip> {
         if let Some(secret) = secret_of(field, value) {
             self.check_secret(secret, if field == "imagePullSecrets" { field } else { "secrets" })?;
         }
-        match (field, change.container) {
+        match (field, context.container) {
             ("env", _) => Skip::left_out_if(
-                change.would_hide_env_from,
+                context.would_hide_env_from,
                 "it could hide a variable from the container's envFrom; set besideEnvFrom to add it anyway",
             ),
-            ("volumeMounts", Some(container)) => self.check_mount(container, value, change.volumes),
+            ("volumeMounts", Some(container)) => self.check_mount(container, value, context.volumes),
             _ => Ok(()),
         }
     }

@@ -13,7 +13,17 @@ const LIMIT_RANGER: &str = "kubernetes.io/limit-ranger";
 const KINDS: [&str; 2] = ["requests", "limits"];
 
 /// A request and a limit, in thousandths.
-type Amounts = [Option<i128>; 2];
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Amounts {
+    request: Option<i128>,
+    limit: Option<i128>,
+}
+
+impl Amounts {
+    fn or(self, other: Self) -> Self {
+        Self { request: self.request.or(other.request), limit: self.limit.or(other.limit) }
+    }
+}
 
 impl Draft<'_, '_> {
     /// Returns what has been set of `wanted`, which has `requests` and may have `limits`.
@@ -22,8 +32,11 @@ impl Draft<'_, '_> {
             KINDS.iter().any(|kind| self.spec["resources"][kind].as_object().is_some_and(|it| !it.is_empty()));
         Skip::needless_if(is_set_for_all && resource != "ephemeral-storage")?;
         let before = self.amounts(container, resource);
-        let missing = [0, 1].map(|kind| millis(&wanted[KINDS[kind]]).filter(|_| before[kind].is_none()));
-        if missing == [None; 2] {
+        let missing = Amounts {
+            request: millis(&wanted["requests"]).filter(|_| before.request.is_none()),
+            limit: millis(&wanted["limits"]).filter(|_| before.limit.is_none()),
+        };
+        if missing == Amounts::default() {
             return Err(if self.is_from_a_limit_range(container, resource) {
                 Skip::FilledBy("a LimitRange".into())
             } else {
@@ -36,19 +49,16 @@ impl Draft<'_, '_> {
             &json!({"key": "node.kubernetes.io/memory-pressure", "operator": "Exists", "effect": "NoSchedule"}),
         )?;
 
-        let after = |added: Amounts| [0, 1].map(|kind| before[kind].or(added[kind]));
-        let added = match (self.check_amounts(container, resource, after(missing)), [missing[0], None]) {
-            (Ok(()), _) => missing,
+        let check = |added| self.check_amounts(container, resource, before.or(added));
+        let only_request = Amounts { limit: None, ..missing };
+        let added = match check(missing) {
+            Ok(()) => missing,
             // A request can be of use without its limit, which then gets another try by itself.
-            (Err(_), request)
-                if request[0].is_some() && self.check_amounts(container, resource, after(request)).is_ok() =>
-            {
-                request
-            }
-            (Err(why), _) => return Err(Skip::LeftOut(why)),
+            Err(_) if missing.request.is_some() && check(only_request).is_ok() => only_request,
+            Err(why) => return Err(Skip::LeftOut(why)),
         };
         let mut set = json!({});
-        for (kind, _) in KINDS.into_iter().zip(added).filter(|(_, amount)| amount.is_some()) {
+        for (kind, _) in KINDS.into_iter().zip([added.request, added.limit]).filter(|(_, amount)| amount.is_some()) {
             self.set(Some(container), &["resources", kind, resource], wanted[kind].clone());
             set[kind] = wanted[kind].clone();
         }
@@ -64,10 +74,10 @@ impl Draft<'_, '_> {
             self.limits_for("Container")
                 .find_map(|limits| fields.iter().find_map(|field| millis(&limits[field][resource])))
         };
-        [
-            request.or(limit).or_else(|| default(&["defaultRequest", "default", "max", "min"])),
-            limit.or_else(|| default(&["default", "max"])),
-        ]
+        Amounts {
+            request: request.or(limit).or_else(|| default(&["defaultRequest", "default", "max", "min"])),
+            limit: limit.or_else(|| default(&["default", "max"])),
+        }
     }
 
     fn is_from_a_limit_range(&self, container: Container, resource: &str) -> bool {
@@ -84,7 +94,7 @@ impl Draft<'_, '_> {
 
     /// Checks the Pod as it would be with these amounts in this container.
     fn check_amounts(&self, container: Container, resource: &str, amounts: Amounts) -> Result<(), String> {
-        if matches!(amounts, [Some(request), Some(limit)] if request > limit) {
+        if matches!(amounts, Amounts { request: Some(request), limit: Some(limit) } if request > limit) {
             return Err("the request would be above the limit".into());
         }
         let violation = |amounts: Amounts| {
@@ -102,20 +112,21 @@ impl Draft<'_, '_> {
     /// Adds up the Pod's amounts as Kubernetes does, with `amounts` in place of those of the `changed` container.
     fn totals(&self, resource: &str, changed: Container, amounts: Amounts) -> Amounts {
         let sum = |a: Option<i128>, b: Option<i128>| a.into_iter().chain(b).reduce(i128::saturating_add);
-        [0, 1].map(|kind| {
+        let total = |part: fn(Amounts) -> Option<i128>| {
             let (mut running, mut peak) = (None, None);
             for container in self.containers() {
-                let own = if container == changed { amounts } else { self.amounts(container, resource) }[kind];
+                let own = part(if container == changed { amounts } else { self.amounts(container, resource) });
                 peak = peak.max(sum(running, own));
                 running = if self.keeps_running(container) { sum(running, own) } else { running };
             }
             peak
-        })
+        };
+        Amounts { request: total(|it| it.request), limit: total(|it| it.limit) }
     }
 }
 
 /// Returns the field of a LimitRange's entry that refuses these amounts, if one does.
-fn violated(limits: &Value, resource: &str, [request, limit]: Amounts) -> Option<&'static str> {
+fn violated(limits: &Value, resource: &str, Amounts { request, limit }: Amounts) -> Option<&'static str> {
     let refuses = |field: &&str| {
         millis(&limits[field][resource]).is_some_and(|bound| match (*field, request, limit) {
             ("min", ..) => request < Some(bound) || limit.is_some_and(|limit| limit < bound),

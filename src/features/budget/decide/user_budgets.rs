@@ -8,19 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    api::BudgetPolicy,
+    super::{api::BudgetPolicy, rules::BudgetRules},
     context::{Context, Winner},
     overrides::Effective,
-    rules::BudgetRules,
 };
 use crate::{
     k8s::{Edits, Key, Object, patch, validation::ANNOTATION_BYTES},
     policy::{MatchResult, PolicyId, PolicyMeta},
-    workloads::{Budget, BudgetSpec, PodGroup, Workload},
+    workloads::{Budget, BudgetSpec, DEFAULTED, PodGroup, Workload},
 };
-
-/// The annotation that holds a [`Defaulted`].
-const DEFAULTED: &str = "trimtab.dev/defaulted";
 
 pub const SELECTS_NOTHING: &str = "selects no workload in its namespace";
 

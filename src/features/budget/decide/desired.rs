@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 
-use super::rules::BudgetRules;
+use super::super::rules::BudgetRules;
 use crate::{
     k8s::{Digest, Edits, Field, Key, ResourceName, Selector, Strings, patch},
     keys::owners,

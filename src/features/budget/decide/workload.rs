@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
+    super::rules::BudgetRules,
     context::{Context, Winner},
     desired::{Desired, selector_patch},
     group::{Group, held_members, missing_on_pods, shared_budget_over},
     history::History,
     narrow::narrow,
     overrides::Effective,
-    rules::BudgetRules,
     step::{NoBudget, Operation, Step, delete},
 };
 use crate::{
@@ -71,7 +71,7 @@ pub fn decide(id: &ObjectId, history: Option<&History>, context: &Context) -> De
 /// the ledger, and therefore watched, for as long as the object has something that the policy gave it.
 pub fn leftover(policy: &PolicyId, id: &ObjectId, policy_set: &PolicySet) -> Option<Finding> {
     let is_in_force = policy_set.retentions.get(policy).is_some_and(|retention| retention.covers(&id.resource));
-    (!is_in_force).then(|| Finding::new(policy, Category::Leftover, ""))
+    (!is_in_force).then(|| Finding::new(policy, Category::NoLongerNamed, ""))
 }
 
 /// Decides for a workload that exists and is not being deleted.
@@ -95,14 +95,16 @@ impl<'a> Decider<'a> {
                 Some(holder) => (Some(holder), hold()),
                 None => (Some(policy), self.apply(policy, rules)),
             },
-            (Winner::Nobody, Some(retention)) if let Some(heir) = self.context.waiting_heir(self.workload) => {
+            (Winner::Nobody, Some(retention))
+                if let Some(successor) = self.context.waiting_policy_for(self.workload) =>
+            {
                 let owner = ours.and_then(Budget::policy).filter(|_| matches!(retention, Retention::Withdraw { .. }));
-                let message = format!("its budget stays until {} is in force", heir.id);
+                let message = format!("its budget stays until {} is in force", successor.id);
                 let findings = Vec::from_iter(owner.map(|owner| Finding::new(&owner, Category::Unresolved, message)));
                 (None, Decision { findings, ..hold() })
             }
             // A deletion that waits for approval counts against `maxChanges`.
-            (Winner::Nobody, Some(Retention::Hold(owner))) if owner.meta.is_waiting() => {
+            (Winner::Nobody, Some(Retention::Keep(owner))) if owner.meta.is_waiting() => {
                 let step = ours.map(|budget| delete(budget, NoBudget::Unwanted));
                 let findings =
                     Vec::from_iter(step.map(|it| Finding::new(&owner.meta.id, Category::Pending, it.reason)));
@@ -219,7 +221,7 @@ impl<'a> Decider<'a> {
         let (step, no_budget) = match wanted {
             // The selector may only be missing for a moment, so an existing budget stays.
             Err(NoBudget::NoSelector) => (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), None),
-            Err(NoBudget::NotGenerated) if self.may_get_an_heir(policy, budget) => {
+            Err(NoBudget::NotGenerated) if self.may_be_taken_over(policy, budget) => {
                 (budget.filter(|it| it.is_ours()).and_then(|it| self.hold(it)), Some(NoBudget::NotGenerated))
             }
             Err(why) => (budget.map(|budget| remove(budget, why.clone())), Some(why)),
@@ -236,7 +238,10 @@ impl<'a> Decider<'a> {
                     selector: Some(selector),
                     min_available: None,
                     max_unavailable: Some(max_unavailable),
-                    unhealthy_pod_eviction_policy: rules.spec.unhealthy_pod_eviction_policy.map(|it| format!("{it:?}")),
+                    unhealthy_pod_eviction_policy: rules
+                        .spec
+                        .unhealthy_pod_eviction_policy
+                        .map(|it| it.as_str().into()),
                 };
                 let group = self.group.map(|group| group.labels.clone()).unwrap_or_default();
                 let desired = Desired { workload: self.workload, group, policy, rules, non_ready_since, spec };
@@ -248,11 +253,11 @@ impl<'a> Decider<'a> {
     }
 
     /// Whether a policy that is not in force yet may still take the budget over from the `winner`, which wants none.
-    fn may_get_an_heir(&self, winner: &PolicyMeta, budget: Option<&Budget>) -> bool {
+    fn may_be_taken_over(&self, winner: &PolicyMeta, budget: Option<&Budget>) -> bool {
         let is_in_grace = |id: &PolicyId| self.context.policy_set.is_in_grace(id);
         is_in_grace(&winner.id)
             || budget.and_then(Budget::policy).is_some_and(|owner| is_in_grace(&owner))
-            || self.context.waiting_heir(self.workload).is_some_and(|heir| heir.rank() < winner.rank())
+            || self.context.waiting_policy_for(self.workload).is_some_and(|successor| successor.rank() < winner.rank())
     }
 
     /// Returns the selector that the workload's budget should have, or the reason why it should have no budget.

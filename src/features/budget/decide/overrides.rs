@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::rules::{BudgetRules, parse_max_unavailable, parse_ttl};
+use super::super::rules::{BudgetRules, parse_max_unavailable, parse_ttl};
 use crate::{k8s::Object, terminal::excerpt};
 
 const MAX_UNAVAILABLE: &[&str] = &["trimtab.dev/max-unavailable"];

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    super::rules::BudgetRules,
     context::{Context, Winner},
-    rules::BudgetRules,
 };
 use crate::{
     k8s::{ObjectId, Operator, Requirement, Selector, Strings},

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{
+    super::rules::BudgetRules,
     context::Context,
-    decide::{Decision, leftover},
-    rules::BudgetRules,
     step::{Operation, Step},
     user_budgets::{Admitted, defaulted_by, missing_defaults},
+    workload::{Decision, leftover},
 };
 use crate::{
     k8s::{Object, patch},

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::rules::{BudgetRules, indexed_resources};
+use super::super::rules::{BudgetRules, indexed_resources};
 use crate::{
     k8s::{Object, ObjectId, Objects},
     policy::{MatchResult, Policies, PolicyMeta, Related, Target},
@@ -23,7 +23,7 @@ pub struct Context<'a> {
 pub enum Winner<'a> {
     Policy(&'a PolicyMeta, &'a BudgetRules),
     Nobody,
-    /// The answer depends on a Namespace that is not known.
+    /// A policy may match, but its Namespace is not known or its condition fails to evaluate.
     Unknown,
 }
 
@@ -71,10 +71,10 @@ impl<'a> Context<'a> {
     }
 
     /// Finds a policy that may take the workload over as soon as it is in force.
-    pub fn waiting_heir(&self, workload: &Workload) -> Option<&PolicyMeta> {
+    pub fn waiting_policy_for(&self, workload: &Workload) -> Option<&PolicyMeta> {
         let target = self.target(&workload.object);
-        let mut heirs = self.policy_set.policies.of::<BudgetRules>().filter(|(policy, _)| policy.is_waiting());
-        heirs.find(|(it, rules)| !matches!(rules.evaluate(it, &target), MatchResult::Differs(_))).map(|(it, _)| it)
+        let mut successors = self.policy_set.policies.of::<BudgetRules>().filter(|(policy, _)| policy.is_waiting());
+        successors.find(|(it, rules)| !matches!(rules.evaluate(it, &target), MatchResult::Differs(_))).map(|(it, _)| it)
     }
 
     /// Whether pdb-controller created the budget, and a policy is about to adopt it.
@@ -86,11 +86,11 @@ impl<'a> Context<'a> {
         policy.adopt && rules.spec.generate && !is_held
     }
 
-    /// Returns the budget's own policy if that is suspended or invalid and outranks `challenger`, which then
+    /// Returns the budget's own policy if that is suspended or invalid and outranks `candidate`, which then
     /// cannot take the budget over.
-    pub fn holder(&self, budget: &Budget, challenger: &PolicyMeta) -> Option<&PolicyMeta> {
+    pub fn holder(&self, budget: &Budget, candidate: &PolicyMeta) -> Option<&PolicyMeta> {
         match self.retention(budget)? {
-            Retention::Hold(holder) if holder.meta.rank() < challenger.rank() => Some(&holder.meta),
+            Retention::Keep(holder) if holder.meta.rank() < candidate.rank() => Some(&holder.meta),
             _ => None,
         }
     }
