@@ -275,7 +275,9 @@ fn a_pod_without_a_proper_spec_ends_the_plan_even_if_a_default_is_left_out() {
 fn an_unknown_match_is_not_blamed_on_a_namespace_that_is_known() {
     let spec = "{match: {resources: [pods], ownerKinds: [CronJob]}, labels: {a: b}}";
     let objects = "{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: shop, ownerReferences:
-        [{apiVersion: batch/v1, kind: Job, name: j, uid: j, controller: true}]}}";
+        [{apiVersion: batch/v1, kind: Job, name: j, uid: j, controller: true}]}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: shop}}";
     let notes = plan(&policy("MetadataPolicy", spec), objects)["objects"][0]["notes"].take();
     assert_eq!(notes[0]["message"], "it depends on an owner or a cluster value that is not known");
 }
