@@ -8,13 +8,14 @@ use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
     runtime::{Builder, Runtime},
+    task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
 
 pub struct Relay {
     pub address: SocketAddr,
     state: Arc<Mutex<State>>,
-    _runtime: Runtime,
+    runtime: Runtime,
 }
 
 #[derive(Default)]
@@ -22,6 +23,7 @@ struct State {
     backends: Vec<SocketAddr>,
     turn: usize,
     hang: CancellationToken,
+    connections: JoinSet<std::io::Result<()>>,
 }
 
 impl Relay {
@@ -36,16 +38,22 @@ impl Relay {
                 let mut state = shared.lock();
                 state.turn += 1;
                 if let Some(index) = state.turn.checked_rem(state.backends.len()) {
-                    tokio::spawn(forward(client, state.backends[index], state.hang.clone()));
+                    let connection = forward(client, state.backends[index], state.hang.clone());
+                    state.connections.spawn(connection);
                 }
             }
         });
-        Ok(Self { address, state, _runtime: runtime })
+        Ok(Self { address, state, runtime })
     }
 
     /// Sends new connections to these backends in turn. As with kube-proxy, open connections keep their backend.
     pub fn route_to(&self, backends: Vec<SocketAddr>) {
         self.state.lock().backends = backends;
+    }
+
+    pub fn close_connections(&self) {
+        let mut open = std::mem::take(&mut self.state.lock().connections);
+        self.runtime.block_on(open.shutdown());
     }
 
     /// Makes the open connections hang: they stay open, but carry no more data. New connections still work.

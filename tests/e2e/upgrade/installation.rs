@@ -133,9 +133,12 @@ impl Installation {
     pub fn route_to(&mut self, version: Version) {
         let service = self.within(OWN_NAMESPACE).get("Service/trimtab")["spec"].take();
         let address = format!("{}:{}", service["clusterIP"].as_str().unwrap(), service["ports"][0]["port"]);
+        // The listener is kept. A process that another test is starting may hold a copy of it, and block a new one.
+        let proxy = self.proxy.get_or_insert_with(|| Relay::listen(address.parse().unwrap(), &[]).unwrap());
+        assert_eq!(proxy.address.to_string(), address, "the Service's address changed");
+        proxy.route_to(vec![self.pods[&version].webhook]);
         // The API server reuses its connections, so they have to be closed.
-        self.proxy = None;
-        self.proxy = Some(Relay::listen(address.parse().unwrap(), &[self.pods[&version].webhook]).unwrap());
+        proxy.close_connections();
     }
 
     /// The versions that have a replica running.
