@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::{
     k8s::{ObjectId, Snapshot},
-    policy::SystemNamespaces,
+    policy::{PolicyId, SystemNamespaces},
     policy_set::PolicySet,
 };
 
 pub struct PlanInput {
     pub policy_set: PolicySet,
     pub objects: Snapshot,
+    /// The policies from `--policy`, if that flag is given.
+    pub previewed: Option<BTreeSet<PolicyId>>,
     /// The objects from `--policy`, other than policies, that are new or differ from the ones that they replace.
     pub edited: BTreeSet<ObjectId>,
     /// These objects count in the decisions and are not shown, because the user has not asked about them.

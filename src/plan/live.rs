@@ -42,7 +42,7 @@ impl PlanRequest {
         policy_set.watches.needs.extend(&self.prepare(&named));
         let mut skipped = Vec::new();
         let mut objects = read_objects(self, &client, &policy_set, &focus, &mut warnings, &mut skipped).await?;
-        let edited = overlay.insert_others(&mut objects);
+        let (edited, previewed) = (overlay.insert_others(&mut objects), overlay.policy_ids(&self.no_policies));
         if let Focus::Object(id) = &focus {
             ensure!(objects.get(id).is_some(), "the cluster has no {id}");
         }
@@ -54,6 +54,7 @@ impl PlanRequest {
         Ok(PlanInput {
             policy_set,
             objects,
+            previewed,
             edited,
             hidden: [].into(),
             skipped,

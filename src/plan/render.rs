@@ -29,11 +29,18 @@ impl Plan {
             notes.for_each(|note| show_note(&mut screen, note));
         }
         self.sections.iter().for_each(|section| section.render(&mut screen, verbosity));
-        show_unchanged(&mut screen, &unchanged);
+        show_unchanged(&mut screen, &unchanged, |note| self.is_of_interest(note));
         screen.gap();
         self.warnings.iter().for_each(|warning| screen.line(NOTABLE, format_args!("warning: {warning}")));
         screen.line(HEADING, summary(&self.summary));
         screen
+    }
+
+    /// Someone who previews a policy needs to hear of the installed ones only if they have a problem.
+    fn is_of_interest(&self, note: &Note) -> bool {
+        let is_of_another =
+            self.previewed.as_ref().zip(note.policy.as_ref()).is_some_and(|(ids, id)| !ids.contains(id));
+        note.needs_attention() || !is_of_another
     }
 
     /// Adds what is yet to change on these objects, and why other things do not.
@@ -84,10 +91,14 @@ fn show_note(screen: &mut Screen, note @ Note { policy, message, .. }: &Note) {
 }
 
 /// Lists each distinct note of the unchanged objects once, with a few of the objects that have it.
-fn show_unchanged(screen: &mut Screen, entries: &[&Entry]) {
+fn show_unchanged(screen: &mut Screen, entries: &[&Entry], is_shown: impl Fn(&Note) -> bool) {
     let mut by_reason = BTreeMap::<&Note, Vec<&Entry>>::new();
     for &entry in entries {
-        entry.notes.iter().for_each(|note| by_reason.entry(note).or_default().push(entry));
+        entry
+            .notes
+            .iter()
+            .filter(|note| is_shown(note))
+            .for_each(|note| by_reason.entry(note).or_default().push(entry));
     }
     if !entries.is_empty() {
         screen.gap().line(HEADING, format_args!("Unchanged: {}", counted(entries.len(), "object")));

@@ -1,7 +1,7 @@
 //! Runs the planners and collects their results in a [`Plan`]. Its JSON is a public format, which `docs/plan.md`
 //! describes.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::bail;
 use jiff::Timestamp;
@@ -36,6 +36,8 @@ pub struct Plan {
     /// The policies that have `allowDisruption`.
     #[serde(skip)]
     pub(super) disruptive: Vec<PolicyId>,
+    #[serde(skip)]
+    pub(super) previewed: Option<BTreeSet<PolicyId>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -117,7 +119,7 @@ impl Plan {
         }
         let disruptive = input.policy_set.policies.metas().filter(|it| it.allow_disruption).map(|it| it.id.clone());
         let (writes, disruptive) = (end.writes.into_values().collect(), disruptive.collect());
-        Ok(Self { summary, policies, objects, sections, warnings, writes, disruptive })
+        Ok(Self { summary, policies, objects, sections, warnings, writes, disruptive, previewed: input.previewed })
     }
 
     pub fn has_changes(&self) -> bool {

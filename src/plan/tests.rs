@@ -207,6 +207,22 @@ fn a_node_gets_its_taints_and_labels_from_its_facts() {
 }
 
 #[test]
+fn a_preview_tells_of_an_installed_policy_only_if_it_has_a_problem() {
+    let installed = "{apiVersion: trimtab.dev/v1, kind: MetadataPolicy, metadata: {name: installed}, spec:
+        {match: {resources: [services]}, labels: {own: b, broken: '{{ object.metadata.labels.missing }}'}}}";
+    let objects = format!("{installed}\n---\n{}", service("{name: a, namespace: shop, labels: {own: a}}"));
+    let previewed = policy("MetadataPolicy", "{match: {resources: [services], names: [other]}, labels: {a: b}}");
+    let text = |previewed, verbosity| try_plan(previewed, &objects, None).unwrap().render(verbosity).into_text();
+    let shown = |text: String| {
+        ["· MetadataPolicy/p:", "! MetadataPolicy/installed:", "· MetadataPolicy/installed:"]
+            .map(|it| text.contains(it))
+    };
+    assert_eq!(shown(text(&previewed, Verbosity::Changes)), [true, true, false]);
+    assert_eq!(shown(text(&previewed, Verbosity::Everything)), [true, true, true]);
+    assert_eq!(shown(text("", Verbosity::Changes)), [false, true, true]);
+}
+
+#[test]
 fn users_text_cannot_steer_the_terminal() {
     let policy = policy("MetadataPolicy", r#"{match: {resources: [services]}, annotations: {note: "a\e[2Jb\u202e"}}"#);
     let text =

@@ -49,7 +49,7 @@ impl PlanRequest {
 
         let (mut objects, mut policies) = (Snapshot::default(), self.no_policies.clone());
         found.into_iter().for_each(|object| drop(objects.insert(object)));
-        let edited = overlay.insert_others(&mut objects);
+        let (edited, previewed) = (overlay.insert_others(&mut objects), overlay.policy_ids(&self.no_policies));
         for policy in self.no_policies.resources().flat_map(|resource| objects.all(resource)).chain(overlay.policies) {
             policies.replace(&policy, &self.namespaces);
         }
@@ -90,6 +90,7 @@ impl PlanRequest {
         Ok(PlanInput {
             policy_set,
             objects,
+            previewed,
             edited,
             hidden,
             focus,

@@ -14,7 +14,7 @@ use super::{SourceFile, controllers::Autoscalers, document::Location, kinds::Kin
 use crate::{
     k8s::{Object, ObjectId, Snapshot},
     plan::{JsonText, progress::with_progress, request::PlanRequest},
-    policy::{State, api::Invalid},
+    policy::{Policies, PolicyId, State, api::Invalid},
     terminal::enumerated,
 };
 
@@ -27,6 +27,15 @@ pub struct Overlay {
 }
 
 impl Overlay {
+    /// Returns the ids of `policies`, or `None` if `--policy` has named nothing at all.
+    pub fn policy_ids(&self, known: &Policies) -> Option<BTreeSet<PolicyId>> {
+        let id = |policy: &Arc<Object>| {
+            let kind = known.kinds().find(|kind| kind.resource == policy.id.resource)?;
+            Some(PolicyId::new(&kind.name, &policy.id.name))
+        };
+        (!self.policies.is_empty() || !self.others.is_empty()).then(|| self.policies.iter().filter_map(id).collect())
+    }
+
     /// Adds `others` to the objects, and returns the ids of those that are new or have a different spec.
     pub fn insert_others(&self, objects: &mut Snapshot) -> BTreeSet<ObjectId> {
         let spec = |object: &Object| object.fields::<Value>().ok()?.get("spec").cloned();
