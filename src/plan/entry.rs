@@ -107,8 +107,9 @@ impl Note {
         if policy.scope.reads("user") || policy.scope.reads("node") {
             return Self::new(Topic::Declined, &policy.id, "its condition reads a creator or a Node that is not known");
         }
+        // A Namespace that no policy reads is never looked up, so it is always unknown.
         let message = match target.namespace {
-            Related::Unknown => {
+            Related::Unknown if policy.needs.0.contains_key(&ResourceName::NAMESPACES.into()) => {
                 format!("it depends on the Namespace {}, which is not among the objects", target.namespace_name())
             }
             _ => "it depends on an owner or a cluster value that is not known".into(),

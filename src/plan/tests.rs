@@ -212,14 +212,16 @@ fn a_preview_tells_of_an_installed_policy_only_if_it_has_a_problem() {
         {match: {resources: [services]}, labels: {own: b, broken: '{{ object.metadata.labels.missing }}'}}}";
     let objects = format!("{installed}\n---\n{}", service("{name: a, namespace: shop, labels: {own: a}}"));
     let previewed = policy("MetadataPolicy", "{match: {resources: [services], names: [other]}, labels: {a: b}}");
-    let text = |previewed, verbosity| try_plan(previewed, &objects, None).unwrap().render(verbosity).into_text();
+    let text = |verbosity| try_plan(&previewed, &objects, None).unwrap().render(verbosity).into_text();
     let shown = |text: String| {
         ["· MetadataPolicy/p:", "! MetadataPolicy/installed:", "· MetadataPolicy/installed:"]
             .map(|it| text.contains(it))
     };
-    assert_eq!(shown(text(&previewed, Verbosity::Changes)), [true, true, false]);
-    assert_eq!(shown(text(&previewed, Verbosity::Everything)), [true, true, true]);
-    assert_eq!(shown(text("", Verbosity::Changes)), [false, true, true]);
+    assert_eq!(shown(text(Verbosity::Changes)), [true, true, false]);
+    assert_eq!(shown(text(Verbosity::Everything)), [true, true, true]);
+    let mut without_the_flag = try_plan(&previewed, &objects, None).unwrap();
+    without_the_flag.previewed = None;
+    assert_eq!(shown(without_the_flag.render(Verbosity::Changes).into_text()), [true, true, true]);
 }
 
 #[test]
