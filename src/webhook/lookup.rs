@@ -54,9 +54,9 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    /// Fetches the object even if it is cached. Only if that fails does it return the cached version.
+    /// Fetches the object even if it is cached. Returns `None` if that fails.
     pub async fn latest(&self, id: &ObjectId) -> Option<Arc<Object>> {
-        timeout_at(self.deadline, self.fetch(id)).await.ok().flatten().or_else(|| self.caches.get(id))
+        timeout_at(self.deadline, self.fetch(id)).await.ok().flatten()
     }
 
     async fn fetch(&self, id: &ObjectId) -> Option<Arc<Object>> {

@@ -17,7 +17,7 @@ use super::{
     rules::{DrainRules, has_policies},
 };
 use crate::{
-    k8s::{Error, EventType, NewEvent, Object, ObjectId, Paths, ResourceName, events, timed, writer},
+    k8s::{Error, EventType, NewEvent, Object, ObjectId, Objects, Paths, ResourceName, events, timed, writer},
     metrics::{EvictionOutcome, Metrics},
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
@@ -73,15 +73,21 @@ impl EvictionMutator {
     async fn review(&self, review: &mut Review<'_>) -> EvictionOutcome {
         // A drain evicts right after it has cordoned, so the caches may not show that yet.
         let id = review.object.id.beside(ResourceName::PODS, &review.object.id.name);
-        let Some(pod) = review.lookup.latest(&id).await else { return EvictionOutcome::Passed };
+        let pod = review.lookup.latest(&id).await.or_else(|| review.caches.get(&id));
+        let Some(pod) = pod else { return EvictionOutcome::Passed };
         let Some(node) = PodState::of(&pod).node else { return EvictionOutcome::Passed };
-        let node = NodeState::of(review.lookup.latest(&ObjectId::new(ResourceName::NODES, "", &node)).await.as_deref());
+        let node = node_state(review, &ObjectId::new(ResourceName::NODES, "", &node)).await;
 
         let (policies, now) = (&review.policy_set.policies, Timestamp::now());
         let unnoted = self.unnoted.lock().remove(&pod.uid).filter(|it| now < it.last + Request::LIFETIME);
         let asked_at = unnoted.map_or(now, |request| request.at);
-        let (answer, request) =
-            Context { policies, index: &self.index.read(), objects: review.caches, now }.answer(&pod, node, asked_at);
+        let (answer, request) = {
+            let context = Context { policies, index: &self.index.read(), objects: review.caches, now };
+            match node {
+                Some(node) => context.answer(&pod, node, asked_at),
+                None => context.answer_without_node(&pod, asked_at),
+            }
+        };
         if let Some(request) = request
             && !self.note(&pod, request).await
         {
@@ -141,5 +147,13 @@ impl EvictionMutator {
         let (client, event) =
             (self.client.clone(), NewEvent { type_: EventType::Warning, reason: reason.into(), note });
         tokio::spawn(async move { events::publish_once(&client, &deployment, &event).await });
+    }
+}
+
+/// Returns `None` if the Node cannot be read, and only the cache says that it is in service.
+async fn node_state(review: &Review<'_>, id: &ObjectId) -> Option<NodeState> {
+    match (review.lookup.latest(id).await, review.caches.get(id)) {
+        (None, Some(cached)) => Some(NodeState::of(Some(&cached))).filter(|state| state.is_draining()),
+        (latest, _) => Some(NodeState::of(latest.as_deref())),
     }
 }

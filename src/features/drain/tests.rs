@@ -311,3 +311,23 @@ fn a_policy_that_could_not_work_is_invalid() {
         assert!(matches!(&policies.metas().next().unwrap().state, State::Invalid(why) if why.field == field), "{spec}");
     }
 }
+
+#[test]
+fn if_the_node_cannot_be_read_only_an_eviction_that_a_drain_would_delay_waits_and_not_for_long() {
+    let waits_until = |spec, now| {
+        let mut world = World::new(spec, &[]);
+        world.start("a", "new");
+        world.now = now;
+        let (answer, note) = world.decide(|context, _| context.answer_without_node(&world.pod("a"), NOW));
+        note.into_iter().for_each(|request| world.annotate("a", json!(request)));
+        assert_eq!(world.detach(), "");
+        match answer {
+            Answer::WaitUntil(until) => Some(until),
+            Answer::Pass => None,
+            other => panic!("{other:?} would be reported, although there may be no drain"),
+        }
+    };
+    assert_eq!(waits_until("{}", seconds(29)), Some(seconds(30)));
+    assert_eq!(waits_until("{}", seconds(30)), None);
+    assert_eq!(waits_until("{strategy: {type: Recreate}}", NOW), None);
+}

@@ -40,6 +40,29 @@ fn it_rides_out_hung_connections_and_a_restart_that_expires_its_watches() {
 }
 
 #[test]
+fn an_eviction_waits_although_hung_connections_hide_the_cordon() {
+    let mut cluster = Cluster::stopped();
+    cluster.discard_afterwards();
+    cluster.permit_drains();
+    cluster.submit("DrainPolicy/d", "{}");
+    cluster.apply("Deployment/web", workload(1, json!({"app": "web"})));
+    let is_ready = |pod: &Value| condition(pod, "Ready")["status"] == "True";
+    let pod = until(|| cluster.list("Pod"), |pods| pods.iter().any(is_ready)).remove(0);
+    let production = Production::on(cluster, json!({"drains": {"enabled": true}}));
+    let evict = |pod: &str| production.call("POST", &format!("Pod/{pod}/eviction"), "json", &eviction_of(pod));
+    eventually(|| production.pods.metric("trimtab_caches_synced"), 2.0);
+    _ = until(|| (evict("none"), production.pods.metric("trimtab_evictions_total")), |(_, reviews)| *reviews > 0.0);
+
+    for replica in &production.pods.running {
+        replica.network.hang();
+        replica.network.route_to(Vec::new());
+    }
+    production.kubectl(&format!("cordon {}", pod["spec"]["nodeName"].as_str().unwrap()), &NULL);
+
+    assert_eq!(evict(name(&pod)).unwrap_err().code, 429);
+}
+
+#[test]
 fn it_rides_out_too_many_requests() {
     let production = Production::running();
     let stream = Stream::start(&production);

@@ -15,6 +15,9 @@ use crate::{k8s::Object, workloads::PodState};
 /// The cluster autoscaler gives up after two minutes and starts again, so a longer wait would never end.
 const LONGEST_SCALE_DOWN: Duration = Duration::from_secs(90);
 
+/// By this time, a cache whose watch has hung has noticed that, and has listed the Nodes again.
+const LONGEST_WITHOUT_NODE: Duration = Duration::from_secs(30);
+
 /// A request is renewed this often while its drain keeps asking.
 const RENEW_AFTER: Duration = Duration::from_secs(30);
 
@@ -64,6 +67,16 @@ impl Context<'_> {
             if self.now < until { Answer::WaitUntil(until) } else { Answer::TimedOut(deployment.object.clone()) };
         let is_due = noted.is_none_or(|noted| after(noted.last, RENEW_AFTER) <= self.now);
         (answer, is_due.then_some(Request { last: self.now, ..request }))
+    }
+
+    /// Answers for a Node that is in service according to the cache, and cannot be read. The cache may have missed a cordon
+    /// for the same reason, so an eviction that a drain would delay waits for a short while.
+    pub fn answer_without_node(&self, pod: &Arc<Object>, asked_at: Timestamp) -> (Answer, Option<Request>) {
+        let limit = after(self.request_on(pod).map_or(asked_at, |request| request.at), LONGEST_WITHOUT_NODE);
+        match self.answer(pod, NodeState::Draining, asked_at) {
+            (Answer::WaitUntil(until), request) if self.now < limit => (Answer::WaitUntil(until.min(limit)), request),
+            _ => (Answer::Pass, None),
+        }
     }
 
     /// Whether enough Pods would stay available if this detached Pod were evicted. No replacement belongs to one Pod, so

@@ -45,7 +45,9 @@ impl Drains {
         }
         cordon(NULL);
         let down = counts.extremes().into_iter().filter(|(_, [fewest_ready, _])| *fewest_ready == 0);
-        self.outages.extend(down.map(|(app, _)| format!("{app} had no ready Pod while {node} was drained")));
+        let outages = down.map(|(app, _)| format!("{app} had no ready Pod while {node} was drained"));
+        // The line stands among those of the faults, which shows what came before.
+        self.outages.extend(outages.inspect(|outage| println!("{outage}")));
     }
 
     pub fn detached(&self) -> Vec<String> {
