@@ -124,7 +124,11 @@ impl Production {
             Fault::Kill | Fault::Terminate => self.replace_a_replica(fault),
             Fault::Drain => {
                 let fault = if random.bool() { Fault::Kill } else { Fault::Terminate };
+                let outages = drains.outages.len();
                 drains.drain(random, || self.replace_a_replica(fault));
+                if drains.outages.len() > outages {
+                    self.show_missed_calls();
+                }
             }
             Fault::PauseLeader => {
                 let leader = self.pods.leader();
@@ -137,6 +141,13 @@ impl Production {
             Fault::RestartApiServer => self.cluster.plane.restart_api_server().unwrap(),
             Fault::SilenceWatches => self.lead_with_silent_watches(random),
         }
+    }
+
+    /// Prints the last calls that did not reach a replica, because an eviction passes then.
+    fn show_missed_calls(&self) {
+        let log = self.plane.api_server().log();
+        let missed = log.lines().rev().filter(|line| line.contains("failing open")).take(5);
+        missed.for_each(|line| println!("{line}"));
     }
 
     fn replace_a_replica(&mut self, fault: Fault) {
