@@ -28,6 +28,8 @@ const CALM: Duration = Duration::from_secs(4);
 const LONGEST_PAUSE: u64 = 18;
 /// How long a replica leads with silent watches. It is longer than the grace that a deleted policy gets.
 const SILENCE: Duration = Duration::from_secs(8);
+/// A rotation's steps are then 30 s apart. With less, a replica whose watch hangs would miss two, and not be trusted.
+const CERTIFICATE_LIFETIME: &str = "--certificate-lifetime=4m";
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -73,7 +75,7 @@ impl Soak {
         let earlier_requests = cluster.requests().len();
         let values = json!({
             "drains": {"enabled": true}, "placement": {"enabled": true},
-            "extraArgs": ["--certificate-lifetime=30s", "--report-interval=10s"],
+            "extraArgs": [CERTIFICATE_LIFETIME, "--report-interval=10s"],
         });
         let mut production = Production::on(cluster, values);
         // Faults end only the Pod at index 1, so the Pod at index 0 lasts the whole run. The leader is ended first.
@@ -124,6 +126,7 @@ impl Production {
             Fault::Kill | Fault::Terminate => self.replace_a_replica(fault),
             Fault::Drain => {
                 let fault = if random.bool() { Fault::Kill } else { Fault::Terminate };
+                self.await_a_lasting_certificate();
                 let outages = drains.outages.len();
                 drains.drain(random, || self.replace_a_replica(fault));
                 if drains.outages.len() > outages {
@@ -140,6 +143,14 @@ impl Production {
             Fault::HangNetwork => self.pods.running[random.usize(..2)].network.hang(),
             Fault::RestartApiServer => self.cluster.plane.restart_api_server().unwrap(),
             Fault::SilenceWatches => self.lead_with_silent_watches(random),
+        }
+    }
+
+    /// Each new leader starts a rotation's pause again, so the faults can make so short a certificate run out.
+    fn await_a_lasting_certificate(&self) {
+        let in_a_minute = || (jiff::Timestamp::now().as_second() + 60) as f64;
+        for pod in &self.pods.running {
+            until(|| pod.replica.metric("trimtab_certificate_expiry"), |expiry| *expiry > in_a_minute());
         }
     }
 
@@ -188,6 +199,9 @@ fn churn_and_faults_break_no_promise() {
     let mut soak = Soak::start(seed);
     let certificate = |soak: &Soak| soak.production.own().get(super::SECRET)["data"]["tls.crt"].take();
     let first = certificate(&soak);
+    // This starts a rotation, for which a short run could not wait.
+    soak.production.own().delete(super::SECRET);
+    eventually(|| certificate(&soak), first.clone());
 
     soak.run(Duration::from_secs(seconds), Rng::with_seed(seed));
 
