@@ -61,7 +61,7 @@ pub fn run() {
 
 /// Waits until each workload has one Pod, which is ready and is not among `old`. Returns their names.
 fn await_pods_other_than(cluster: &Cluster, old: &[String]) -> Vec<String> {
-    let is_new = |pod: &Value| condition(pod, "Ready")["status"] == "True" && !old.iter().any(|it| it == name(pod));
+    let is_new = |pod: &Value| is_ready(pod) && !old.iter().any(|it| it == name(pod));
     let pods = until(|| cluster.list("Pod"), |pods| pods.len() == WORKLOADS && pods.iter().all(is_new));
     pods.iter().map(|pod| name(pod).into()).collect()
 }

@@ -44,7 +44,7 @@ pub fn run() {
 
 impl Rivals {
     fn await_ready(&self, kind: &str) {
-        patiently(|| self.cluster.list(kind).iter().all(|policy| condition(policy, "Ready")["status"] == "True"));
+        patiently(|| self.cluster.list(kind).iter().all(is_ready));
     }
 
     /// Saves the review that the API server sends for this write, as if it were no dry run. Returns its size.

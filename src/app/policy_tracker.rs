@@ -146,8 +146,7 @@ impl PolicyTracker {
     /// even if the deletion follows at once.
     fn on_event(&mut self, event: &CacheEvent) -> bool {
         let CacheEvent::Object { id: object, previous, current, listed, .. } = event else { return false };
-        let Some(kind) = self.policies.kinds().find(|kind| kind.resource == object.resource) else { return false };
-        let id = PolicyId::new(&kind.name, &object.name);
+        let Some(id) = self.policies.id_of(object) else { return false };
         let before = self.policies.get(&id).cloned();
         // After etcd has been restored, a generation's number can come back with another spec.
         let spec = |version: &Option<Arc<Object>>| version.as_ref().map(|it| it.spec_and_status::<Value, Value>().0);

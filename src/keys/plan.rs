@@ -14,7 +14,7 @@ use crate::{
     k8s::{Field, Key, Needs, Object, ObjectId, Objects, ResourceName, is_glob, patch},
     ledger::Ledger,
     plan::{Action, Change, Entry, JsonText, Note, Planner, Simulation, Topic, with_progress},
-    policy::{PolicyId, PolicyMeta, Related, Target},
+    policy::{PolicyId, PolicyMeta, Target},
     policy_set::PolicySet,
 };
 
@@ -148,20 +148,17 @@ fn changes(authors: &BTreeMap<Key, PolicyId>, before: Option<&Object>, after: &O
 
 /// Says why a policy that matches the object leaves this key as it is.
 fn note_on_key(policy: &PolicyMeta, target: &Target, key: &Key, owner: Option<&PolicyId>) -> Option<Note> {
-    let lacks = |related: &Related, resource: &str| {
-        matches!(related, Related::Unknown) && policy.needs.0.contains_key(&resource.into())
-    };
     let (topic, message) = match target.object.get(key) {
         Some(_) if owner.is_none() => (Topic::Declined, format!("it has its own {key}")),
-        _ if lacks(&target.namespace, ResourceName::NAMESPACES) => {
+        _ if policy.lacks(&target.namespace, ResourceName::NAMESPACES) => {
             return Some(Note::of_unknown_match(policy, target));
         }
         Some(_) => (Topic::InPlace, format!("{key} is in place")),
-        None if lacks(&target.workload, ResourceName::DEPLOYMENTS) => {
+        None if policy.lacks(&target.workload, ResourceName::DEPLOYMENTS) => {
             (Topic::Problem, "it depends on the Pod's owners, which are not among the objects".into())
         }
         None if policy.reads_user => (Topic::Declined, format!("{key} may depend on who creates the object")),
-        None if lacks(&target.node, ResourceName::NODES) => {
+        None if policy.lacks(&target.node, ResourceName::NODES) => {
             (Topic::Declined, format!("{key} may depend on the Pod's Node"))
         }
         // A policy names a taint under each effect that it could have.

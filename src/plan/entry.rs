@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::json_text::JsonText;
 use crate::{
     k8s::{Object, ResourceName},
-    policy::{Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta, Related, State, Target},
+    policy::{Category, Cause, Finding, MatchResult, Policies, PolicyId, PolicyMeta, State, Target},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -107,12 +107,10 @@ impl Note {
         if policy.scope.reads("user") || policy.scope.reads("node") {
             return Self::new(Topic::Declined, &policy.id, "its condition reads a creator or a Node that is not known");
         }
-        // A Namespace that no policy reads is never looked up, so it is always unknown.
-        let message = match target.namespace {
-            Related::Unknown if policy.needs.0.contains_key(&ResourceName::NAMESPACES.into()) => {
-                format!("it depends on the Namespace {}, which is not among the objects", target.namespace_name())
-            }
-            _ => "it depends on an owner or a cluster value that is not known".into(),
+        let message = if policy.lacks(&target.namespace, ResourceName::NAMESPACES) {
+            format!("it depends on the Namespace {}, which is not among the objects", target.namespace_name())
+        } else {
+            "it depends on an owner or a cluster value that is not known".into()
         };
         Self::new(Topic::Problem, &policy.id, message)
     }

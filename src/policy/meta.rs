@@ -5,6 +5,7 @@ use std::{any::Any, cmp::Reverse, collections::BTreeSet, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    Related,
     api::{DeletionPolicy, Invalid},
     scope::Scope,
 };
@@ -100,6 +101,12 @@ impl PolicyMeta {
 
     pub fn names(&self, key: &Key) -> bool {
         self.keys.iter().any(|it| it.field == key.field && stands_for(&it.name, &key.name))
+    }
+
+    /// Whether the policy reads this related object of that resource, and it is not known. An object that no policy
+    /// reads is never looked up, so being unknown is not enough.
+    pub fn lacks(&self, related: &Related, resource: &str) -> bool {
+        matches!(related, Related::Unknown) && self.needs.0.contains_key(&resource.into())
     }
 
     pub fn is_active(&self) -> bool {

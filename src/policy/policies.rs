@@ -38,7 +38,16 @@ impl Policies {
     }
 
     pub fn has_resource(&self, resource: &ResourceName) -> bool {
-        self.resources().any(|known| known == resource)
+        self.kind_for(resource).is_some()
+    }
+
+    pub fn kind_for(&self, resource: &ResourceName) -> Option<&PolicyKind> {
+        self.kinds().find(|kind| kind.resource == *resource)
+    }
+
+    /// Returns the id of the policy that this object is, or `None` if the object is of another kind.
+    pub fn id_of(&self, object: &ObjectId) -> Option<PolicyId> {
+        self.kind_for(&object.resource).map(|kind| PolicyId::new(&kind.name, &object.name))
     }
 
     /// Returns `None` for a kind that this release does not have, which a later one may have left in the ledger.
@@ -81,8 +90,7 @@ impl Policies {
     /// Adds a policy for a plan, and returns it. It replaces any policy of that name, whatever their generations, and
     /// counts as approved.
     pub fn replace(&mut self, object: &Object, namespaces: &SystemNamespaces) -> Option<&PolicyMeta> {
-        let kind = self.kinds().find(|kind| kind.resource == object.id.resource)?;
-        let mut policy = kind.compile(object, namespaces);
+        let mut policy = self.kind_for(&object.id.resource)?.compile(object, namespaces);
         if policy.meta.state == State::Unapproved {
             policy.meta.state = State::Active;
         }
@@ -94,7 +102,7 @@ impl Policies {
     /// Applies a new version of an object of any kind, or its deletion if `version` is `None`. Returns true if the
     /// object is a policy, and its spec, its approval or the refusals in its status have changed.
     pub fn update(&mut self, object: &ObjectId, version: Option<&Object>, namespaces: &SystemNamespaces) -> bool {
-        let Some(kind) = self.kinds().find(|kind| kind.resource == object.resource) else { return false };
+        let Some(kind) = self.kind_for(&object.resource) else { return false };
         let (id, kind) = (PolicyId::new(&kind.name, &object.name), kind.clone());
         let refusals = version.map(|it| PolicyStatus::of(it).refusals).unwrap_or_default();
         let has_other_refusals = self.refusals.remove(&id).unwrap_or_default() != refusals;

@@ -34,7 +34,7 @@ impl Mutator for InvalidPolicies {
 
     fn mutate<'a>(&'a self, review: &'a mut Review<'_>) -> BoxFuture<'a, ()> {
         let Review { object, policy_set, .. } = *review;
-        if let Some(kind) = policy_set.policies.kinds().find(|kind| kind.resource == object.id.resource) {
+        if let Some(kind) = policy_set.policies.kind_for(&object.id.resource) {
             let meta = kind.compile(object, &self.namespaces).meta;
             if let State::Invalid(invalid) = &meta.state {
                 let cause = String::from_iter(printable(&invalid.to_string()).chars().take(LONGEST_CAUSE));

@@ -29,11 +29,8 @@ pub struct Overlay {
 impl Overlay {
     /// Returns the ids of `policies`, or `None` if `--policy` has named nothing at all.
     pub fn policy_ids(&self, known: &Policies) -> Option<BTreeSet<PolicyId>> {
-        let id = |policy: &Arc<Object>| {
-            let kind = known.kinds().find(|kind| kind.resource == policy.id.resource)?;
-            Some(PolicyId::new(&kind.name, &policy.id.name))
-        };
-        (!self.policies.is_empty() || !self.others.is_empty()).then(|| self.policies.iter().filter_map(id).collect())
+        let ids = self.policies.iter().filter_map(|policy| known.id_of(&policy.id));
+        (!self.policies.is_empty() || !self.others.is_empty()).then(|| ids.collect())
     }
 
     /// Adds `others` to the objects, and returns the ids of those that are new or have a different spec.

@@ -58,11 +58,10 @@ impl Cluster {
     /// Tries to evict a Pod, and returns whether that was allowed. A Pod that two budgets select fails the test.
     #[track_caller]
     fn evict(&self, pod: &str) -> bool {
-        let eviction = eviction_of(pod.trim_start_matches("Pod/"));
-        match self.call("POST", &format!("{pod}/eviction"), "json", &eviction) {
-            Ok(_) => true,
-            Err(status) if status.code == 429 => false,
-            Err(status) => panic!("{status}"),
+        match self.try_evict(pod) {
+            Ok(()) => true,
+            Err((429, _)) => false,
+            Err((_, message)) => panic!("{message}"),
         }
     }
 

@@ -70,10 +70,6 @@ fn object_of(pod: &Value) -> String {
     format!("Pod/{}", name(pod))
 }
 
-fn is_ready(pod: &Value) -> bool {
-    condition(pod, "Ready")["status"] == "True"
-}
-
 impl Drains {
     /// Returns the cluster with a DrainPolicy that has this spec.
     fn with_policy(spec: &str) -> Self {
@@ -81,7 +77,7 @@ impl Drains {
         cluster.permit_drains();
         cluster.start();
         cluster.submit(POLICY, spec);
-        until(|| cluster.get(POLICY), |policy| condition(policy, "Ready")["status"] == "True");
+        until(|| cluster.get(POLICY), is_ready);
         cluster.await_webhook();
         cluster
     }
@@ -146,12 +142,6 @@ impl Cluster {
                     == self.staying_pods().iter().filter(selects).filter(|it| is_ready(it)).count()
         };
         until(|| self.list("PodDisruptionBudget"), |budgets| budgets.iter().all(is_current));
-    }
-
-    /// Returns the code and the message with which the eviction is refused.
-    fn try_evict(&self, pod: &str) -> Result<(), (u16, String)> {
-        let eviction = eviction_of(pod.trim_start_matches("Pod/"));
-        self.call("POST", &format!("{pod}/eviction"), "json", &eviction).map(drop).map_err(|it| (it.code, it.message))
     }
 
     #[track_caller]

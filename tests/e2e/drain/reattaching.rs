@@ -103,7 +103,7 @@ fn the_charts_hook_reattaches_a_pod_after_an_uninstall_or_when_drains_are_turned
         chart::helm(&cluster.plane, "upgrade --install", &values(true));
         // Trimtab runs beside the chart's Deployment, and so keeps the chart's configuration.
         cluster.start();
-        until(|| cluster.get(POLICY), |policy| condition(policy, "Ready")["status"] == "True");
+        until(|| cluster.get(POLICY), is_ready);
         cluster.await_webhook();
         cluster.surge(&pod);
         cluster.stop();

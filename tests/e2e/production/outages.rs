@@ -46,10 +46,9 @@ fn an_eviction_waits_although_hung_connections_hide_the_cordon() {
     cluster.permit_drains();
     cluster.submit("DrainPolicy/d", "{}");
     cluster.apply("Deployment/web", workload(1, json!({"app": "web"})));
-    let is_ready = |pod: &Value| condition(pod, "Ready")["status"] == "True";
     let pod = until(|| cluster.list("Pod"), |pods| pods.iter().any(is_ready)).remove(0);
     let production = Production::on(cluster, json!({"drains": {"enabled": true}}));
-    let evict = |pod: &str| production.call("POST", &format!("Pod/{pod}/eviction"), "json", &eviction_of(pod));
+    let evict = |pod: &str| production.try_evict(&format!("Pod/{pod}"));
     eventually(|| production.pods.metric("trimtab_caches_synced"), 2.0);
     _ = until(|| (evict("none"), production.pods.metric("trimtab_evictions_total")), |(_, reviews)| *reviews > 0.0);
 
@@ -59,7 +58,7 @@ fn an_eviction_waits_although_hung_connections_hide_the_cordon() {
     }
     production.kubectl(&format!("cordon {}", pod["spec"]["nodeName"].as_str().unwrap()), &NULL);
 
-    assert_eq!(evict(name(&pod)).unwrap_err().code, 429);
+    assert_eq!(evict(name(&pod)).unwrap_err().0, 429);
 }
 
 #[test]

@@ -70,9 +70,8 @@ impl RealNodes {
 
     #[track_caller]
     fn await_replicas(&self) -> Vec<Value> {
-        let is_ready =
-            |pod: &Value| condition(pod, "Ready")["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null();
-        until_on_guests(|| self.own().list(REPLICAS), |pods| pods.len() == 2 && pods.iter().all(is_ready))
+        let is_serving = |pod: &Value| is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null();
+        until_on_guests(|| self.own().list(REPLICAS), |pods| pods.len() == 2 && pods.iter().all(is_serving))
     }
 }
 

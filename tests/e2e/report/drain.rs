@@ -31,9 +31,8 @@ impl Cluster {
         let mut tried = BTreeSet::new();
         let firsts = pods.iter().map(|pod| (pod["spec"]["nodeName"].as_str().unwrap(), name(pod)));
         let refusing = firsts.filter(|(node, _)| tried.insert(*node)).filter(|(_, pod)| {
-            let eviction = eviction_of(pod);
-            let refusal = self.call("POST", &format!("Pod/{pod}/eviction"), "json", &eviction).err();
-            refusal.inspect(|status| assert_mentions(status.message.to_lowercase(), &["budget"])).is_some()
+            let refusal = self.try_evict(&format!("Pod/{pod}")).err();
+            refusal.inspect(|(_, message)| assert_mentions(message.to_lowercase(), &["budget"])).is_some()
         });
         refusing.map(|(node, _)| node.to_owned()).collect()
     }

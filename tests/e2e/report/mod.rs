@@ -53,7 +53,7 @@ fn it_is_kept_and_follows_its_annotations() {
     cluster.submit("MetadataPolicy/broken", "{match: {resources: [pods]}, labels: {a: '{{'}}");
     cluster.start();
 
-    let first = until(|| cluster.get(REPORT), |it| condition(it, "Ready")["status"] == "True");
+    let first = until(|| cluster.get(REPORT), is_ready);
     let status = &first["status"];
     let lease = cluster.within(OWN_NAMESPACE).get("Lease/trimtab");
     assert_eq!(status["operator"]["leader"], lease["spec"]["holderIdentity"]);

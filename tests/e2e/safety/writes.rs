@@ -32,7 +32,7 @@ fn an_owner_can_edit_an_object_whose_repair_a_validator_refuses() {
 
     cluster.permit(&validator);
     cluster.await_label(NOTES, "team", "blue");
-    until(|| cluster.get(POLICY), |it| it["status"]["holds"].is_null() && condition(it, "Ready")["status"] == "True");
+    until(|| cluster.get(POLICY), |it| it["status"]["holds"].is_null() && is_ready(it));
 }
 
 #[test]

@@ -32,8 +32,7 @@ impl Drains {
         let evict_all = || {
             let pods = self.api.list(&format!("Pod?fieldSelector=spec.nodeName={node}"));
             for pod in pods.iter().map(name) {
-                let eviction = eviction_of(pod);
-                _ = self.api.call("POST", &format!("Pod/{pod}/eviction"), "json", &eviction);
+                _ = self.api.try_evict(&format!("Pod/{pod}"));
             }
             pods.len()
         };
@@ -59,7 +58,7 @@ impl Drains {
     pub fn await_calm(&self) -> Vec<Value> {
         let is_calm = |pod: &Value| {
             let is_staying = pod["metadata"]["deletionTimestamp"].is_null() && annotation(pod, DETACHED).is_null();
-            is_staying && condition(pod, "Ready")["status"] == "True"
+            is_staying && is_ready(pod)
         };
         until(|| self.api.list("Pod"), |pods| pods.len() == APPS.len() && pods.iter().all(is_calm))
     }
