@@ -12,12 +12,13 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::{
+    attempts::Attempts,
     decide::{Answer, Context, NodeState, OPT_OUT},
     records::{REQUESTED, Request},
     rules::{DrainRules, has_policies},
 };
 use crate::{
-    k8s::{Error, EventType, NewEvent, Object, ObjectId, Objects, Paths, ResourceName, events, timed, writer},
+    k8s::{Error, EventType, Health, NewEvent, Object, ObjectId, Objects, Paths, ResourceName, events, timed, writer},
     metrics::{EvictionOutcome, Metrics},
     policy_set::PolicySet,
     webhook::{Mutator, Review, Rule},
@@ -35,6 +36,9 @@ pub struct EvictionMutator {
     /// The requests that could not be written, by their Pods' uids. Without this, a timeout would start again with every
     /// attempt.
     unnoted: Mutex<HashMap<Arc<str>, Request>>,
+    /// The attempts during which the Pod's Node could not be read. The note cannot time that wait, because the leader
+    /// removes it from a Pod whose Node is in service.
+    without_node: Mutex<Attempts>,
 }
 
 impl Mutator for EvictionMutator {
@@ -67,7 +71,7 @@ impl Mutator for EvictionMutator {
 
 impl EvictionMutator {
     pub fn new(client: Client, metrics: Arc<Metrics>, index: Arc<RwLock<Index>>) -> Self {
-        Self { client, metrics, index, unnoted: Mutex::default() }
+        Self { client, metrics, index, unnoted: Mutex::default(), without_node: Mutex::default() }
     }
 
     async fn review(&self, review: &mut Review<'_>) -> EvictionOutcome {
@@ -85,7 +89,7 @@ impl EvictionMutator {
             let context = Context { policies, index: &self.index.read(), objects: review.caches, now };
             match node {
                 Some(node) => context.answer(&pod, node, asked_at),
-                None => context.answer_without_node(&pod, asked_at),
+                None => context.answer_without_node(&pod, self.without_node.lock().record(&pod.uid, now)),
             }
         };
         if let Some(request) = request
@@ -107,6 +111,10 @@ impl EvictionMutator {
                     can never become ready beside the first, annotate the Deployment with {OPT_OUT}: \"false\""
                 );
                 self.warn(deployment, "SurgeTimedOut", note);
+                EvictionOutcome::TimedOut
+            }
+            Answer::NodeUnread => {
+                warn!(object = %pod.id, "an eviction waits no longer, although its Node still cannot be read");
                 EvictionOutcome::TimedOut
             }
             Answer::WaitUntil(until) => {
@@ -150,10 +158,12 @@ impl EvictionMutator {
     }
 }
 
-/// Returns `None` if the Node cannot be read, and only the cache says that it is in service.
+/// Returns `None` if the Node cannot be read, and the cache does not say that it is being drained.
 async fn node_state(review: &Review<'_>, id: &ObjectId) -> Option<NodeState> {
-    match (review.lookup.latest(id).await, review.caches.get(id)) {
-        (None, Some(cached)) => Some(NodeState::of(Some(&cached))).filter(|state| state.is_draining()),
-        (latest, _) => Some(NodeState::of(latest.as_deref())),
+    let latest = review.lookup.latest(id).await;
+    // If Trimtab may not read Nodes at all, no surge would follow a wait.
+    if latest.is_some() || review.caches.health(&id.resource) == Health::Forbidden {
+        return Some(NodeState::of(latest.as_deref()));
     }
+    Some(NodeState::of(review.caches.get(id).as_deref())).filter(|state| state.is_draining())
 }

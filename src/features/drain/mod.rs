@@ -5,6 +5,7 @@
 
 mod admit;
 mod api;
+mod attempts;
 mod decide;
 mod plan;
 mod reattach;

@@ -213,9 +213,10 @@ impl Reconciler for DrainReconciler {
 
     fn write(&mut self, write: Write) -> BoxFuture<'static, WriteResult<()>> {
         let (client, caches) = (self.client.clone(), self.caches.clone());
-        // A cache that lacks a cordon would have the note removed again and again, and the timeout would never end.
-        let forgotten = write.steps.iter().filter(|step| step.action == Action::Forget && self.is_indexing);
-        let nodes = forgotten.filter_map(|step| PodState::of(&step.pod).node);
+        // A cache that lacks a cordon would have a surge undone again and again, and the timeout would never end.
+        let reads_nodes = self.is_indexing && caches.health(&ResourceName::NODES.into()) != Health::Forbidden;
+        let undoing = write.steps.iter().filter(|step| step.action != Action::Detach && reads_nodes);
+        let nodes = undoing.filter_map(|step| PodState::of(&step.pod).node);
         let evidence = Recorder::new(&caches)
             .finish(nodes.map(|node| ObjectId::new(ResourceName::NODES, "", &node)).collect::<Vec<_>>());
         Box::pin(async move {

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
+    attempts::Attempts,
     decide::{Action, Answer, Cleanup, Context, NoSurge, OPT_OUT, Step},
     records::REQUESTED,
+    records::Request,
 };
 use crate::{
     k8s::{Object, ObjectId, Objects, ResourceName, Snapshot, patch},
@@ -314,20 +316,27 @@ fn a_policy_that_could_not_work_is_invalid() {
 
 #[test]
 fn if_the_node_cannot_be_read_only_an_eviction_that_a_drain_would_delay_waits_and_not_for_long() {
-    let waits_until = |spec, now| {
+    let answer = |spec, noted_at: Option<Timestamp>, now| {
         let mut world = World::new(spec, &[]);
         world.start("a", "new");
         world.now = now;
+        noted_at.into_iter().for_each(|at| world.annotate("a", json!(Request { v: 1, at, last: at, waves: 1 })));
         let (answer, note) = world.decide(|context, _| context.answer_without_node(&world.pod("a"), NOW));
         note.into_iter().for_each(|request| world.annotate("a", json!(request)));
         assert_eq!(world.detach(), "");
-        match answer {
-            Answer::WaitUntil(until) => Some(until),
-            Answer::Pass => None,
-            other => panic!("{other:?} would be reported, although there may be no drain"),
-        }
+        answer
     };
-    assert_eq!(waits_until("{}", seconds(29)), Some(seconds(30)));
-    assert_eq!(waits_until("{}", seconds(30)), None);
-    assert_eq!(waits_until("{strategy: {type: Recreate}}", NOW), None);
+    assert!(matches!(answer("{}", None, seconds(89)), Answer::WaitUntil(until) if until == seconds(90)));
+    assert!(matches!(answer("{}", None, seconds(90)), Answer::NodeUnread));
+    assert!(matches!(answer("{strategy: {type: Recreate}}", None, NOW), Answer::Pass));
+    // The leader removes the note from a Pod whose Node is in service, and a newer note must not prolong the wait.
+    assert!(matches!(answer("{}", Some(seconds(85)), seconds(90)), Answer::NodeUnread));
+}
+
+#[test]
+fn a_pods_first_attempt_is_remembered_until_the_attempts_pause_for_two_minutes() {
+    let mut attempts = Attempts::default();
+    let firsts = [("a", 0), ("b", 5), ("a", 119), ("a", 238), ("a", 358)];
+    let firsts = firsts.map(|(uid, now)| attempts.record(&uid.into(), seconds(now)));
+    assert_eq!(firsts, [0, 5, 0, 0, 358].map(seconds));
 }

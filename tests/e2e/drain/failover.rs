@@ -1,6 +1,7 @@
 //! Kills the leader at each step of a surge.
 
 use super::*;
+use crate::plane::{AuditEvent, Proxy};
 
 impl Drains {
     /// Kills Trimtab, runs `meanwhile`, and starts another Trimtab, which does not lead before [`Self::hand_over`].
@@ -55,6 +56,32 @@ fn a_surge_goes_on_from_every_step_under_a_new_leader() {
     cluster.hand_over();
     cluster.await_no_surge(2);
     assert_eq!(counts.extremes()["web"], [2, 3]);
+}
+
+#[test]
+fn a_new_leader_whose_cache_lacks_the_cordon_does_not_undo_the_surge() {
+    let mut cluster = Drains::with_policy("{}");
+    let pod = object_of(&cluster.deploy_on("node-1", &[(WEB, slow_web(1))])[0]);
+    let (proxy, mut run) = (Proxy::start(&cluster.plane).unwrap(), trimtab());
+    run.args(["run", "--drains", &format!("--webhook-listen=:{}", free_port())]).env("KUBECONFIG", &proxy.kubeconfig);
+    let follower = Replica::of(&cluster.plane, &mut run).await_ready();
+    eventually(|| follower.metric("trimtab_caches_synced"), 1.0);
+    proxy.silence(&["nodes", "list nodes"]);
+    cluster.surge(&pod);
+    let record = annotation(&cluster.get(&pod), DETACHED);
+
+    cluster.replica.replace(follower).unwrap().process.kill();
+    let is_a_read = |it: &&AuditEvent| it.verb == "get" && it.resource == "nodes";
+    let reads = || cluster.requests().iter().filter(is_a_read).count();
+    let before = reads();
+    cluster.hand_over();
+
+    // The leader reads the Node, and finds its cache out of date.
+    let (_, now) = until(|| (reads(), annotation(&cluster.get(&pod), DETACHED)), |it| it.0 > before || it.1 != record);
+    assert_eq!(now, record);
+    proxy.silence(&[]);
+    cluster.kubectl("uncordon node-1", &NULL);
+    cluster.await_no_surge(1);
 }
 
 #[test]

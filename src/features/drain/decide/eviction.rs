@@ -15,9 +15,6 @@ use crate::{k8s::Object, workloads::PodState};
 /// The cluster autoscaler gives up after two minutes and starts again, so a longer wait would never end.
 const LONGEST_SCALE_DOWN: Duration = Duration::from_secs(90);
 
-/// By this time, a cache whose watch has hung has noticed that, and has listed the Nodes again.
-const LONGEST_WITHOUT_NODE: Duration = Duration::from_secs(30);
-
 /// A request is renewed this often while its drain keeps asking.
 const RENEW_AFTER: Duration = Duration::from_secs(30);
 
@@ -31,6 +28,8 @@ pub enum Answer {
     Replaced,
     /// The replacement in this Deployment has not become available in time.
     TimedOut(Arc<Object>),
+    /// The Node could not be read for the whole wait, so there may be no drain at all.
+    NodeUnread,
     WaitUntil(Timestamp),
 }
 
@@ -69,12 +68,13 @@ impl Context<'_> {
         (answer, is_due.then_some(Request { last: self.now, ..request }))
     }
 
-    /// Answers for a Node that is in service according to the cache, and cannot be read. The cache may have missed a cordon
-    /// for the same reason, so an eviction that a drain would delay waits for a short while.
-    pub fn answer_without_node(&self, pod: &Arc<Object>, asked_at: Timestamp) -> (Answer, Option<Request>) {
-        let limit = after(self.request_on(pod).map_or(asked_at, |request| request.at), LONGEST_WITHOUT_NODE);
-        match self.answer(pod, NodeState::Draining, asked_at) {
+    /// Answers for a Node that this replica has been unable to read since `since`. The cache may have missed a cordon for
+    /// the same reason, so the eviction waits as it would in the least patient drain, which is the cluster autoscaler's.
+    pub fn answer_without_node(&self, pod: &Arc<Object>, since: Timestamp) -> (Answer, Option<Request>) {
+        let limit = after(since, LONGEST_SCALE_DOWN);
+        match self.answer(pod, NodeState::ScalingDown, since) {
             (Answer::WaitUntil(until), request) if self.now < limit => (Answer::WaitUntil(until.min(limit)), request),
+            (Answer::WaitUntil(_) | Answer::TimedOut(_), _) => (Answer::NodeUnread, None),
             _ => (Answer::Pass, None),
         }
     }

@@ -1,11 +1,15 @@
 //! Drains the Nodes of some single replicas, which a DrainPolicy is to keep up.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use crate::fixture::*;
 
 pub const DETACHED: &str = "trimtab.dev/detached";
 const APPS: [&str; 3] = ["single-a", "single-b", "single-c"];
+/// A DrainPolicy may delay an eviction for 90 s, and the Pod must then terminate.
+const LONGEST_DRAIN: Duration = Duration::from_secs(120);
 
 pub struct Drains {
     /// The single replicas have a namespace of their own, in which no user writes.
@@ -40,7 +44,7 @@ impl Drains {
         evict_all();
         meanwhile();
         if random.u8(..3) > 0 {
-            eventually(evict_all, 0);
+            until_within(LONGEST_DRAIN, evict_all, |left| *left == 0);
         }
         cordon(NULL);
         let down = counts.extremes().into_iter().filter(|(_, [fewest_ready, _])| *fewest_ready == 0);
