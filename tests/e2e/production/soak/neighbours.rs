@@ -30,7 +30,8 @@ impl Neighbours {
         cluster.serve(&role, &role);
         // An EndpointSlice copies its Service's labels, and a change of those would count as a new generation.
         cluster.patch("Service/front", annotated(json!({"trimtab.dev/ignore": "true"})));
-        cluster.create("ResourceQuota/q", json!({"spec": {"hard": {"count/poddisruptionbudgets.policy": "50"}}}));
+        // After the API server restarts, the quota's controller can lag for minutes, while every create is charged.
+        cluster.create("ResourceQuota/q", json!({"spec": {"hard": {"count/poddisruptionbudgets.policy": "500"}}}));
         until(|| cluster.get("ResourceQuota/q")["status"]["used"].take(), Value::is_object);
         for name in [LEGACY, STEADY] {
             cluster.deploy(&format!("Deployment/{name}"), workload(2, json!({"app": name})));
