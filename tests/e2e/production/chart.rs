@@ -66,7 +66,9 @@ fn it_is_installed_upgraded_uninstalled_and_installed_again() {
     helm(&cluster.plane, "upgrade", &values);
 
     succeeds(cluster.plane.helm().args(["uninstall", "trimtab", "--namespace", OWN_NAMESPACE, "--wait"]));
-    let has_had_time = |log: &String| log.contains("part of an uninstall") || log.contains("so withdrawals wait");
+    // The leader may lose its ServiceAccount before it sees that the policies are deleted. It then loses the Lease.
+    let endings = ["part of an uninstall", "so withdrawals wait", "lost the Lease"];
+    let has_had_time = |log: &String| endings.iter().any(|ending| log.contains(ending));
     until(|| pods.running.iter().map(|pod| pod.replica.process.log()).collect(), has_had_time);
     assert_eq!(cluster.get(CONFIGURATION), NULL);
     drop(pods);
