@@ -62,9 +62,8 @@ fn a_surge_goes_on_from_every_step_under_a_new_leader() {
 fn a_new_leader_whose_cache_lacks_the_cordon_does_not_undo_the_surge() {
     let mut cluster = Drains::with_policy("{}");
     let pod = object_of(&cluster.deploy_on("node-1", &[(WEB, slow_web(1))])[0]);
-    let (proxy, mut run) = (Proxy::start(&cluster.plane).unwrap(), trimtab());
-    run.args(["run", "--drains", &format!("--webhook-listen=:{}", free_port())]).env("KUBECONFIG", &proxy.kubeconfig);
-    let follower = Replica::of(&cluster.plane, &mut run).await_ready();
+    let proxy = Proxy::start(&cluster.plane).unwrap();
+    let follower = Replica::behind(&cluster.plane, &proxy, free_port(), &["--drains"]).await_ready();
     eventually(|| follower.metric("trimtab_caches_synced"), 1.0);
     proxy.silence(&["nodes", "list nodes"]);
     cluster.surge(&pod);

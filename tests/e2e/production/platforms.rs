@@ -113,9 +113,8 @@ fn on_gke_autopilot_policies_get_their_status_and_certificates_rotate() {
     let mut cluster = Cluster::stopped();
     cluster.discard_afterwards();
     let proxy = Proxy::filtering(&cluster.plane, admit_as_autopilot_does).unwrap();
-    let mut run = trimtab();
-    run.args(["run", "--certificate-lifetime=10s", &format!("--webhook-listen=:{}", cluster.webhook_port)]);
-    let mut first_leader = Replica::of(&cluster.plane, run.env("KUBECONFIG", &proxy.kubeconfig)).await_ready();
+    let mut first_leader =
+        Replica::behind(&cluster.plane, &proxy, cluster.webhook_port, &["--certificate-lifetime=10s"]).await_ready();
 
     cluster.policy(POLICY, SERVICES);
     await_message(&cluster, POLICY, "kubernetes.io/metadata.name notin (gke-managed-cim)");
@@ -130,11 +129,7 @@ fn on_gke_autopilot_policies_get_their_status_and_certificates_rotate() {
 
     // The next leader's first write changes nothing. Its certificate lasts, so that no rotation hides that.
     first_leader.process.terminate().unwrap();
-    let start = || {
-        let mut run = trimtab();
-        run.args(["run", &format!("--webhook-listen=:{}", cluster.webhook_port)]).env("KUBECONFIG", &proxy.kubeconfig);
-        Replica::of(&cluster.plane, &mut run).await_ready()
-    };
+    let start = || Replica::behind(&cluster.plane, &proxy, cluster.webhook_port, &[]).await_ready();
     cluster.within(OWN_NAMESPACE).delete(SECRET);
     let mut second_leader = start();
     let bundle = || cluster.get(CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"].clone();

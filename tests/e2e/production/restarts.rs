@@ -15,11 +15,10 @@ fn a_cold_replica_becomes_ready_and_admits_only_once_no_other_is_ready() {
     own.create("Deployment/trimtab", workload(1, json!({"app": "trimtab"})));
     eventually(|| own.get("Deployment/trimtab")["status"]["readyReplicas"].take(), 1);
 
-    let (proxy, mut run) = (Proxy::start(&cluster.plane).unwrap(), trimtab());
+    let proxy = Proxy::start(&cluster.plane).unwrap();
     proxy.silence(&["list configmaps", "list pods"]);
-    run.args(["run", &format!("--webhook-listen=:{}", cluster.webhook_port)]).env("KUBECONFIG", &proxy.kubeconfig);
     let asked = || cluster.requests().iter().filter(|it| it.verb == "get" && it.resource == "deployments").count();
-    let (before, replica) = (asked(), Replica::of(&cluster.plane, &mut run));
+    let (before, replica) = (asked(), Replica::behind(&cluster.plane, &proxy, cluster.webhook_port, &[]));
     until(asked, |now| *now >= before + 4);
     assert_mentions(replica.admin("/readyz"), &["503", "filling the caches"]);
 

@@ -33,9 +33,7 @@ fn deploy_web(cluster: &Cluster) {
 /// Starts a replica whose watches can be silenced.
 fn behind_a_proxy(cluster: &Cluster) -> (Replica, Proxy) {
     let proxy = Proxy::start(&cluster.plane).unwrap();
-    let mut run = trimtab();
-    run.args(["run", &format!("--webhook-listen=:{}", free_port())]).env("KUBECONFIG", &proxy.kubeconfig);
-    (Replica::of(&cluster.plane, &mut run).await_ready(), proxy)
+    (Replica::behind(&cluster.plane, &proxy, free_port(), &[]).await_ready(), proxy)
 }
 
 /// Lets time pass. Each renewal of the Lease takes 2 s.
